@@ -1,0 +1,29 @@
+"""Lorentzian fitting, linear projection and protocol shortening for CEST MRI."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `--help` and config errors need not wait for torch.
+_HOMES = {
+    "fit_spectra": "api",
+    "load_model": "api",
+    "CestlearnError": "core.errors",
+    "InputError": "core.errors",
+    "Status": "core.status",
+    "Parameter": "physics.pools",
+    "Pool": "physics.pools",
+    "PoolTable": "physics.pools",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cestlearn' has no attribute '{name}'")
+    return getattr(import_module(f"cestlearn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

@@ -1,0 +1,56 @@
+"""Plausibility checks that stop a wrong input before it becomes a plausible map."""
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.status import Status, flag
+
+# Every CEST protocol spends most of its frames within a few ppm of water.
+MAX_MEDIAN_OFFSET_PPM = 30.0
+MIN_OFFSET_SPAN_PPM = 0.25
+MAX_DIP_OFFSET_PPM = 1.0
+# Noise and motion lift Z a little over 1. Values past these come from a near-zero M0.
+Z_RANGE = (-1.0, 2.0)
+
+
+def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:
+    """Refuse offsets that cannot be in ppm."""
+    if not offsets_ppm.isfinite().all():
+        raise InputError("the offsets hold NaN or infinity. List M0 frames as -300 ppm.")
+    distinct = offsets_ppm.unique()
+    low, high = float(distinct[0]), float(distinct[-1])
+    if len(distinct) > 3 and distinct.abs().median() > MAX_MEDIAN_OFFSET_PPM:
+        raise InputError(
+            f"the offsets run from {low:g} to {high:g} ppm, so they look like Hz. Convert them "
+            "with --offset-unit hz --frequency-mhz F (in experiments: data.offset_unit=hz "
+            "data.frequency_mhz=F), where F is the scanner's frequency."
+        )
+    if len(distinct) > 3 and high - low < MIN_OFFSET_SPAN_PPM:
+        raise InputError(
+            f"the offsets span only {low:g} to {high:g} ppm. If they were in ppm already, do not "
+            "convert them from Hz."
+        )
+
+
+def check_water_dip(z: Tensor, offsets_ppm: Tensor) -> None:
+    """Refuse usable spectra `z` (n_voxels, n_offsets) that are darkest far from 0 ppm."""
+    # A shortened protocol may skip the water line, and then any offset can be the darkest.
+    if len(z) == 0 or offsets_ppm.abs().min() > MAX_DIP_OFFSET_PPM / 2:
+        return
+    dip_ppm = float(offsets_ppm[z.argmin(dim=1).to(offsets_ppm.device)].median())
+    if abs(dip_ppm) > MAX_DIP_OFFSET_PPM:
+        raise InputError(
+            f"the water dip is at {dip_ppm:g} ppm, far from 0 ppm. List the offsets in the order "
+            "of the frames, and relative to water."
+        )
+
+
+def spectrum_status(z: Tensor) -> Tensor:
+    """The status (...) of normalised spectra `z` (..., n_offsets) before any fit."""
+    low, high = z.aminmax(dim=-1)  # Both are NaN if any sample is.
+    status = torch.zeros(z.shape[:-1], dtype=torch.uint8, device=z.device)
+    status = flag(status, ~(low.isfinite() & high.isfinite()), Status.NOT_FINITE)
+    flat = high == low if z.shape[-1] > 1 else high == 0
+    status = flag(status, flat, Status.NO_SIGNAL)
+    return flag(status, (low < Z_RANGE[0]) | (high > Z_RANGE[1]), Status.OUT_OF_RANGE)

@@ -1,0 +1,50 @@
+"""Why a voxel has a value, or has none."""
+
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+
+class Status(IntEnum):
+    """The codes in `status.nii.gz`. Stored results depend on the numbers, so only add to them."""
+
+    OK = 0
+    OUTSIDE_MASK = 1
+    NOT_FINITE = 2
+    NO_SIGNAL = 3
+    OUT_OF_RANGE = 4
+    BAD_FIELD_MAP = 5
+    NO_WATER_DIP = 6
+    NOT_CONVERGED = 7
+    POOR_FIT = 8
+
+
+EXPLANATIONS = {
+    Status.OK: "has values",
+    Status.OUTSIDE_MASK: "outside the mask",
+    Status.NOT_FINITE: "NaN or infinity in a frame",
+    Status.NO_SIGNAL: "no signal: M0 is zero or the spectrum is flat",
+    Status.OUT_OF_RANGE: "Z far outside 0 to 1",
+    Status.BAD_FIELD_MAP: "no usable value in a B0 or B1 map",
+    Status.NO_WATER_DIP: "no water dip near 0 ppm",
+    Status.NOT_CONVERGED: "the fit did not converge",
+    Status.POOR_FIT: "the fit explains under half of the spectrum's variance",
+}
+
+
+def flag(status: Tensor, where: Tensor, reason: Status) -> Tensor:
+    """Give `reason` to the voxels in `where`, unless they have failed for an earlier one."""
+    return status.masked_fill(where & (status == Status.OK), int(reason))
+
+
+def first_failure(first: Tensor, *later: Tensor) -> Tensor:
+    """Merge the statuses of successive steps, keeping each voxel's earliest failure."""
+    for status in later:
+        first = torch.where(first == Status.OK, status, first)
+    return first
+
+
+def blank_failed(values: Tensor, status: Tensor) -> Tensor:
+    """Set the rows of `values` (..., n) to NaN wherever `status` (...) is not OK."""
+    return values.masked_fill((status != Status.OK).unsqueeze(-1), torch.nan)

@@ -1,0 +1,59 @@
+"""Run the Numba kernel on every core."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.fitting import solver
+from cestlearn.fitting.lanes import WIDTH
+from cestlearn.fitting.numba_kernel import fit_voxels, work_rows
+from cestlearn.physics.pools import PoolTable
+
+_VOXELS_PER_TASK = 1024
+
+
+def batch_size(device: torch.device) -> int:
+    """Enough voxels to keep every thread busy between two progress reports."""
+    return 16 * _VOXELS_PER_TASK * torch.get_num_threads()
+
+
+def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
+    """Fit finite CPU spectra `z` (n_voxels, n_offsets), computing in float32."""
+    spectra = z.float().contiguous().numpy()
+    offsets = offsets_ppm.float().contiguous().numpy()
+    limits = np.array([astuple(p) for p in table.parameters.values()], dtype=np.float32)
+    limits = np.ascontiguousarray(np.roll(limits, -1, axis=0).T)  # The baseline goes last.
+    half_plateaus = np.array([pool.plateau_ppm / 2 for pool in table.pools], dtype=np.float32)
+    anchors = np.array(
+        [table.water_index if pool.relative_to_water else -1 for pool in table.pools], np.int64
+    )
+    n_voxels, n_parameters = len(z), limits.shape[1]
+    results = (
+        np.empty((n_voxels, n_parameters), np.float32),
+        np.empty(n_voxels, np.float32),
+        np.empty(n_voxels, np.int32),
+        np.empty(n_voxels, np.bool_),
+    )
+
+    def fit_part(first: int) -> None:
+        part = slice(first, first + _VOXELS_PER_TASK)
+        # torch aligns memory to cache lines, which the kernel's wide loads gain from.
+        work = tuple(
+            torch.zeros(rows, WIDTH, dtype=torch.float32).numpy()
+            for rows in work_rows(n_parameters, len(offsets))
+        )
+        outputs = tuple(result[part] for result in results)
+        fit_voxels(
+            spectra[part], offsets, limits, half_plateaus, anchors, solver.MAX_ITERATIONS, work,
+            outputs,
+        )  # fmt: skip
+
+    # Plain threads, because Numba's own would load a second OpenMP runtime beside torch's.
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        list(threads.map(fit_part, range(0, n_voxels, _VOXELS_PER_TASK)))
+
+    parameters, cost, iterations, converged = map(torch.from_numpy, results)
+    return solver.Solution(parameters.roll(1, 1).to(z), cost.to(z), iterations, converged)

@@ -1,0 +1,46 @@
+"""The result of a Lorentzian fit."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cestlearn.core.errors import suggest
+from cestlearn.physics.lorentzian import z_spectrum
+from cestlearn.physics.pools import PoolTable
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Mapping[str, Tensor]):
+    """Parameters by name, as in `fit["amide_amplitude"]`, with the spectra's leading shape.
+
+    Parameters are NaN wherever `status` is not `Status.OK`.
+    """
+
+    table: PoolTable
+    offsets_ppm: Tensor
+    parameters: Tensor
+    """(..., n_parameters), in the order of iteration."""
+    status: Tensor
+    residual: Tensor
+    """The root mean square of fit minus data."""
+    r_squared: Tensor
+    """1 - SSres / SStot. Like `residual`, it is kept for poor and unconverged fits."""
+    iterations: Tensor
+
+    @property
+    def fitted(self) -> Tensor:
+        """The model's spectra (..., n_offsets), also at offsets that the fit left out."""
+        return z_spectrum(self.parameters, self.offsets_ppm, self.table)
+
+    def __getitem__(self, name: str) -> Tensor:
+        names = list(self)
+        if name not in names:
+            raise KeyError(f"The fit has no '{name}'. {suggest(name, names)}")
+        return self.parameters[..., names.index(name)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.table.parameters)
+
+    def __len__(self) -> int:
+        return self.parameters.shape[-1]

@@ -1,0 +1,1 @@
+"""Pools, line shapes and the Bloch-McConnell equations."""

@@ -1,0 +1,62 @@
+"""The multi-pool Lorentzian model and its analytic Jacobian.
+
+    Z(w) = baseline - sum over pools of amplitude / (1 + u^2),   u = 2 (w - center) / width
+
+A plateau replaces |w - center| by max(|w - center| - plateau / 2, 0).
+
+`parameters` is (..., n_parameters) in the order of `PoolTable.parameters`, and `offsets_ppm` is
+(n_offsets,).
+"""
+
+import torch
+from torch import Tensor
+
+from cestlearn.physics.pools import PoolTable
+
+
+def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """What each pool takes from the baseline: (..., n_pools, n_offsets)."""
+    u = _scaled_distance(parameters, offsets_ppm, table)
+    return parameters[..., 1::3, None] / (1 + u * u)
+
+
+def z_spectrum(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """The model's spectrum: (..., n_offsets)."""
+    return parameters[..., :1] - pool_lines(parameters, offsets_ppm, table).sum(dim=-2)
+
+
+@torch.no_grad()
+def spectrum_and_jacobian(
+    parameters: Tensor, offsets_ppm: Tensor, table: PoolTable
+) -> tuple[Tensor, Tensor]:
+    """The spectrum (..., n_offsets) and its derivatives (..., n_parameters, n_offsets)."""
+    amplitude, width = parameters[..., 1::3, None], parameters[..., 2::3, None]
+    u = _scaled_distance(parameters, offsets_ppm, table)
+    jacobian = parameters.new_empty(*parameters.shape, len(offsets_ppm))
+    by_amplitude, by_width, by_center = (jacobian[..., first::3, :] for first in (1, 2, 3))
+
+    # The fitter spends most of its time here, so results go straight into their rows.
+    jacobian[..., 0, :] = 1
+    dip = torch.addcmul(u.new_tensor(-1.0), u, u, value=-1).reciprocal_()
+    by_amplitude.copy_(dip)
+    spectrum = (dip * amplitude).sum(dim=-2).add_(parameters[..., :1])
+    slope = dip.square_().mul_(u).mul_(-4 * amplitude / width)
+    by_center.copy_(slope)
+    torch.mul(slope, u.mul_(0.5), out=by_width)
+    for index, pool in enumerate(table.pools):
+        if pool.relative_to_water:
+            by_center[..., table.water_index, :] += by_center[..., index, :]
+    return spectrum, jacobian
+
+
+def _scaled_distance(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    width, center = parameters[..., 2::3, None], parameters[..., 3::3, None]
+    if any(pool.relative_to_water for pool in table.pools):
+        follows = center.new_tensor([[pool.relative_to_water] for pool in table.pools])
+        center = center + follows * center[..., table.water_index, None, :]
+    distance = offsets_ppm - center
+    if any(pool.plateau_ppm for pool in table.pools):
+        half = center.new_tensor([[pool.plateau_ppm / 2] for pool in table.pools])
+        # Not `clamp`, whose gradient is wrong where both limits are zero.
+        distance = distance - torch.where(distance.abs() < half, distance, half * distance.sign())
+    return distance * (2 / width)
