@@ -12,6 +12,8 @@ MIN_OFFSET_SPAN_PPM = 0.25
 MAX_DIP_OFFSET_PPM = 1.0
 # Noise and motion lift Z a little over 1. Values past these come from a near-zero M0.
 Z_RANGE = (-1.0, 2.0)
+B1_RANGE = (0.2, 3.0)
+MAX_B0_SHIFT_PPM = 2.0
 
 
 def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:
@@ -54,3 +56,17 @@ def spectrum_status(z: Tensor) -> Tensor:
     flat = high == low if z.shape[-1] > 1 else high == 0
     status = flag(status, flat, Status.NO_SIGNAL)
     return flag(status, (low < Z_RANGE[0]) | (high > Z_RANGE[1]), Status.OUT_OF_RANGE)
+
+
+def b1_map_status(relative_b1: Tensor) -> Tensor:
+    """Flag the voxels whose relative B1 is missing or beyond what a coil produces."""
+    return _field_status((relative_b1 >= B1_RANGE[0]) & (relative_b1 <= B1_RANGE[1]))
+
+
+def b0_map_status(shift_ppm: Tensor) -> Tensor:
+    """Flag the voxels whose B0 shift is missing or too large to correct."""
+    return _field_status(shift_ppm.abs() <= MAX_B0_SHIFT_PPM)
+
+
+def _field_status(usable: Tensor) -> Tensor:
+    return flag(torch.zeros_like(usable, dtype=torch.uint8), ~usable, Status.BAD_FIELD_MAP)

@@ -13,7 +13,7 @@ def as_float_tensor(values: ArrayLike | Tensor) -> Tensor:
     if not isinstance(values, Tensor):
         array = np.asarray(values)
         # torch takes neither reversed views, read-only memory nor the other byte order.
-        values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
+        values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
     if values.is_complex():
         raise InputError("the values are complex. Pass their magnitude.")
     return values if values.dtype == torch.float64 else values.float()

@@ -1,0 +1,113 @@
+"""The inputs of a model, and how a scan becomes its input matrix."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.checks import b1_map_status
+from cestlearn.core.errors import ProtocolError
+from cestlearn.core.scan import Scan, Spectra
+from cestlearn.core.status import first_failure
+
+FRAME = "frame"
+B1_MAPS = ("b1_map", "b1_readout_map")
+OFFSET_TOLERANCE_PPM = 0.006
+"""Covers a list that was typed with two decimals."""
+_REMEDY = "A model works with one protocol only, so use scans that share it."
+
+
+@dataclass(frozen=True)
+class Input:
+    """One column of the input matrix: a normalised frame, or one of `B1_MAPS`."""
+
+    kind: str
+    offset_ppm: float | None = None
+    b1_ut: float | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The B1 maps, then each B1 level's frames by ascending offset."""
+
+    inputs: tuple[Input, ...]
+
+    @classmethod
+    def of(cls, scan: Scan, levels: Sequence[Spectra]) -> Self:
+        maps = [Input(name) for name in B1_MAPS if getattr(scan, name) is not None]
+        frames = [
+            Input(FRAME, offset, level.b1_ut)
+            for level in levels
+            for offset in level.offsets_ppm.tolist()
+        ]
+        return cls((*maps, *frames))
+
+    @property
+    def levels(self) -> dict[float | None, dict[int, float]]:
+        """For each B1 level, the offset of each of its input columns."""
+        levels: dict[float | None, dict[int, float]] = {}
+        for column, entry in enumerate(self.inputs):
+            if entry.offset_ppm is not None:
+                levels.setdefault(entry.b1_ut, {})[column] = entry.offset_ppm
+        return levels
+
+    def input_matrix(
+        self, scan: Scan, levels: Sequence[Spectra], columns: Sequence[int]
+    ) -> tuple[Tensor, Tensor]:
+        """The inputs `columns` of a scan (n_voxels, n_columns), and each voxel's status.
+
+        The scan may lack other inputs, but a frame from outside the protocol shows that it was
+        acquired another way.
+        """
+        available: dict[int, Tensor] = {}
+        for level in levels:
+            available |= self._frames_by_column(level, n_levels=len(levels))
+        statuses = [level.status for level in levels]
+        for column in columns:
+            kind = self.inputs[column].kind
+            if kind in B1_MAPS and (b1_map := getattr(scan, kind)) is not None:
+                available[column] = b1_map
+                statuses.append(b1_map_status(b1_map))
+        missing = [_describe(self.inputs[column]) for column in columns if column not in available]
+        if missing:
+            raise ProtocolError(f"the scan lacks these inputs: {_first_few(missing)}. {_REMEDY}")
+        return torch.stack([available[c] for c in columns], dim=1), first_failure(*statuses)
+
+    def _frames_by_column(self, level: Spectra, n_levels: int) -> dict[int, Tensor]:
+        offsets = self._matching_level(level.b1_ut, n_levels)
+        known = torch.tensor(list(offsets.values()), dtype=torch.float64)
+        distance, nearest = (level.offsets_ppm[:, None] - known).abs().min(dim=1)
+        foreign = level.offsets_ppm[distance > OFFSET_TOLERANCE_PPM].tolist()
+        if foreign:
+            listed = _first_few([f"{offset:g} ppm" for offset in foreign])
+            raise ProtocolError(f"the scan has offsets outside the protocol: {listed}. {_REMEDY}")
+        columns = list(offsets)
+        return {columns[i]: frame for i, frame in zip(nearest.tolist(), level.z.T, strict=True)}
+
+    def _matching_level(self, b1_ut: float | None, n_levels: int) -> dict[int, float]:
+        levels = self.levels
+        for known, offsets in levels.items():
+            if known is None or b1_ut is None:
+                if len(levels) == n_levels == 1:
+                    return offsets
+            elif math.isclose(known, b1_ut, rel_tol=0.01):
+                return offsets
+        expected = " and ".join("one level" if b1 is None else f"{b1:g} µT" for b1 in levels)
+        found = "is not stated" if b1_ut is None else f"is {b1_ut:g} µT"
+        raise ProtocolError(
+            f"the series' B1 {found}, but the protocol has {expected}. Give one series for each "
+            f"level, with its B1 in --b1-ut or the table's b1_ut column. {_REMEDY}"
+        )
+
+
+def _describe(entry: Input) -> str:
+    if entry.kind != FRAME:
+        return entry.kind
+    return f"{entry.offset_ppm:g} ppm" + ("" if entry.b1_ut is None else f" at {entry.b1_ut:g} µT")
+
+
+def _first_few(items: list[str], limit: int = 4) -> str:
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" * (len(items) > limit))

@@ -1,0 +1,120 @@
+"""Scans and maps. Voxel data are matrices with one row per voxel of the mask."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cestlearn.core.status import Status
+
+B0_SHIFT = "b0_shift"
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where a grid lies in space, as a NIfTI header says it."""
+
+    affine: NDArray[np.float64]
+    space_code: int = 1
+    unit: str = "mm"
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The boundary between images and matrices."""
+
+    mask: Tensor
+    """Boolean, (x, y, z)."""
+    placement: Placement | None = None
+    """None for MATLAB arrays."""
+
+    @property
+    def n_voxels(self) -> int:
+        return int(self.mask.sum())
+
+    def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
+        """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""
+        volume = values.new_full((*self.mask.shape, *values.shape[1:]), fill)
+        volume[self.mask] = values
+        return volume
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One B1 level as it was acquired: in acquisition order, with M0 frames and repeats."""
+
+    source: str
+    """What messages call it, usually its files."""
+    signal: Tensor
+    """(n_voxels, n_frames)."""
+    offsets_ppm: Tensor
+    b1_ut: float | None = None
+    m0: Tensor | None = None
+    """(n_voxels, 1) or (n_voxels, n_frames)."""
+    b0_map_ppm: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Everything acquired from one subject."""
+
+    subject: str
+    grid: Grid
+    series: tuple[Series, ...]
+    """By ascending B1."""
+    b1_map: Tensor | None = None
+    """The saturation's B1 relative to its nominal value."""
+    b1_readout_map: Tensor | None = None
+    labels: Tensor | None = None
+    """Integer regions, with 0 for none."""
+    label_names: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Spectra:
+    """Normalised Z-spectra at one B1 level, over distinct ascending offsets."""
+
+    z: Tensor
+    offsets_ppm: Tensor
+    status: Tensor
+    b1_ut: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterMaps:
+    """Named maps, which are NaN wherever `status` is not OK."""
+
+    names: tuple[str, ...]
+    values: Tensor
+    """(n_voxels, n_maps)."""
+    status: Tensor
+
+    @property
+    def usable(self) -> Tensor:
+        return self.status == Status.OK
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.values[:, self.names.index(name)]
+
+    def select(self, names: tuple[str, ...]) -> "ParameterMaps":
+        columns = [self.names.index(name) for name in names]
+        return ParameterMaps(names, self.values[:, columns], self.status)
+
+
+def unit_of(name: str) -> str:
+    """The unit of a parameter map."""
+    return "ppm" if is_position(name) or name.endswith("_width") else "fraction of M0"
+
+
+def is_position(name: str) -> bool:
+    """Whether a map is a place on the frequency axis, so that relative errors mean nothing."""
+    return name == B0_SHIFT or name.endswith("_center")
+
+
+def headline_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The maps that studies read: amplitudes other than water's, and the B0 shift."""
+    amplitudes = [name for name in names if name.endswith("_amplitude")]
+    solutes = [name for name in amplitudes if name != "water_amplitude"]
+    return (*(solutes or amplitudes), *(name for name in names if name == B0_SHIFT)) or names

@@ -1,0 +1,126 @@
+"""Offset lists, from MATLAB files or from text as people type it."""
+
+import math
+import re
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.core.checks import check_offsets_in_ppm
+from cestlearn.core.errors import InputError, about
+from cestlearn.io.arrays import read_array, split_source
+from cestlearn.io.text import read_text
+
+MAX_OFFSETS = 10_000
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_UNIT = re.compile(r"(?<![a-z])(ppm|hz)(?![a-z])", re.IGNORECASE)
+
+
+def read_offsets(
+    source: str, unit: str | None = None, frequency_mhz: float | None = None
+) -> Tensor:
+    """The offset of each frame in ppm, in file order. Without `unit`, the file's own holds."""
+    path, _ = split_source(source)
+    stated: set[str] = set()
+    if path.suffix.lower() == ".mat":
+        values = read_array(source).values.squeeze()
+        if values.ndim > 1 or values.size > MAX_OFFSETS:
+            raise InputError(
+                f"{source}: an array of shape {values.shape} is not an offset list. Name a vector "
+                f"of up to {MAX_OFFSETS:,} values."
+            )
+    else:
+        text = read_text(path)
+        with about(source):
+            values = np.array(_parse(text))
+        stated = {match.lower() for match in _UNIT.findall(text)}
+
+    offsets = torch.from_numpy(values.astype(np.float64).reshape(-1))
+    with about(source):
+        if _choose_unit(unit, stated) == "hz":
+            if frequency_mhz is None:
+                raise InputError(
+                    "the offsets are in Hz. Give the scanner's frequency with --frequency-mhz "
+                    "(in experiments: data.frequency_mhz)."
+                )
+            offsets = offsets / frequency_mhz
+        check_offsets_in_ppm(offsets)
+    return offsets
+
+
+def _choose_unit(requested: str | None, stated: set[str]) -> str:
+    if requested and stated and requested not in stated:
+        raise InputError(
+            f"the file says {stated.pop()}, but the offset unit is set to {requested}. Correct one."
+        )
+    if not requested and len(stated) > 1:
+        raise InputError(
+            "the file mentions both ppm and Hz. Choose with --offset-unit (in experiments: "
+            "data.offset_unit)."
+        )
+    return requested or next(iter(stated), "ppm")
+
+
+def _parse(text: str) -> list[float]:
+    words = _data_words(text)
+    if _has_decimal_commas([word for _, word in words]):
+        words = [(line, word.replace(",", ".")) for line, word in words]
+    offsets: list[float] = []
+    for line, word in words:
+        for entry in filter(None, word.split(",")):
+            if not re.fullmatch(f"{_NUMBER}(?::{_NUMBER}){{0,2}}", entry):
+                raise InputError(
+                    f"line {line} has {entry[:30]!r}, which is not a number. List one offset per "
+                    "frame, and start comments with #."
+                )
+            offsets += _expand(entry)
+            if len(offsets) > MAX_OFFSETS:
+                raise InputError(f"the list is past the limit of {MAX_OFFSETS:,} offsets.")
+    if not offsets:
+        raise InputError("the file holds no numbers. List one offset per frame.")
+    return offsets
+
+
+def _data_words(text: str) -> list[tuple[int, str]]:
+    """The words that should be numbers, each with its line number."""
+    words: list[tuple[int, str]] = []
+    for number, line in enumerate(text.replace("−", "-").replace("\u2013", "-").splitlines(), 1):
+        line = re.split(r"[#%]|//|\.\.\.", line, maxsplit=1)[0]
+        line = " ".join(re.sub(r"""[\[\](){}"'‘’“”;]""", " ", _UNIT.sub("", line)).split())  # noqa: RUF001
+        if not words and not re.match(r"[,\s]*[+-]?\.?\d|(?i:nan|inf)\b", line):
+            # A header, unless it is a label in front of nothing but numbers.
+            line = re.sub(r"^.*?[=:]|^[^\s,]*", "", line, count=1)
+            if not re.fullmatch(r"[-+\d.,:eE\s]*", line) or len(re.findall(_NUMBER, line)) < 3:
+                continue
+        words += [(number, word) for word in re.sub(" ?: ?", ":", line).split()]
+    return words
+
+
+def _has_decimal_commas(words: list[str]) -> bool:
+    """Whether commas stand for decimal points, as in `-3,5`, and not between numbers."""
+    numbers = [number for word in words for number in word.split(":")]
+    with_comma = [number for number in numbers if "," in number]
+    if len(numbers) < 2 or not with_comma or any("." in number for number in numbers):
+        return False
+    if not all(re.fullmatch(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?", number) for number in with_comma):
+        return False
+    large = [number for number in numbers if re.fullmatch(r"[+-]?\d{3}", number)]
+    if len(set(large)) > 2 and all(re.search(r",\d{3}$", number) for number in with_comma):
+        raise InputError(
+            f"the comma in {with_comma[0]} may separate thousands or decimals. Write the numbers "
+            "without thousands separators."
+        )
+    return True
+
+
+def _expand(entry: str) -> list[float]:
+    """A number, or a MATLAB range `first:last` or `first:step:last`."""
+    first, *rest = map(float, entry.split(":"))
+    if not rest:
+        return [first]
+    step = rest[0] if len(rest) == 2 else 1.0
+    n_steps = (rest[-1] - first) / step if step else math.inf
+    if not 0 <= n_steps < MAX_OFFSETS:
+        raise InputError(f"the range {entry} is empty or too long. Write it as first:step:last.")
+    return [first + i * step for i in range(math.floor(n_steps + 1e-9) + 1)]

@@ -1,0 +1,157 @@
+"""The subjects table: one row per series, with paths relative to the table."""
+
+import csv
+import difflib
+import io
+import math
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from cestlearn.core.errors import InputError, about, suggest
+from cestlearn.io.arrays import split_source
+from cestlearn.io.scans import SeriesFiles, SubjectFiles
+from cestlearn.io.text import read_text, require_file
+
+REQUIRED = ("subject", "images", "offsets")
+_SUBJECT_FILES = ("mask", "b1_map", "b1_readout_map", "labels")
+_FILES = ("images", "offsets", "m0", "b0_map", "t1_map", *_SUBJECT_FILES)
+COLUMNS = ("subject", "b1_ut", "role", *_FILES)
+ROLES = ("train", "test")
+
+_Row = dict[str, str]
+
+
+def read_subjects(path: Path) -> list[SubjectFiles]:
+    """The table's subjects, in the order in which they first appear."""
+    text = read_text(path)
+    with about(path):
+        by_subject: dict[str, list[_Row]] = {}
+        for line, row in _rows(text):
+            with about(f"line {line}"):
+                by_subject.setdefault(row.get("subject", ""), []).append(_clean(row, path.parent))
+        if not by_subject:
+            raise InputError("the table has no rows under its header. Add one for each series.")
+        _check_distinct(by_subject)
+        return [_subject(name, rows) for name, rows in by_subject.items()]
+
+
+def _key(heading: str) -> str:
+    """`B1 (µT)`, `b1ut` and `b1_ut` all name one column."""
+    return re.sub(r"[\W_]", "", heading.casefold().replace("μ", "u"))
+
+
+def _rows(text: str) -> list[tuple[int, _Row]]:
+    """The filled cells of each row below the header, with the row's line number."""
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        except csv.Error as error:
+            raise InputError(f"line {reader.line_num}: {error}. Save it as CSV again.") from error
+        for index, (_, cells) in enumerate(lines):
+            if len({_key(cell) for cell in cells} & set(map(_key, COLUMNS))) >= 2:
+                header = _header(cells)
+                body = [(n, row) for n, row in lines[index + 1 :] if any(row) and row != cells]
+                return [(n, _cells(n, header, row)) for n, row in body if not _is_comment(row)]
+    raise InputError(f"no row names the columns. Start the table with: {','.join(REQUIRED)}")
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
+
+
+def _header(cells: list[str]) -> list[str]:
+    known = {_key(column): column for column in COLUMNS}
+    header = [known.get(_key(cell), cell) for cell in cells]
+    absent = {key: column for key, column in known.items() if column not in header}
+    for name in header:
+        if name in COLUMNS and header.count(name) > 1:
+            raise InputError(f"the column '{name}' appears twice. Keep one.")
+        # Other columns are the user's own, but a mistyped one would silently drop its files.
+        close = [] if name in COLUMNS else difflib.get_close_matches(_key(name), absent, 1, 0.65)
+        if close and re.findall(r"\d", close[0]) == re.findall(r"\d", name):
+            raise InputError(
+                f"the column '{name}' is unknown. Did you mean '{absent[close[0]]}'? If it is "
+                "your own, give it a less similar name."
+            )
+    for column in REQUIRED:
+        if column not in header:
+            raise InputError(f"there is no column '{column}'. Add it.")
+    return header
+
+
+def _cells(line: int, header: list[str], cells: list[str]) -> _Row:
+    if any(cells[len(header) :]):
+        raise InputError(
+            f"line {line} has more cells than the header. Put quotes around values with a comma."
+        )
+    return {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+
+
+def _clean(row: _Row, folder: Path) -> _Row:
+    for column in REQUIRED:
+        if column not in row:
+            raise InputError(f"the '{column}' cell is empty. Fill it in, or delete the row.")
+    name = row["subject"]
+    if re.search(r"[/\\\x00-\x1f]", name) or name.startswith(".") or len(name.encode()) > 200:
+        raise InputError(
+            f"the subject {name[:40]!r} cannot name a folder. Use a short name with no slash and "
+            "no leading dot."
+        )
+    if "role" in row:
+        row["role"] = row["role"].lower()
+        if row["role"] not in ROLES:
+            raise InputError(f"the role '{row['role']}' is unknown. {suggest(row['role'], ROLES)}")
+    if "b1_ut" in row:
+        row["b1_ut"] = _b1_level(row["b1_ut"])
+    for column in row.keys() & _FILES:
+        row[column] = str(folder / Path(row[column].replace("\\", "/")).expanduser())
+        require_file(split_source(row[column])[0])
+    return row
+
+
+def _b1_level(cell: str) -> str:
+    number = re.sub(r"\s*[uμ]t$", "", cell.casefold()).replace(",", ".")
+    try:
+        if 0 < float(number) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"b1_ut is '{cell}'. Give a positive number in µT.")
+
+
+def _check_distinct(subjects: Iterable[str]) -> None:
+    """A slip of the shift key would split one subject in two, across training and test."""
+    seen: dict[str, str] = {}
+    for name in subjects:
+        if seen.setdefault(name.casefold(), name) != name:
+            raise InputError(
+                f"the subjects '{seen[name.casefold()]}' and '{name}' differ only in case. Spell "
+                "them alike if they are one subject, and rename one if they are two."
+            )
+
+
+def _subject(name: str, rows: list[_Row]) -> SubjectFiles:
+    shared: _Row = {}
+    for column in (*_SUBJECT_FILES, "role"):
+        values = sorted({row[column] for row in rows if column in row})
+        if len(values) > 1:
+            raise InputError(
+                f"subject '{name}' has two values for '{column}': {values[0]} and {values[1]}. "
+                "All rows of a subject share one."
+            )
+        if values:
+            shared[column] = values[0]
+    any_b0_map = next((row["b0_map"] for row in rows if "b0_map" in row), None)
+    series = tuple(
+        SeriesFiles(
+            row["images"],
+            row["offsets"],
+            b1_ut=float(row["b1_ut"]) if "b1_ut" in row else None,
+            m0=row.get("m0"),
+            b0_map=row.get("b0_map", any_b0_map),
+        )
+        for row in rows
+    )
+    return SubjectFiles(name, series, **shared)

@@ -1,0 +1,78 @@
+"""NIfTI maps, CSV tables and whole scans."""
+
+import csv
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from torch import Tensor
+
+from cestlearn.core.scan import Grid, ParameterMaps, Placement, Scan
+from cestlearn.core.status import Status
+
+Cell = str | int | float | None
+
+
+def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) -> None:
+    """Write `values` (n_voxels, ...) on the grid and affine that the input had."""
+    placement = grid.placement or Placement(np.eye(4), space_code=2, unit="unknown")
+    volume = grid.to_volume(values.float() if values.is_floating_point() else values, fill)
+    # NIfTI-1 stores axis lengths in 16 bits, which a plain list of spectra can exceed.
+    kind = nibabel.Nifti1Image if max(volume.shape) < 2**15 else nibabel.Nifti2Image
+    image = kind(volume.numpy(), placement.affine)
+    image.set_sform(placement.affine, placement.space_code)
+    image.set_qform(placement.affine, placement.space_code)
+    image.header.set_xyzt_units(placement.unit)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(image, path)
+
+
+def write_maps(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
+    """One file for each map, and `status.nii.gz`."""
+    for name in maps.names:
+        write_image(folder / f"{name}.nii.gz", maps[name], grid)
+    write_image(folder / "status.nii.gz", maps.status, grid, fill=int(Status.OUTSIDE_MASK))
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Cell]], header: Sequence[str] = ()) -> None:
+    """Write rows that share their keys. `header` is needed only if there may be no rows."""
+    cells = [{key: _format(value) for key, value in row.items()} for row in rows]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, header or list(cells[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(cells)
+
+
+def _format(value: Cell) -> Cell:
+    if isinstance(value, float):
+        return "NaN" if math.isnan(value) else f"{value:.6g}"
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
+
+
+def write_scan(root: Path, scan: Scan) -> list[dict[str, Cell]]:
+    """Write a scan into `root/<subject>`, and return its rows for a subjects table in `root`."""
+
+    def image(name: str, values: Tensor | None) -> str | None:
+        if values is None:
+            return None
+        relative = f"{scan.subject}/{name}.nii.gz"
+        write_image(root / relative, values, scan.grid, fill=0)
+        return relative
+
+    shared = {
+        "mask": image("mask", scan.grid.mask[scan.grid.mask].byte()),
+        "b1_map": image("b1_map", scan.b1_map),
+        "b1_readout_map": image("b1_readout_map", scan.b1_readout_map),
+        "labels": image("labels", None if scan.labels is None else scan.labels.short()),
+    }
+    rows: list[dict[str, Cell]] = []
+    for number, series in enumerate(scan.series, 1):
+        offsets = f"{scan.subject}/offsets_{number}.txt"
+        np.savetxt(root / offsets, series.offsets_ppm.numpy(), fmt="%g", header="offsets in ppm")
+        images = image(f"cest_{number}", series.signal)
+        row = {"subject": scan.subject, "images": images, "offsets": offsets}
+        rows.append({**row, "b1_ut": series.b1_ut, **shared})
+    return rows

@@ -1,0 +1,1 @@
+"""Normalisation, B0 and B1 correction, and denoising."""

@@ -1,0 +1,71 @@
+"""B0 correction. The shift is where the water dip appears: Z_corrected(w) = Z(w + shift).
+
+All voxels share their offsets, so both splines are linear maps that SciPy builds once.
+"""
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline, make_smoothing_spline
+from torch import Tensor
+
+from cestlearn.core.checks import MAX_B0_SHIFT_PPM
+from cestlearn.core.errors import InputError
+
+_WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
+_GRID_STEP_PPM = 0.02
+_SMOOTHING = 1.0
+"""The penalty, in units of the cubed sample spacing at water, so that it suits any spacing."""
+_VOXELS_PER_BATCH = 8192
+
+
+def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
+    """The minimum of a smoothing spline through each spectrum, in ppm.
+
+    `z` is (n_voxels, n_offsets) over ascending offsets. The result is NaN where the spline has no
+    minimum inside the search range.
+    """
+    near = offsets_ppm.abs() <= _WINDOW_PPM
+    knots = offsets_ppm[near].numpy()
+    if len(knots) < 5 or not (knots[0] < 0 < knots[-1]) or np.abs(knots).min() > 0.5:
+        raise InputError(
+            "too few offsets lie around 0 ppm to locate the water dip. Give a B0 map, or switch "
+            "B0 correction off (--no-b0-correction, or targets.b0_correction=false)."
+        )
+    spacing = np.median(np.diff(np.sort(knots[np.argsort(np.abs(knots))[:5]])))
+    spline = make_smoothing_spline(knots, np.eye(len(knots)), lam=_SMOOTHING * spacing**3)
+    low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
+    grid = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
+    to_grid = torch.from_numpy(spline(grid).T).to(z)
+    steps = [_minimum_index(batch @ to_grid) for batch in z[:, near].split(_VOXELS_PER_BATCH)]
+    return low + _GRID_STEP_PPM * torch.cat(steps)
+
+
+def _minimum_index(curves: Tensor) -> Tensor:
+    """Each row's minimum, refined by a parabola. NaN where it lies at an end."""
+    lowest = curves.argmin(dim=1, keepdim=True)
+    inner = lowest.clamp(1, curves.shape[1] - 2)
+    before, at, after = (curves.gather(1, inner + step) for step in (-1, 0, 1))
+    vertex = inner + (before - after) / (2 * (before - 2 * at + after).clamp_min(1e-12))
+    return vertex.masked_fill(lowest != inner, torch.nan)[:, 0]
+
+
+def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
+    """Read a cubic spline through each spectrum at its offsets plus its shift.
+
+    Beyond the outermost samples the spectrum is held constant, since extrapolation amplifies noise.
+    """
+    spline = CubicSpline(offsets_ppm.numpy(), np.eye(len(offsets_ppm)), bc_type="natural")
+    to_coefficients = torch.from_numpy(spline.c).to(z).mT  # (power, sample, interval)
+    knots = offsets_ppm.to(z)
+
+    def resample(batch: Tensor, shift: Tensor) -> Tensor:
+        wanted = (knots + shift[:, None]).clamp(knots[0], knots[-1])
+        interval = (torch.searchsorted(knots, wanted, right=True) - 1).clamp(0, len(knots) - 2)
+        past_knot = wanted - knots[interval]
+        value = torch.zeros_like(batch)
+        for matrix in to_coefficients:
+            value = value * past_knot + (batch @ matrix).gather(1, interval)
+        return value
+
+    batches = zip(z.split(_VOXELS_PER_BATCH), shift_ppm.split(_VOXELS_PER_BATCH), strict=True)
+    return torch.cat([resample(batch, shift) for batch, shift in batches])

@@ -1,0 +1,31 @@
+"""A mask for scans that come without one."""
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+
+_MIN_BRIGHTNESS = 0.1
+_MAX_ROUGHNESS = 0.2
+_MIN_FRAMES_FOR_ROUGHNESS = 20
+
+
+def mask_from_signal(images: Tensor, offsets_ppm: Tensor) -> Tensor:
+    """The voxels of `images` (x, y, z, n_frames) that are bright and whose spectrum is smooth.
+
+    Smoothness is what removes the background of normalised images, where noise divided by noise
+    is as bright as tissue. The mask keeps everything with signal, so also scalp and muscle.
+    """
+    signal = images.nan_to_num(nan=0, posinf=0, neginf=0)[..., offsets_ppm.argsort()]
+    brightness = signal.median(dim=-1).values
+    mask = brightness > 0
+    if len(offsets_ppm) >= _MIN_FRAMES_FOR_ROUGHNESS:
+        mask &= signal.diff(dim=-1).abs().median(dim=-1).values < _MAX_ROUGHNESS * brightness
+    if not mask.any():
+        raise InputError(
+            "no voxel holds a smooth spectrum. Check that the offsets are in the order of the "
+            "frames, or give a mask."
+        )
+    candidates = brightness[mask]
+    bright = torch.kthvalue(candidates, max(1, int(0.98 * len(candidates)))).values
+    return mask & (brightness > _MIN_BRIGHTNESS * bright)

@@ -1,0 +1,118 @@
+"""From raw frames to Z-spectra."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.core.checks import check_water_dip, spectrum_status
+from cestlearn.core.errors import InputError
+from cestlearn.core.scan import Series, Spectra
+from cestlearn.core.status import Status, flag
+
+M0_MIN_OFFSET_PPM = 150.0
+BASELINE_OFFSET_PPM = 100.0
+_BASELINE_TOLERANCE_PPM = 5.0
+# The largest Z of a typical voxel. Strong saturation over a narrow range gives the low end.
+_TYPICAL_TOP = (0.3, 1.3)
+
+
+def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = ()) -> Spectra:
+    """Divide by the reference signal in acquisition order, then sort and average repeats.
+
+    `method` is "auto" (M0 from a file or from frames, else data that look normalised already),
+    "baseline" (the frames at -100 and +100 ppm) or "none". `m0_frames` counts from 1 and adds to
+    the frames at 150 ppm or more. M0 frames are never part of the result.
+    """
+    is_m0 = _m0_frames(series.offsets_ppm, m0_frames)
+    reference = _reference_signal(series, method, is_m0)
+    z = series.signal if reference is None else series.signal / reference
+    z, offsets_ppm = _average_repeats(z[:, ~is_m0], series.offsets_ppm[~is_m0])
+
+    status = torch.zeros(len(z), dtype=torch.uint8, device=z.device)
+    if reference is not None:
+        status = flag(status, (reference <= 0).any(dim=1), Status.NO_SIGNAL)
+    status = torch.where(status == Status.OK, spectrum_status(z), status)
+    measured = z[(status == Status.OK) | (status == Status.OUT_OF_RANGE)]
+    if len(measured) == 0:
+        raise InputError(
+            "no voxel of the mask has a usable spectrum: each is flat, holds NaN or has an M0 of "
+            "zero. Check the mask, and look for an empty frame."
+        )
+    if reference is None and method == "auto":
+        _check_looks_normalised(measured, offsets_ppm)
+    _check_scale(measured)
+    check_water_dip(measured, offsets_ppm)
+    return Spectra(z, offsets_ppm, status, series.b1_ut)
+
+
+def _m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
+    is_m0 = offsets_ppm.abs() >= M0_MIN_OFFSET_PPM
+    for number in numbers:
+        if not 1 <= number <= len(is_m0):
+            raise InputError(f"there is no frame {number} for M0. Count from 1 to {len(is_m0)}.")
+        is_m0[number - 1] = True
+    if is_m0.all():
+        raise InputError("every frame counts as M0. Check that the offsets are in ppm.")
+    return is_m0
+
+
+def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | None:
+    if method == "none":
+        return None
+    if method == "baseline":
+        anchors = _baseline_frames(series.offsets_ppm)
+        if anchors is None:
+            raise InputError(
+                "baseline normalisation needs frames at -100 and +100 ppm. Normalise by M0."
+            )
+        return _interpolate_over_frames(series.signal, anchors)
+    if series.m0 is not None:
+        return series.m0
+    return _interpolate_over_frames(series.signal, is_m0) if is_m0.any() else None
+
+
+def _baseline_frames(offsets_ppm: Tensor) -> Tensor | None:
+    near = (offsets_ppm.abs() - BASELINE_OFFSET_PPM).abs() <= _BASELINE_TOLERANCE_PPM
+    return near if len(offsets_ppm[near].sign().unique()) == 2 else None
+
+
+def _interpolate_over_frames(signal: Tensor, anchors: Tensor) -> Tensor:
+    """Follow the scanner's drift: linear between the anchor frames, constant outside them."""
+    frames, known = np.arange(len(anchors)), np.flatnonzero(anchors.numpy())
+    weights = np.stack([np.interp(frames, known, unit) for unit in np.eye(len(known))])
+    return signal[:, anchors] @ torch.from_numpy(weights).to(signal)
+
+
+def _average_repeats(z: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
+    # Adding zero turns -0.0 into 0.0.
+    rounded = offsets_ppm.double().round(decimals=4) + 0.0
+    distinct, column, counts = rounded.unique(return_inverse=True, return_counts=True)
+    total = z.new_zeros(len(z), len(distinct)).index_add(1, column.to(z.device), z)
+    return total / counts.to(z), distinct
+
+
+def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
+    """Raw images scaled to 0..1 have the right range, but keep their shading and anatomy."""
+    low, typical, high = np.percentile(z.amax(dim=1).detach().cpu().numpy(), [15, 50, 85])
+    reaches_baseline = offsets_ppm.abs().max() >= 40
+    least, evenness = (0.8, 0.85) if reaches_baseline else (_TYPICAL_TOP[0], 0.7)
+    if least <= typical <= _TYPICAL_TOP[1] and low >= evenness * high:
+        return
+    baseline = " Or use the ±100 ppm frames with normalisation 'baseline'."
+    raise InputError(
+        f"the data look raw (voxels peak at {low:.3g} to {high:.3g}), but there is no M0. Give an "
+        "M0 image (--m0, or the table's m0 column) or name the M0 frames (--m0-frames, or "
+        f"data.m0_frames).{baseline * (_baseline_frames(offsets_ppm) is not None)} "
+        "If they are Z-spectra already, set normalisation to 'none'."
+    )
+
+
+def _check_scale(z: Tensor) -> None:
+    typical = float(z.amax(dim=1).median())
+    if not _TYPICAL_TOP[0] <= typical <= _TYPICAL_TOP[1]:
+        raise InputError(
+            f"after normalisation the spectra peak at about {typical:.3g}, not near 1. Give an M0 "
+            "on the scale of the images, and none for images that are normalised already."
+        )

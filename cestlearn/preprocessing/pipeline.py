@@ -1,0 +1,139 @@
+"""The conventional corrections in the order of the linear CEST paper: B0, PCA, Z-B1."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.checks import b0_map_status, b1_map_status
+from cestlearn.core.errors import InputError, about
+from cestlearn.core.scan import Scan, Spectra
+from cestlearn.core.status import Status, blank_failed, first_failure, flag
+from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
+from cestlearn.preprocessing.b1 import correct_b1
+from cestlearn.preprocessing.denoising import denoise_pca
+
+_B0_DISAGREEMENT_PPM = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Corrected:
+    """One spectrum per voxel, ready to fit."""
+
+    spectra: Spectra
+    b0_shift_ppm: Tensor | None
+    """The mean over B1 levels, or None without B0 correction."""
+    steps: tuple[str, ...]
+    """What was done, in words for the report."""
+    cautions: tuple[str, ...]
+
+
+def correct(
+    scan: Scan,
+    levels: Sequence[Spectra],
+    *,
+    b0_correction: bool,
+    pca: int | Literal["median"] | None,
+    b1_correction: bool,
+    target_b1_ut: float | None,
+) -> Corrected:
+    """Correct the normalised `levels` of `scan`, and merge them at the target B1."""
+    steps: list[str] = []
+    cautions: list[str] = []
+    shifts, corrected = [], []
+    for series, level in zip(scan.series, levels, strict=True):
+        at = f" at {level.b1_ut:g} µT" if len(levels) > 1 else ""
+        if b0_correction:
+            with about(series.source):
+                level, shift = _correct_b0(level, series.b0_map_ppm, cautions)
+            shifts.append(shift)
+            origin = "the water dip" if series.b0_map_ppm is None else "the given map"
+            steps.append(f"B0 correction from {origin}{at}")
+        usable = level.status == Status.OK
+        if pca is not None and usable.any():
+            z = level.z.clone()
+            z[usable], rank = denoise_pca(z[usable], pca)
+            level = replace(level, z=z)
+            steps.append(f"PCA with {rank} components{at}")
+        corrected.append(level)
+
+    if len(corrected) == 1:
+        spectra = corrected[0]
+        if b1_correction and (scan.b1_map is not None or target_b1_ut is not None):
+            cautions.append("B1 is not corrected, because that needs at least two B1 levels.")
+    else:
+        b1_map = scan.b1_map if b1_correction else None
+        spectra = _merge_levels(corrected, b1_map, target_b1_ut)
+        action = "B1 levels interpolated" if b1_map is None else "Z-B1 correction"
+        steps.append(f"{action} to {spectra.b1_ut:g} µT")
+        if b1_correction and b1_map is None:
+            cautions.append("B1 is not corrected, because there is no B1 map.")
+    spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
+    mean_shift = torch.stack(shifts).mean(dim=0) if shifts else None
+    return Corrected(spectra, mean_shift, tuple(steps), tuple(cautions))
+
+
+def _correct_b0(
+    level: Spectra, b0_map_ppm: Tensor | None, cautions: list[str]
+) -> tuple[Spectra, Tensor]:
+    if b0_map_ppm is None:
+        shift = estimate_shift(level.z, level.offsets_ppm)
+        status = flag(level.status, shift.isnan(), Status.NO_WATER_DIP)
+    else:
+        shift = b0_map_ppm
+        status = first_failure(level.status, b0_map_status(shift))
+        usable = status == Status.OK
+        cautions += _compare_with_dip(level.z[usable], level.offsets_ppm, shift[usable])
+    z = apply_shift(level.z, level.offsets_ppm, shift.masked_fill(status != Status.OK, 0))
+    return replace(level, z=z, status=status), shift
+
+
+def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor) -> list[str]:
+    """Catch a map that would make the spectra worse. Sign conventions differ between tools."""
+    try:
+        dip = estimate_shift(z, offsets_ppm)
+    except InputError:  # The protocol skips the water line, so there is nothing to compare with.
+        return []
+    as_given, flipped, ignored = (
+        float((dip - sign * b0_map_ppm).abs().nanmedian()) for sign in (1, -1, 0)
+    )
+    if flipped < as_given / 2 and as_given > _B0_DISAGREEMENT_PPM / 2:
+        raise InputError(
+            "the B0 map has the opposite sign to the shift of the water dip. Negate the map, so "
+            "that it says where the dip appears, or leave it out."
+        )
+    if ignored < as_given / 4 and as_given > _B0_DISAGREEMENT_PPM / 2:
+        raise InputError(
+            "the water dip is at 0 ppm already, so the B0 map would shift it away. If the images "
+            "are B0-corrected, leave the map out."
+        )
+    if as_given > _B0_DISAGREEMENT_PPM:
+        return [f"The B0 map and the water dip typically differ by {as_given:.2f} ppm."]
+    return []
+
+
+def _merge_levels(
+    levels: Sequence[Spectra], b1_map: Tensor | None, target_ut: float | None
+) -> Spectra:
+    nominal = [level.b1_ut for level in levels if level.b1_ut is not None]
+    target_ut = statistics.mean(nominal) if target_ut is None else target_ut
+    if not nominal[0] <= target_ut <= nominal[-1]:
+        raise InputError(
+            f"the target B1 of {target_ut:g} µT lies outside the acquired levels. Choose one from "
+            f"{nominal[0]:g} to {nominal[-1]:g} µT."
+        )
+    shared = reduce(lambda a, b: a[torch.isin(a, b)], (level.offsets_ppm for level in levels))
+    if 2 * len(shared) < min(len(level.offsets_ppm) for level in levels):
+        raise InputError(
+            f"the B1 levels share only {len(shared)} offsets, and only those can be combined. "
+            "Check the offset lists, or fit each level by itself."
+        )
+    z = torch.stack([level.z[:, torch.isin(level.offsets_ppm, shared)] for level in levels])
+    relative_b1 = torch.ones_like(z[0, :, 0]) if b1_map is None else b1_map
+    status = first_failure(*(level.status for level in levels), b1_map_status(relative_b1))
+    relative_b1 = relative_b1.masked_fill(status != Status.OK, 1)
+    return Spectra(correct_b1(z, nominal, relative_b1, target_ut), shared, status, target_ut)
