@@ -1,0 +1,1 @@
+"""From moments to least-squares weights and input subsets."""
