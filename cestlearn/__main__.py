@@ -1,0 +1,7 @@
+"""`python -m cestlearn`."""
+
+import sys
+
+from cestlearn.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""From arguments to validated settings and one workflow."""

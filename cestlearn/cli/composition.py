@@ -1,0 +1,114 @@
+"""Hydra composes the config, and pydantic validates it."""
+
+import itertools
+import math
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from cestlearn.cli.validation import unknown_key, validate
+from cestlearn.core.errors import InputError, suggest
+from cestlearn.workflows.settings import Experiment
+
+MAX_JOBS = 1000
+_PATH_KEYS = ("out", "run", "cache", "data.table", "targets.pools")
+
+
+def config_folder() -> Path:
+    """Inside the package once it is installed from a wheel, and beside it in a clone."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def compose_jobs(
+    command: str,
+    schema: type[Experiment],
+    overrides: Sequence[str],
+    multirun: bool = False,
+    own_configs: Path | None = None,
+) -> list[tuple[str, Experiment]]:
+    """Each job's swept overrides and its settings. All are checked before any runs."""
+    choices = [_choices(override, multirun) for override in overrides]
+    if math.prod(map(len, choices)) > MAX_JOBS:
+        raise InputError(f"the sweep has more than {MAX_JOBS} jobs. Split it.")
+    search_path = []
+    if own_configs is not None:
+        if not own_configs.is_dir():
+            raise InputError(f"--config-dir {own_configs} is not a folder. Check the path.")
+        search_path = [f"hydra.searchpath=[{_quoted(f'file://{own_configs.resolve()}')}]"]
+    # The suffix keeps apart runs that start in the same second.
+    default_out = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}"
+
+    jobs = []
+    with initialize_config_dir(str(config_folder()), version_base="1.3"):
+        for number, combination in enumerate(itertools.product(*choices)):
+            config = _compose(command, schema, [*search_path, *combination])
+            config["out"] = config["out"] or default_out
+            if multirun:
+                config["out"] = f"{config['out']}/{number}"
+            swept = [one for one, among in zip(combination, choices, strict=True) if len(among) > 1]
+            jobs.append((f"{number}: {' '.join(swept)}", validate(schema, config)))
+    return jobs
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _choices(override: str, multirun: bool) -> list[str]:
+    """The values that one override takes over the jobs."""
+    key, equals, value = override.partition("=")
+    if not equals and not key.startswith("~"):
+        raise InputError(f"'{override}' is not an override. Write KEY=VALUE, without spaces.")
+    if (
+        key.lstrip("+") in _PATH_KEYS
+        and value != "null"
+        and not re.fullmatch(r"(['\"]).*\1", value)
+    ):
+        # Hydra's grammar rejects `=`, commas and accents, and reads 2024_01_05 as a number.
+        is_list = multirun and key != "out" and not Path(value).exists()
+        return [f"{key}={_quoted(path)}" for path in (value.split(",") if is_list else [value])]
+    try:
+        parsed = OverridesParser.create().parse_override(override)
+        if not parsed.is_sweep_override():
+            return [override]
+        values = list(itertools.islice(parsed.sweep_string_iterator(), MAX_JOBS + 1))
+    except (OverrideParseException, HydraException) as error:
+        raise InputError(
+            f"Hydra cannot read '{override}'. Check its brackets and quotes."
+        ) from error
+    if not multirun:
+        raise InputError(
+            f"'{override}' lists several values. Add -m to run each, write a list as [a,b], or "
+            "write a decimal with a point."
+        )
+    return [f"{key}={value}" for value in values]
+
+
+def _compose(command: str, schema: type[Experiment], overrides: list[str]) -> dict[str, Any]:
+    try:
+        config: Any = OmegaConf.to_container(compose(command, overrides), resolve=True)
+    except MissingConfigException as error:
+        group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+        remedy = suggest(choice, error.options) if error.options else "Check --config-dir."
+        raise InputError(f"there is no {group or 'config'} '{choice}'. {remedy}") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+            others = [entry for entry in overrides if entry.partition("=")[0] != unknown[1]]
+            if len(others) < len(overrides):
+                message = unknown_key(unknown[1], schema, _compose(command, schema, others))
+                raise InputError(message) from error
+        cause = " ".join((str(error) or str(error.__cause__)).split())
+        raise InputError(f"the config cannot be composed: {cause}") from error
+    return dict(config)

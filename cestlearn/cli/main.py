@@ -1,0 +1,56 @@
+"""The `cestlearn` command, and the one place where errors become messages."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cestlearn import __version__
+from cestlearn.cli import experiments, scans
+from cestlearn.core.errors import CestlearnError
+
+if TYPE_CHECKING:
+    from cestlearn.workflows.run_folder import Outcome
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(
+        prog="cestlearn", description="Lorentzian fitting and learned maps for CEST MRI."
+    )
+    parser.add_argument("--version", action="version", version=f"cestlearn {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    scans.add_commands(commands.add_parser)
+    experiments.add_commands(commands.add_parser)
+    # Only a parser without subcommands lets options stand between positional arguments.
+    if arguments and arguments[0] in commands.choices:
+        options = commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    else:
+        options = parser.parse_args(arguments or ["--help"])
+
+    try:
+        for outcome in options.handler(options):
+            _print_outcome(outcome)
+    except (CestlearnError, OSError) as error:
+        if os.environ.get("CESTLEARN_DEBUG"):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    for caution in outcome.cautions:
+        print(f"caution: {caution}", file=sys.stderr)
+    print(f"\n{outcome.title}")
+    widths = [max(map(len, column)) for column in zip(*outcome.table, strict=True)]
+    for row in outcome.table:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(
+        f"\n{'Report' if outcome.path.suffix == '.html' else 'Table'}: {outcome.path}", flush=True
+    )

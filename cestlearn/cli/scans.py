@@ -1,0 +1,169 @@
+"""The commands that take ordinary arguments: `fit`, `predict` and `simulate`."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cestlearn.cli.validation import Validated, validate
+from cestlearn.core.errors import InputError
+from cestlearn.workflows.settings import Output, Reading, SimulatedData, Targets
+
+if TYPE_CHECKING:
+    from cestlearn.workflows.mapping import Source
+    from cestlearn.workflows.run_folder import Outcome
+
+_FILE_OPTIONS = ("offsets", "b1_ut", "mask", "m0", "b0_map", "b1_map", "b1_readout_map")
+_POOLS_HELP = "five_pool_7t (default), five_pool_kale, four_pool_3t, or a YAML pool file"
+
+
+def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    summary = "fit Lorentzian maps to scans"
+    fit = add_parser("fit", help=summary, description=summary)
+    _add_scan_arguments(fit)
+    group = fit.add_argument_group("corrections and fit")
+    group.add_argument("--pools", metavar="NAME|FILE", help=_POOLS_HELP)
+    group.add_argument("--method", metavar="M", help="voxelwise (default)")
+    group.add_argument(
+        "--b0-map",
+        action="append",
+        metavar="F",
+        help="B0 shift in ppm; default: from the water dip",
+    )
+    for field in ("b0", "b1"):
+        group.add_argument(
+            f"--no-{field}-correction", dest=f"{field}_correction", action="store_false"
+        )
+    group.add_argument("--pca", metavar="N|median|off", help="PCA denoising; default: off")
+    group.add_argument("--target-b1-ut", type=float, metavar="B1", help="default: the mean level")
+    group.add_argument("--backend", metavar="B", help="auto (default), numba or torch")
+    group.add_argument("--device", metavar="D", help="cpu (default), cuda, cuda:N or mps")
+    fit.set_defaults(handler=_fit)
+
+    summary = "apply a trained model to scans"
+    predict = add_parser("predict", help=summary, description=summary)
+    predict.add_argument("model", type=Path, metavar="MODEL", help="a run's model.safetensors")
+    _add_scan_arguments(predict)
+    predict.set_defaults(handler=_predict, b0_map=None)
+
+    summary = "write a simulated 7 T cohort with its truth maps"
+    simulate = add_parser("simulate", help=summary, description=summary)
+    simulate.add_argument("--n-healthy", type=int, metavar="N", help="default: 6")
+    simulate.add_argument("--n-tumour", type=int, metavar="N", help="default: 1")
+    simulate.add_argument("--shape", type=int, nargs=3, metavar="N", help="default: 64 80 10")
+    simulate.add_argument("--noise", type=float, metavar="SD", help="share of M0; default: 0.005")
+    simulate.add_argument("--seed", type=int, default=0, help="default: 0")
+    simulate.add_argument("--pools", default="five_pool_7t", metavar="NAME|FILE", help=_POOLS_HELP)
+    _add_output_arguments(simulate)
+    simulate.set_defaults(handler=_simulate)
+
+
+def _add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in DIR")
+
+
+def _add_scan_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "images", nargs="*", metavar="IMAGES", help="one series per B1 level, frames last"
+    )
+    parser.add_argument(
+        "--table", type=Path, metavar="CSV", help="a subjects table, instead of IMAGES"
+    )
+    _add_output_arguments(parser)
+    group = parser.add_argument_group(
+        "input",
+        "An array is a NIfTI file, file.mat, file.mat:Variable or file.mat:Struct.field. With "
+        "several B1 levels, give --offsets and --m0 once for all, or once for each.",
+    )
+    group.add_argument("--offsets", action="append", metavar="FILE", help="one offset per frame")
+    group.add_argument(
+        "--offset-unit",
+        type=str.lower,
+        metavar="ppm|hz",
+        help="default: what the file says, or ppm",
+    )
+    group.add_argument(
+        "--frequency-mhz", type=float, metavar="F", help="the scanner's, to convert Hz"
+    )
+    group.add_argument("--mask", metavar="F", help="default: made from the signal")
+    group.add_argument("--m0", action="append", metavar="F", help="one M0 image, or one per frame")
+    group.add_argument(
+        "--m0-frames",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="M0 frames, counted from 1, besides those at 150 ppm or more",
+    )
+    group.add_argument(
+        "--normalisation",
+        metavar="HOW",
+        help="auto (default: by M0), baseline (by ±100 ppm) or none",
+    )
+    group.add_argument(
+        "--b1-ut", type=float, nargs="+", metavar="B1", help="each series' nominal B1"
+    )
+    group.add_argument("--b1-map", metavar="F", help="relative B1 of the saturation")
+    group.add_argument("--b1-readout-map", metavar="F", help="relative B1 of the readout")
+
+
+def _settings(schema: type[Validated], options: argparse.Namespace, **flags: str) -> Validated:
+    """Fill `schema` from the options of the same names, or of the names in `flags`."""
+    given = {name: getattr(options, flags.get(name, name), None) for name in schema.model_fields}
+    values = {name: value for name, value in given.items() if value is not None}
+    return validate(
+        schema, values, lambda key: key and "--" + flags.get(key, key).replace("_", "-")
+    )
+
+
+def _source(options: argparse.Namespace) -> "Source":
+    if options.table is not None:
+        if options.images or any(getattr(options, name) for name in _FILE_OPTIONS):
+            raise InputError("with --table, the table names every file. Give it alone, or IMAGES.")
+        return Path(options.table).expanduser()
+    if not options.images or not options.offsets:
+        raise InputError("give IMAGES with --offsets FILE, or a subjects table with --table.")
+    n_series = len(options.images)
+    if options.b1_ut and (len(options.b1_ut) != n_series or not min(options.b1_ut) > 0):
+        raise InputError(f"--b1-ut needs one positive value for each of the {n_series} series.")
+    columns = []
+    for name in ("offsets", "b1_ut", "m0", "b0_map"):
+        values = getattr(options, name) or [None]
+        if len(values) not in (1, n_series):
+            raise InputError(f"give --{name.replace('_', '-')} once, or once for each series.")
+        columns.append(values * (n_series // len(values)))
+
+    from cestlearn.io.scans import SeriesFiles, SubjectFiles
+
+    series = tuple(SeriesFiles(*row) for row in zip(options.images, *columns, strict=True))
+    name = re.sub(r"\.(nii(\.gz)?|mat(:.*)?)$", "", Path(options.images[0]).name, flags=re.I)
+    return SubjectFiles(name, series, options.mask, options.b1_map, options.b1_readout_map)
+
+
+def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
+    reading, output = _settings(Reading, options), _settings(Output, options)
+    targets = _settings(Targets, options, b1_ut="target_b1_ut")
+    if options.b0_map and not targets.b0_correction:
+        raise InputError("--no-b0-correction would ignore --b0-map. Drop one of them.")
+    source = _source(options)
+    from cestlearn.workflows import fit
+
+    yield fit.run(source, reading, targets, output)
+
+
+def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
+    reading, output = _settings(Reading, options), _settings(Output, options)
+    source = _source(options)
+    from cestlearn.workflows import predict
+
+    yield predict.run(options.model, source, reading, output)
+
+
+def _simulate(options: argparse.Namespace) -> Iterator["Outcome"]:
+    data, output = _settings(SimulatedData, options), _settings(Output, options)
+    if options.seed < 0:
+        raise InputError(f"--seed is {options.seed}. Give 0 or more.")
+    from cestlearn.workflows import simulate
+
+    yield simulate.run(data, options.seed, options.pools, output)

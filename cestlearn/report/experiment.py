@@ -1,0 +1,121 @@
+"""The reports of `train` and `evaluate`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cestlearn.core.protocol import FRAME
+from cestlearn.core.scan import headline_names
+from cestlearn.evaluation.metrics import WHOLE_MASK, Comparison, Score
+from cestlearn.models.card import ModelCard
+from cestlearn.models.linear import LinearProjection
+from cestlearn.report import plots
+from cestlearn.report.maps import Slicer, comparison_maps
+from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.tables import SPLIT_NAMES, error_table, region_table
+
+_MAPS_PER_SPLIT = 6
+
+
+@dataclass(frozen=True, eq=False)
+class ExperimentReport:
+    title: str
+    card: ModelCard
+    models: Mapping[str, LinearProjection]
+    """The final models: "linear" first, then the one that the card names."""
+    comparisons: Sequence[Comparison]
+    simulated: bool
+    steps: list[str]
+    cautions: list[str]
+    fold_inputs: Sequence[list[int]] = ()
+
+
+def write_experiment_report(
+    path: Path, report: ExperimentReport, scores: Sequence[Score], fit_scores: Sequence[Score]
+) -> None:
+    """`fit_scores` are the conventional fit's errors against the truth, where that is known."""
+    card = report.card
+    names = headline_names(card.target_names)
+    sections = [
+        *_errors(scores, fit_scores),
+        *_subjects(report.comparisons, scores, names),
+        Section(
+            "Coefficients",
+            "The change in each target per unit of Z, for the models trained on all training "
+            "subjects. The weights of B1 maps are not drawn.",
+            images=[embed(plots.coefficients(card, report.models, names))],
+        ),
+    ]
+    if card.name != "linear":
+        sections.append(_retained(report))
+    if scores:
+        text = "Errors against the fit. metrics.csv has every target."
+        sections.append(Section("Subjects and regions", text, region_table(scores), folded=True))
+    facts = [
+        f"Trained on: {', '.join(card.training_subjects)}",
+        f"Inputs: {len(card.protocol.inputs)}, normalised ({card.normalisation}) but uncorrected",
+        f"Targets: {len(card.target_names)}, from a fit of {card.target_settings['pools']}",
+        f"Before the first subject's fit: {'; '.join(report.steps) or 'no corrections'}",
+    ]
+    sections.append(Section("Method", items=facts))
+    write_page(
+        path, report.title + " (simulated data)" * report.simulated, report.cautions, sections
+    )
+
+
+def _errors(scores: Sequence[Score], fit_scores: Sequence[Score]) -> Iterator[Section]:
+    if scores:
+        yield Section(
+            "Error against the Lorentzian fit",
+            "NRMSE is the root mean square error over the mask, divided by the reference's mean. "
+            "The B0 shift has its RMSE. Each figure is a mean over subjects.",
+            error_table(scores, "fit"),
+        )
+    if fit_scores:
+        yield Section(
+            "Error against the simulated truth",
+            "The truth is the fit of the noise-free spectrum, without B0 or B1 errors.",
+            error_table([*fit_scores, *scores], "truth"),
+        )
+
+
+def _subjects(
+    comparisons: Sequence[Comparison], scores: Sequence[Score], names: Sequence[str]
+) -> Iterator[Section]:
+    for split, label in SPLIT_NAMES.items():
+        group = [comparison for comparison in comparisons if comparison.split == split]
+        if not group:
+            continue
+        own = [s for s in scores if (s.split, s.against, s.region) == (split, "fit", WHOLE_MASK)]
+        text = f"A random sample of the voxels of {', '.join(c.subject for c in group)}."
+        if len(group) > _MAPS_PER_SPLIT:
+            text += f" Maps follow for the first {_MAPS_PER_SPLIT}. The maps folder has them all."
+        figure = embed(plots.scatter(group, own, names))
+        yield Section(f"Prediction against fit ({label})", text, images=[figure])
+        for position, comparison in enumerate(group[:_MAPS_PER_SPLIT]):
+            slicer = Slicer(comparison.grid)
+            yield Section(
+                f"Maps of {comparison.subject} ({label})",
+                slicer.caption,
+                images=[embed(comparison_maps(slicer, comparison, names))],
+                folded=position > 0,
+            )
+
+
+def _retained(report: ExperimentReport) -> Section:
+    protocol, retained = report.card.protocol, report.models[report.card.name].inputs
+    items = [
+        f"{plots.level_name(b1_ut)}: "
+        + (", ".join(f"{w:g}" for column, w in offsets.items() if column in retained) or "none")
+        for b1_ut, offsets in protocol.levels.items()
+    ]
+    if maps := [protocol.inputs[i].kind for i in retained if protocol.inputs[i].kind != FRAME]:
+        items.append(f"maps: {', '.join(maps)}")
+    mean_input = report.models["linear"].input_mean
+    return Section(
+        "Retained offsets",
+        f"The final model retains {len(retained)} of {len(protocol.inputs)} inputs, with offsets "
+        "in ppm. A shortened scan also needs the frames that normalise it.",
+        items=items,
+        images=[embed(plots.retained_offsets(protocol, mean_input, retained, report.fold_inputs))],
+    )

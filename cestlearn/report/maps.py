@@ -1,0 +1,120 @@
+"""Figures of maps."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, is_position, unit_of
+from cestlearn.evaluation.metrics import Comparison
+from cestlearn.report.page import new_figure
+
+_NO_VALUE = "#c8ccd0"
+_PANEL_INCHES = 2.3
+
+
+class Slicer:
+    """Shows the slice with the mask's median voxel, cropped to the mask."""
+
+    def __init__(self, grid: Grid):
+        self.grid = grid
+        coordinates = grid.mask.nonzero()
+        shape = grid.mask.shape
+        self.axis = shape.index(1) if shape[2] > 1 and 1 in shape else 2
+        self.index = int(coordinates[:, self.axis].median())
+        self._window = tuple(
+            self.index if axis == self.axis else slice(int(along.min()), int(along.max()) + 1)
+            for axis, along in enumerate(coordinates.T)
+        )
+
+    @property
+    def caption(self) -> str:
+        n_slices = self.grid.mask.shape[self.axis]
+        where = f"Slice {self.index + 1} of {n_slices}. " * (n_slices > 1)
+        return f"{where}Grey marks voxels without a value."
+
+    def show(
+        self, axes: Axes, values: Tensor, limits: tuple[float, float], colours: str
+    ) -> AxesImage:
+        plane = self.grid.to_volume(values)[self._window].numpy()
+        aspect, placement = 1.0, self.grid.placement
+        if placement is not None:  # As NIfTI viewers show it, and otherwise as MATLAB does.
+            across, up = np.delete(np.linalg.norm(placement.affine[:3, :3], axis=0), self.axis)
+            plane, aspect = plane.T[::-1], up / across
+        axes.set(xticks=[], yticks=[])
+        return axes.imshow(
+            plane,
+            cmap=colormaps[colours].with_extremes(bad=_NO_VALUE),
+            vmin=limits[0],
+            vmax=limits[1],
+            aspect=aspect if min(plane.shape) > 1 else "auto",
+            interpolation="nearest",
+        )
+
+
+def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
+    """Limits that leave out the few most extreme voxels, but not a small lesion."""
+    finite: NDArray[np.float32] = values[values.isfinite()].numpy()
+    low, high = np.percentile(finite, [0.25, 99.75]) if finite.size else (0, 0)
+    if symmetric:
+        high = max(-low, high)
+        low = -high
+    margin = 0 if high - low > 1e-4 else 1e-3
+    return float(low - margin), float(high + margin)
+
+
+def _style(name: str, values: Tensor) -> tuple[tuple[float, float], str]:
+    return value_range(values, name == B0_SHIFT), "RdBu_r" if name == B0_SHIFT else "viridis"
+
+
+def title_of(name: str) -> str:
+    return f"{name} (ppm)" if unit_of(name) == "ppm" else name
+
+
+def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Figure:
+    n_columns = min(len(names), 3 if len(names) in (5, 6) else 4)
+    n_rows = math.ceil(len(names) / n_columns)
+    figure = new_figure(3 * n_columns, 2.8 * n_rows)
+    for position, name in enumerate(names, 1):
+        axes = figure.add_subplot(n_rows, n_columns, position)
+        image = slicer.show(axes, maps[name], *_style(name, maps[name]))
+        axes.set_title(title_of(name), fontsize=10)
+        figure.colorbar(image, shrink=0.8)
+    return figure
+
+
+def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> Figure:
+    """One row per target: the references, each prediction, and each prediction minus the fit."""
+    fit = comparison.references["fit"]
+    shown = {key: comparison.references[key] for key in sorted(comparison.references, reverse=True)}
+    shown |= {f"{p.model}, {p.n_inputs} inputs": p.maps for p in comparison.predictions}
+    n_columns = len(shown) + len(comparison.predictions)
+    figure = new_figure(1.75 * n_columns + 1.8, _PANEL_INCHES * 0.85 * len(names) + 0.3)
+    panels = figure.subplots(len(names), n_columns, squeeze=False)
+    for row, name in zip(panels, names, strict=True):
+        style = _style(name, fit[name])
+        for axes, maps in zip(row, shown.values(), strict=False):
+            image = slicer.show(axes, maps[name], *style)
+        figure.colorbar(image, ax=row[len(shown) - 1], shrink=0.85)
+        row[0].set_ylabel(title_of(name), fontsize=9)
+
+        # Against the mean, as NRMSE is: a voxel's own value is near zero in CSF.
+        mean = abs(float(fit[name].nanmean()))
+        relative = mean > 0 and not is_position(name)
+        scale = 100 / mean if relative else 1
+        differences = [scale * (p.maps[name] - fit[name]) for p in comparison.predictions]
+        limits = value_range(differences[-1], symmetric=True)
+        for axes, difference in zip(row[len(shown) :], differences, strict=True):
+            image = slicer.show(axes, difference, limits, "RdBu_r")
+        label = "% of the mean" if relative else unit_of(name)
+        figure.colorbar(image, ax=row[-1], shrink=0.85, label=label)
+    titles = [*shown, *(f"{p.model} − fit" for p in comparison.predictions)]
+    for axes, title in zip(panels[0], titles, strict=True):
+        axes.set_title(title, fontsize=10)
+    return figure

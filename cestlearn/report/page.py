@@ -1,0 +1,53 @@
+"""One self-contained HTML page: figures are embedded, and nothing is fetched."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from cestlearn import __version__
+from cestlearn.report.tables import Table
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("cestlearn.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    text: str = ""
+    table: Table = field(default_factory=list)
+    images: Sequence[str] = ()
+    """From `embed`."""
+    items: Sequence[str] = ()
+    folded: bool = False
+    links_to_subjects: bool = False
+    """Whether the table's first column names folders that have their own report."""
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), dpi=100, layout="constrained")
+
+
+def embed(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": None})
+    return base64.b64encode(png.getvalue()).decode("ascii")
+
+
+def write_page(
+    path: Path, title: str, cautions: Sequence[str], sections: Sequence[Section]
+) -> None:
+    page = _TEMPLATES.get_template("page.html").render(
+        title=title, cautions=cautions, sections=sections, version=__version__
+    )
+    path.write_text(page, encoding="utf-8")

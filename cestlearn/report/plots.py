@@ -1,0 +1,166 @@
+"""Figures over the frequency axis, and scatter plots."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from cestlearn.core.protocol import Protocol
+from cestlearn.core.scan import ParameterMaps, Spectra, is_position
+from cestlearn.evaluation.metrics import Comparison, Score, mean_error
+from cestlearn.models.card import ModelCard
+from cestlearn.models.linear import LinearProjection
+from cestlearn.physics.lorentzian import pool_lines, z_spectrum
+from cestlearn.physics.pools import WATER, PoolTable
+from cestlearn.report.maps import title_of, value_range
+from cestlearn.report.page import new_figure
+from cestlearn.report.tables import format_error, short_name
+
+_LINEAR_PPM = 6.0
+_SCATTER_POINTS = 6000
+EXAMPLE_QUANTILES = {"Good fit": 0.1, "Typical fit": 0.5, "Poor fit": 0.99}
+
+
+def _offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
+    """Positive offsets on the left, as in NMR. Far offsets are compressed logarithmically."""
+    low, high = min(offsets_ppm), max(offsets_ppm)
+    if max(-low, high) > 2.5 * _LINEAR_PPM:
+        axes.set_xscale("symlog", linthresh=_LINEAR_PPM, linscale=2)
+        axes.set_xticks([-100, -20, -6, -4, -2, 0, 2, 4, 6, 20, 100])
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlim(high + 0.1 * abs(high) + 0.2, low - 0.1 * abs(low) - 0.2)
+
+
+def level_name(b1_ut: float | None) -> str:
+    return "frames" if b1_ut is None else f"{b1_ut:g} µT"
+
+
+def example_spectra(
+    table: PoolTable, spectra: Spectra, maps: ParameterMaps, residual: torch.Tensor
+) -> Figure:
+    """Voxels from across the range of residuals, each split into its pools."""
+    usable = maps.usable.nonzero()[:, 0]
+    ranked = usable[residual[usable].argsort()]
+    offsets = spectra.offsets_ppm.float()
+    fine = torch.linspace(float(offsets[0].asinh()), float(offsets[-1].asinh()), 800).sinh()
+    figure = new_figure(12, 7)
+    panels = figure.subplots(
+        3, len(EXAMPLE_QUANTILES), sharex=True, sharey="row", height_ratios=[3, 2, 1]
+    )
+    for (top, middle, bottom), (title, quantile) in zip(
+        panels.T, EXAMPLE_QUANTILES.items(), strict=True
+    ):
+        voxel = ranked[int(quantile * len(ranked))]
+        parameters = maps.select(tuple(table.parameters)).values[voxel]
+        top.plot(offsets, spectra.z[voxel], "k.", markersize=4, label="corrected data")
+        top.plot(fine, z_spectrum(parameters, fine, table), "k", linewidth=0.8, label="fit")
+        lines = pool_lines(parameters, fine, table)
+        for index, (pool, line) in enumerate(zip(table.pools, lines, strict=True)):
+            if pool.name == WATER:
+                top.plot(fine, parameters[0] - line, f"C{index}", linewidth=1, label=WATER)
+            else:
+                middle.plot(fine, line, f"C{index}", label=pool.name)
+        bottom.axhline(0, color="0.7", linewidth=0.8)
+        misfit = spectra.z[voxel] - z_spectrum(parameters, offsets, table)
+        bottom.plot(offsets, misfit, "k.", markersize=4)
+        top.set_title(f"{title}: RMS residual {float(residual[voxel]):.4f}", fontsize=10)
+        bottom.set_xlabel("offset (ppm)")
+    _offset_axis(panels[0, 0], offsets.tolist())
+    for axes, label in zip(panels[:, 0], ("Z", "pools", "data − fit"), strict=True):
+        axes.set_ylabel(label)
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(fontsize=8, frameon=False)
+    return figure
+
+
+def scatter(
+    comparisons: Sequence[Comparison], scores: Sequence[Score], names: Sequence[str]
+) -> Figure:
+    """Prediction against fit, pooled over subjects. `scores` are their whole-mask ones."""
+    models = [prediction.model for prediction in comparisons[0].predictions]
+    figure = new_figure(2.4 * len(names) + 0.3, 2.4 * len(models) + 0.3)
+    panels = figure.subplots(len(models), len(names), squeeze=False)
+    for column, name in zip(panels.T, names, strict=True):
+        fit = torch.cat([comparison.references["fit"][name] for comparison in comparisons])
+        generator = torch.Generator().manual_seed(0)
+        shown = torch.randperm(len(fit), generator=generator)[:_SCATTER_POINTS]
+        low, high = value_range(fit)
+        limits = (low - 0.15 * (high - low), high + 0.15 * (high - low))
+        for index, (axes, model) in enumerate(zip(column, models, strict=True)):
+            predicted = torch.cat([c.predictions[index].maps[name] for c in comparisons])
+            axes.plot(fit[shown], predicted[shown], f"C{index}.", markersize=1.5, alpha=0.3)
+            axes.plot(limits, limits, "k", linewidth=0.7)
+            axes.set(xlim=limits, ylim=limits, aspect="equal")
+            axes.tick_params(labelsize=8)
+            error = mean_error([entry for entry in scores if entry.model == model], name)
+            measure = "RMSE" if is_position(name) else "NRMSE"
+            label = f"{measure} {format_error(name, error)}"
+            axes.text(0.04, 0.96, label, transform=axes.transAxes, va="top", fontsize=9)
+        column[0].set_title(title_of(name), fontsize=10)
+        column[-1].set_xlabel("fit")
+    for axes, model in zip(panels[:, 0], models, strict=True):
+        axes.set_ylabel(model)
+    return figure
+
+
+def coefficients(
+    card: ModelCard, models: Mapping[str, LinearProjection], names: Sequence[str]
+) -> Figure:
+    """One row per target and one column per B1 level, with the mean spectrum behind."""
+    levels = card.protocol.levels
+    figure = new_figure(12 if len(levels) > 1 else 9, 1.6 * len(names) + 0.7)
+    panels = figure.subplots(len(names), len(levels), sharex=True, sharey="row", squeeze=False)
+    mean_input = models["linear"].input_mean
+    for column, (b1_ut, offsets) in zip(panels.T, levels.items(), strict=True):
+        for axes, name in zip(column, names, strict=True):
+            axes.axhline(0, color="0.6", linewidth=0.6)
+            height = mean_input[list(offsets)]
+            behind = {"transform": axes.get_xaxis_transform(), "color": "0.85", "zorder": 0}
+            axes.plot(list(offsets.values()), 0.95 * height, label="mean spectrum", **behind)
+            for index, (label, model) in enumerate(models.items()):
+                row = model.coefficients[card.target_names.index(name)].tolist()
+                points = [
+                    (offsets[i], v) for i, v in zip(model.inputs, row, strict=True) if i in offsets
+                ]
+                style = "C0.-" if index == 0 else "C1o"
+                x, y = [point[0] for point in points], [point[1] for point in points]
+                axes.plot(x, y, style, markersize=3.5, linewidth=0.8, label=label)
+        column[0].set_title(level_name(b1_ut), fontsize=10)
+        column[-1].set_xlabel("offset (ppm)")
+    _offset_axis(panels[0, 0], [w for offsets in levels.values() for w in offsets.values()])
+    for axes, name in zip(panels[:, 0], names, strict=True):
+        axes.set_ylabel(short_name(name), fontsize=9)
+    figure.legend(
+        *panels[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
+    )
+    return figure
+
+
+def retained_offsets(
+    protocol: Protocol, mean_input: torch.Tensor, retained: list[int], folds: Sequence[list[int]]
+) -> Figure:
+    levels = protocol.levels
+    figure = new_figure(12, 2.4 * len(levels) + 0.7)
+    panels = figure.subplots(len(levels), sharex=True, squeeze=False)[:, 0]
+    for axes, (b1_ut, offsets) in zip(panels, levels.items(), strict=True):
+        axes.plot(
+            list(offsets.values()), mean_input[list(offsets)], ".-", color="0.7", label="acquired"
+        )
+        kept = [column for column in offsets if column in retained]
+        axes.plot([offsets[column] for column in kept], mean_input[kept], "C1o", label="retained")
+        if folds:
+            shares = [sum(column in inputs for inputs in folds) / len(folds) for column in offsets]
+            heights = [0.25 * share for share in shares]
+            axes.vlines(
+                list(offsets.values()), 0, heights, "C0", label="share of folds (0.25 = all)"
+            )
+        axes.set(ylabel=f"mean Z, {level_name(b1_ut)}", ylim=(0, 1.1))
+    _offset_axis(panels[0], [w for offsets in levels.values() for w in offsets.values()])
+    panels[-1].set_xlabel("offset (ppm)")
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
+    )
+    return figure

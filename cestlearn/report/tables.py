@@ -1,0 +1,87 @@
+"""Tables of text for the terminal and the report. The first row is the header."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+
+from cestlearn.core.scan import ParameterMaps, headline_names, is_position, unit_of
+from cestlearn.core.status import EXPLANATIONS, Status
+from cestlearn.evaluation.metrics import WHOLE_MASK, Score, mean_error
+from cestlearn.evaluation.splits import Split
+
+Table = list[list[str]]
+
+SPLIT_NAMES = {
+    Split.LEFT_OUT: "left out in turn",
+    Split.BLOCKED: "blocked hold-out",
+    Split.TEST: "test",
+    Split.TRAINED_ON: "trained on",
+}
+
+
+def format_error(target: str, error: float) -> str:
+    if math.isnan(error):
+        return "n/a"
+    return f"{error:.3f} ppm" if is_position(target) else f"{error:.1%}"
+
+
+def error_table(scores: Sequence[Score], against: str) -> Table:
+    """Whole-mask errors, as means over the subjects of each split."""
+    rows = [s for s in scores if s.against == against and s.region == WHOLE_MASK]
+
+    def subjects(entry: Score) -> str:
+        names = {other.subject for other in rows if other.split == entry.split}
+        return f"{entry.subject if len(names) == 1 else len(names)} ({SPLIT_NAMES[entry.split]})"
+
+    labels = {split: subjects(entry) for split, entry in {s.split: s for s in rows}.items()}
+    return _grouped(rows, ["subjects"], lambda entry: (labels[entry.split],))
+
+
+def region_table(scores: Sequence[Score]) -> Table:
+    """Errors against the fit for each subject and region."""
+    rows = [entry for entry in scores if entry.against == "fit"]
+    return _grouped(rows, ["subject", "region"], lambda entry: (entry.subject, entry.region))
+
+
+def _grouped(
+    scores: Sequence[Score], headings: list[str], key: Callable[[Score], tuple[str, ...]]
+) -> Table:
+    targets = headline_names(tuple(dict.fromkeys(entry.target for entry in scores)))
+    groups: dict[tuple[str, ...], dict[str, list[Score]]] = {}
+    for entry in scores:
+        groups.setdefault(key(entry), {}).setdefault(entry.model, []).append(entry)
+    table = [[*headings, "model", "inputs", *map(short_name, targets)]]
+    for labels, by_model in groups.items():
+        for model, group in by_model.items():
+            fewest, most = min(s.n_inputs for s in group), max(s.n_inputs for s in group)
+            inputs = str(most) if fewest == most else f"{fewest} to {most}"
+            errors = [format_error(target, mean_error(group, target)) for target in targets]
+            table.append([*labels, model, inputs, *errors])
+    return table
+
+
+def short_name(name: str) -> str:
+    return name.removesuffix("_amplitude")
+
+
+def median_table(subject: str, maps: ParameterMaps) -> Table:
+    names = headline_names(maps.names)
+    medians = [f"{float(maps[name].nanmedian()):.4f}" for name in names]
+    voxels = f"{int(maps.usable.sum())} of {len(maps.status)}"
+    return [["subject", "voxels", *map(short_name, names)], [subject, voxels, *medians]]
+
+
+def parameter_table(maps: ParameterMaps) -> Table:
+    table = [["map", "unit", "median", "5th percentile", "95th percentile"]]
+    for name in maps.names:
+        quantiles = maps[name].nanquantile(torch.tensor([0.5, 0.05, 0.95])).tolist()
+        table.append([name, unit_of(name), *(f"{value:.4g}" for value in quantiles)])
+    return table
+
+
+def status_table(maps: ParameterMaps) -> Table:
+    codes, counts = maps.status.unique(return_counts=True)
+    pairs = zip(codes.tolist(), counts.tolist(), strict=True)
+    rows = [[str(code), EXPLANATIONS[Status(code)], str(count)] for code, count in pairs]
+    return [["status", "meaning", "voxels in the mask"], *rows]

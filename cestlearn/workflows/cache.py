@@ -1,0 +1,80 @@
+"""Fitted targets, stored under a hash of the data, the settings and the code that made them."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+from filelock import FileLock
+from torch import Tensor
+
+from cestlearn.core.scan import ParameterMaps
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTargets:
+    maps: ParameterMaps
+    steps: list[str]
+    cautions: list[str]
+
+
+def content_hash(tensors: Iterable[Tensor | None], description: object = None) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for tensor in tensors:
+        digest.update(repr(None if tensor is None else (tensor.dtype, tensor.shape)).encode())
+        if tensor is not None:
+            digest.update(tensor.contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+@cache
+def _code_hash() -> str:
+    """A fix to the fitter must not leave old targets in use, even without a new version number."""
+    package = Path(__file__).parents[1]
+    patterns = ("core/*", "physics/*", "preprocessing/*", "fitting/*", "workflows/conventional")
+    files = sorted(path for pattern in patterns for path in package.glob(f"{pattern}.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def cached(
+    folder: Path | None, key: str, compute: Callable[[], FittedTargets]
+) -> tuple[FittedTargets, bool]:
+    """The entry for `key`, and whether it was there already. No folder means no caching."""
+    if folder is None:
+        return compute(), False
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{content_hash([], [key, _code_hash()])[:32]}.safetensors"
+    with FileLock(path.with_suffix(".lock")):
+        if (targets := _read(path)) is not None:
+            return targets, True
+        targets = compute()
+        _write(path, targets)
+    return targets, False
+
+
+def _write(path: Path, targets: FittedTargets) -> None:
+    maps = targets.maps
+    tensors = {"values": maps.values.contiguous(), "status": maps.status}
+    text = [maps.names, targets.steps, targets.cautions]
+    metadata = {"text": json.dumps(text), "checksum": content_hash(tensors.values(), text)}
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(safetensors.torch.save(tensors, metadata))
+    partial.replace(path)
+
+
+def _read(path: Path) -> FittedTargets | None:
+    """None if the entry is missing or damaged."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            values, status = file.get_tensor("values").clone(), file.get_tensor("status").clone()
+            text, checksum = json.loads(file.metadata()["text"]), file.metadata()["checksum"]
+    except (FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        return None
+    if content_hash([values, status], text) != checksum:
+        return None
+    names, steps, cautions = text
+    return FittedTargets(ParameterMaps(tuple(names), values, status), steps, cautions)

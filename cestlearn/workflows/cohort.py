@@ -1,0 +1,135 @@
+"""Subjects ready for training or scoring: uncorrected inputs beside fitted targets."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cestlearn.core.errors import about
+from cestlearn.core.protocol import Protocol
+from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Scan, Spectra
+from cestlearn.core.status import Status
+from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.subjects import read_subjects
+from cestlearn.physics.pools import PoolTable
+from cestlearn.simulation.subjects import Truth
+from cestlearn.workflows import progress
+from cestlearn.workflows.cache import FittedTargets, cached, content_hash
+from cestlearn.workflows.conventional import (
+    correct_and_fit,
+    failure_cautions,
+    load_scan,
+    normalise_scan,
+)
+from cestlearn.workflows.settings import Experiment, Reading, SimulatedData, StudyData, Targets
+from cestlearn.workflows.simulate import Recipe, recipes, truth_maps
+
+Member = Recipe | SubjectFiles
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    name: str
+    role: str
+    fingerprint: str
+    grid: Grid
+    regions: dict[str, Tensor]
+    protocol: Protocol
+    x: Tensor
+    """(n_voxels, n_inputs), normalised but uncorrected."""
+    input_status: Tensor
+    references: dict[str, ParameterMaps]
+    steps: list[str]
+    cautions: list[str]
+
+    @property
+    def targets(self) -> ParameterMaps:
+        return self.references["fit"]
+
+    @property
+    def trainable(self) -> Tensor:
+        return self.targets.usable & (self.input_status == Status.OK)
+
+
+def members(data: SimulatedData | StudyData) -> list[Member]:
+    return list(recipes(data) if isinstance(data, SimulatedData) else read_subjects(data.table))
+
+
+def reading_of(data: SimulatedData | StudyData) -> Reading:
+    return data if isinstance(data, Reading) else Reading(normalisation=data.normalisation)
+
+
+def target_names(targets: Targets, table: PoolTable) -> tuple[str, ...]:
+    return (*table.free_names, *[B0_SHIFT] * targets.b0_correction)
+
+
+def prepare(
+    cohort: Sequence[Member],
+    experiment: Experiment,
+    reading: Reading,
+    targets: Targets,
+    table: PoolTable,
+    protocol: Protocol | None = None,
+) -> Iterator[Subject]:
+    """Without a `protocol`, the first subject's holds for all."""
+    names = target_names(targets, table)
+    owner = "the run"
+    for member in progress.each(cohort, "Fitting targets", "subject"):
+        scan, truth = _acquire(member, experiment, reading, targets)
+        levels = normalise_scan(scan, reading)
+        if protocol is None:
+            protocol, owner = Protocol.of(scan, levels), f"subject '{scan.subject}'"
+        with about(f"{scan.series[0].source}: subject '{scan.subject}' differs from {owner}"):
+            x, input_status = protocol.input_matrix(scan, levels, range(len(protocol.inputs)))
+        fitted = _fit_targets(scan, levels, experiment, targets, table)
+        references = {"fit": fitted.maps.select(names)}
+        if truth is not None:
+            references["truth"] = truth_maps(scan, truth, reading, targets, table).select(names)
+        cautions = [*fitted.cautions, *failure_cautions(fitted.maps.status)]
+        yield Subject(
+            name=scan.subject,
+            role=member.role,
+            fingerprint=content_hash(level.z for level in levels)[:16],
+            grid=scan.grid,
+            regions=_regions(scan),
+            protocol=protocol,
+            x=x,
+            input_status=input_status,
+            references=references,
+            steps=fitted.steps,
+            cautions=[f"{scan.subject}: {caution}" for caution in cautions],
+        )
+
+
+def _acquire(
+    member: Member, experiment: Experiment, reading: Reading, targets: Targets
+) -> tuple[Scan, Truth | None]:
+    if isinstance(member, SubjectFiles):
+        return load_scan(member, reading), None
+    assert isinstance(experiment.data, SimulatedData)
+    return member.simulate(experiment.data, experiment.seed, targets.b1_ut)
+
+
+def _fit_targets(
+    scan: Scan, levels: list[Spectra], experiment: Experiment, targets: Targets, table: PoolTable
+) -> FittedTargets:
+    def compute() -> FittedTargets:
+        result = correct_and_fit(scan, levels, targets, table)
+        corrected = result.corrected
+        return FittedTargets(result.maps, list(corrected.steps), list(corrected.cautions))
+
+    content = [tensor for level in levels for tensor in (level.z, level.offsets_ppm, level.status)]
+    content_and_maps = [*content, scan.b1_map, *(series.b0_map_ppm for series in scan.series)]
+    settings = targets.model_dump() | {"pools": table.to_dict()}
+    key = content_hash(content_and_maps, [settings, [level.b1_ut for level in levels]])
+    fitted, reused = cached(experiment.cache, key, compute)
+    origin = "from the cache" if reused else "fitted"
+    progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels {origin}")
+    return fitted
+
+
+def _regions(scan: Scan) -> dict[str, Tensor]:
+    if scan.labels is None:
+        return {}
+    present = [label for label in scan.labels.unique().tolist() if label]
+    return {scan.label_names.get(n, f"label_{n}"): scan.labels == n for n in present}

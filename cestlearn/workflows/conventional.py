@@ -1,0 +1,95 @@
+"""The conventional evaluation of one subject: read, normalise, correct and fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from cestlearn.core.errors import InputError, about
+from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
+from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, first_failure
+from cestlearn.fitting.voxelwise import fit_voxelwise, used_offsets
+from cestlearn.io.scans import SubjectFiles, read_scan
+from cestlearn.physics.pools import PoolTable
+from cestlearn.preprocessing.masking import mask_from_signal
+from cestlearn.preprocessing.normalisation import normalise
+from cestlearn.preprocessing.pipeline import Corrected, correct
+from cestlearn.workflows import progress
+from cestlearn.workflows.settings import Reading, Targets
+
+_FAILURES_WORTH_A_CAUTION = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluated:
+    maps: ParameterMaps
+    """Every parameter of the table, and the B0 shift if it was corrected."""
+    quality: ParameterMaps
+    corrected: Corrected
+
+
+def load_scan(files: SubjectFiles, reading: Reading) -> Scan:
+    return read_scan(files, mask_from_signal, reading.offset_unit, reading.frequency_mhz)
+
+
+def normalise_scan(scan: Scan, reading: Reading) -> list[Spectra]:
+    levels = []
+    for series in scan.series:
+        with about(series.source):
+            levels.append(normalise(series, reading.normalisation, reading.m0_frames))
+    return levels
+
+
+def correct_and_fit(
+    scan: Scan, levels: Sequence[Spectra], targets: Targets, table: PoolTable
+) -> Evaluated:
+    with about(f"{scan.series[0].source}, pools {targets.pools}"):
+        used_offsets(levels[0].offsets_ppm, table)  # Before any slow step.
+    corrected = correct(
+        scan,
+        levels,
+        b0_correction=targets.b0_correction,
+        pca=targets.pca,
+        b1_correction=targets.b1_correction,
+        target_b1_ut=targets.b1_ut,
+    )
+    spectra = corrected.spectra
+    z = spectra.z.to(available_device(targets.device))
+    with about(scan.series[0].source):
+        with progress.bar("Fitting", len(z), "voxel") as bar:
+            fit = fit_voxelwise(z, spectra.offsets_ppm, table, targets.backend, bar.update)
+        status = first_failure(spectra.status, fit.status.cpu())
+        if not (status == Status.OK).any():
+            raise InputError(
+                f"no voxel could be fitted ({describe_failures(status)}). Check the mask, the "
+                "offsets and the field maps."
+            )
+    names, values = tuple(fit), fit.parameters.cpu()
+    if corrected.b0_shift_ppm is not None:
+        names, values = (*names, B0_SHIFT), torch.column_stack([values, corrected.b0_shift_ppm])
+    quality = torch.column_stack([fit.residual, fit.r_squared]).cpu()
+    return Evaluated(
+        ParameterMaps(names, blank_failed(values, status), status),
+        ParameterMaps(("residual", "r_squared"), quality, status),
+        corrected,
+    )
+
+
+def available_device(name: str) -> torch.device:
+    device = torch.device(name)
+    if (device.index or 0) >= getattr(torch, device.type).device_count():
+        raise InputError(f"torch finds no device '{name}' on this machine. Use cpu.")
+    return device
+
+
+def describe_failures(status: torch.Tensor) -> str:
+    codes, counts = status[status != Status.OK].unique(return_counts=True)
+    pairs = zip(codes.tolist(), counts.tolist(), strict=True)
+    return "; ".join(f"{count}: {EXPLANATIONS[Status(code)]}" for code, count in pairs)
+
+
+def failure_cautions(status: torch.Tensor) -> list[str]:
+    share = float((status != Status.OK).float().mean())
+    if share < _FAILURES_WORTH_A_CAUTION:
+        return []
+    return [f"{share:.0%} of the mask has no values ({describe_failures(status)})."]

@@ -1,0 +1,55 @@
+"""`evaluate`: score the models of a run on new subjects."""
+
+from cestlearn.core.errors import InputError
+from cestlearn.evaluation.splits import Split
+from cestlearn.io.model_files import read_model
+from cestlearn.report.experiment import ExperimentReport
+from cestlearn.workflows.cohort import members, prepare, reading_of
+from cestlearn.workflows.predict import domain_cautions, reading_for
+from cestlearn.workflows.run_folder import (
+    BASELINE_MODEL,
+    MODEL,
+    Outcome,
+    read_manifest,
+    results_folder,
+)
+from cestlearn.workflows.scoring import compare, write_results
+from cestlearn.workflows.settings import Evaluate, SimulatedData, Targets
+
+
+def run(settings: Evaluate) -> Outcome:
+    manifest = read_manifest(settings.run)
+    if manifest["command"] != "train":
+        raise InputError(f"{settings.run}: this folder holds no model. Name one that train wrote.")
+    model, card = read_model(settings.run / MODEL)
+    models = {card.name: model}
+    if BASELINE_MODEL in manifest["files"]:
+        models = {"linear": read_model(settings.run / BASELINE_MODEL)[0]} | models
+    # The references are made as the training targets were, but on this machine's CPU.
+    targets = Targets.model_validate(card.target_settings | {"device": "cpu"})
+    reading = reading_for(card, reading_of(settings.data))
+    simulated = isinstance(settings.data, SimulatedData)
+    cohort = members(settings.data)
+
+    with results_folder(settings, "evaluate", settings.model_dump(mode="json")) as folder:
+        comparisons, cautions = [], []
+        for subject in prepare(cohort, settings, reading, targets, card.pools, card.protocol):
+            seen = subject.fingerprint in card.training_subjects.values()
+            comparisons.append(compare(subject, Split.TRAINED_ON if seen else Split.TEST, models))
+            x = subject.x[subject.trainable][:, model.inputs]
+            cautions += subject.cautions
+            cautions += [f"{subject.name}: {caution}" for caution in domain_cautions(model, x)]
+            if seen:
+                cautions.append(f"{subject.name}: The run trained on these spectra.")
+            elif subject.name in card.training_subjects and not simulated:
+                cautions.append(f"{subject.name}: The run trained on a subject of this name.")
+        report = ExperimentReport(
+            f"Evaluation: {card.name}",
+            card,
+            models,
+            comparisons,
+            simulated,
+            subject.steps,
+            cautions,
+        )
+        return write_results(folder, settings.out, report)

@@ -1,0 +1,47 @@
+"""What `fit` and `predict` share: make maps for one scan, or for each subject of a table."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.subjects import read_subjects
+from cestlearn.io.writers import write_maps
+from cestlearn.report.scan import ScanReport, write_index, write_scan_report
+from cestlearn.report.tables import median_table
+from cestlearn.workflows import progress
+from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
+from cestlearn.workflows.settings import Output
+
+Source = SubjectFiles | Path
+"""One scan's files, or a subjects table."""
+
+
+def map_subjects(
+    command: str,
+    source: Source,
+    output: Output,
+    config: dict[str, Any],
+    make_maps: Callable[[SubjectFiles], ScanReport],
+) -> Outcome:
+    from_table = isinstance(source, Path)
+    subjects = read_subjects(source) if isinstance(source, Path) else [source]
+    config = {"subjects": [asdict(files) for files in subjects], **config}
+    table: list[list[str]] = []
+    cautions: list[str] = []
+    with results_folder(output, command, config) as root:
+        for files in progress.each(subjects, "Making maps", "subject"):
+            report = make_maps(files)
+            folder = root / files.subject if from_table else root
+            write_maps(folder, report.maps, report.grid)
+            if report.fit is not None:
+                write_maps(folder, report.fit.quality, report.grid)
+            write_scan_report(folder / REPORT, report)
+            header, row = median_table(files.subject, report.maps)
+            table = [*(table or [header]), row]
+            cautions += [f"{files.subject}: {caution}" for caution in report.cautions]
+            progress.say(f"  {files.subject}: {report.grid.n_voxels} voxels")
+        if from_table:
+            write_index(root / REPORT, f"cestlearn {command}", table, cautions)
+    return Outcome("Medians over the mask", table, cautions, output.out / REPORT)

@@ -1,0 +1,70 @@
+"""`predict`: maps from uncorrected scans, through a trained model."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from cestlearn.core.errors import InputError, about
+from cestlearn.core.status import Status
+from cestlearn.io.model_files import read_model
+from cestlearn.io.scans import SubjectFiles
+from cestlearn.models.card import ModelCard
+from cestlearn.models.linear import LinearProjection
+from cestlearn.report.scan import ScanReport
+from cestlearn.workflows.conventional import failure_cautions, load_scan, normalise_scan
+from cestlearn.workflows.mapping import Source, map_subjects
+from cestlearn.workflows.run_folder import Outcome
+from cestlearn.workflows.scoring import predict_maps
+from cestlearn.workflows.settings import Output, Reading
+
+_FAR_FROM_TRAINING_SD = 3.0
+
+
+def run(model_path: Path, source: Source, reading: Reading, output: Output) -> Outcome:
+    model, card = read_model(model_path)
+    reading = reading_for(card, reading)
+
+    def predict_subject(files: SubjectFiles) -> ScanReport:
+        scan = load_scan(files, reading)
+        levels = normalise_scan(scan, reading)
+        with about(f"{scan.series[0].source} does not suit {model_path}"):
+            x, status = card.protocol.input_matrix(scan, levels, model.inputs)
+        cautions = failure_cautions(status) + domain_cautions(model, x[status == Status.OK])
+        if card.simulated:
+            cautions.append("The model was trained on simulated data, and is not for real scans.")
+        return ScanReport(
+            title=f"Predicted maps: {files.subject}",
+            grid=scan.grid,
+            maps=predict_maps(model, card.target_names, x, status),
+            steps=[
+                *["Mask made from the signal"] * (files.mask is None),
+                f"Projection of {len(model.inputs)} uncorrected inputs by a {card.name} model",
+            ],
+            cautions=cautions,
+        )
+
+    config = {"model": str(model_path), "reading": reading.model_dump(mode="json")}
+    return map_subjects("predict", source, output, config, predict_subject)
+
+
+def reading_for(card: ModelCard, given: Reading) -> Reading:
+    """Inputs must be normalised as they were in training."""
+    if given.normalisation == "baseline" != card.normalisation:
+        raise InputError(
+            "the model was trained on spectra normalised by M0, not by the baseline. Leave the "
+            "normalisation at 'auto'."
+        )
+    method = card.normalisation if given.normalisation == "auto" else given.normalisation
+    frames = given.m0_frames or card.m0_frames
+    return given.model_copy(update={"normalisation": method, "m0_frames": frames})
+
+
+def domain_cautions(model: LinearProjection, x: Tensor) -> list[str]:
+    """The offsets can match while the field, the saturation or the tissue do not."""
+    distance = float(model.standardise(x).square().mean(dim=1).sqrt().median())
+    if not distance > _FAR_FROM_TRAINING_SD:
+        return []
+    return [
+        f"The typical voxel's inputs lie {distance:.1f} standard deviations from the training "
+        "data, so do not trust these maps. Check the field strength, saturation and tissue."
+    ]

@@ -1,0 +1,6 @@
+name: study
+table: ???  # the subjects table
+offset_unit: null  # ppm or hz; null takes what the file says, or else ppm
+frequency_mhz: null  # the scanner's, to convert Hz
+normalisation: auto  # auto (by M0), baseline (by ±100 ppm) or none
+m0_frames: []  # counted from 1, besides the frames at 150 ppm or more

@@ -1,0 +1,9 @@
+defaults:
+  - _self_
+  - data: simulated
+
+run: ???  # a folder that train wrote
+out: null  # a new folder under runs/
+overwrite: false
+seed: 1  # other simulated subjects than train's
+cache: .cache/cestlearn

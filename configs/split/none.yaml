@@ -1,0 +1,2 @@
+# Train the final model only, and score it on the test subjects.
+name: none

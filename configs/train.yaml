@@ -1,0 +1,13 @@
+defaults:
+  - _self_
+  - data: simulated
+  - targets: paper
+  - model: rowlasso
+  - split: leave_one_out
+  - trainer: default
+  - experiment: null
+
+out: null  # a new folder under runs/
+overwrite: false
+seed: 0  # of the simulated cohort; nothing else is random
+cache: .cache/cestlearn  # fitted targets; null switches the cache off

@@ -1,0 +1,2 @@
+accelerator: cpu  # or cuda
+max_steps: 200000  # per penalty; reaching it is an error
