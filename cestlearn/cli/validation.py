@@ -47,11 +47,14 @@ def unknown_key(key: str, schema: type[BaseModel], config: Mapping[str, Any]) ->
             known.append(name)
         elif name == key:
             return f"the key '{key}' needs {group}={owner}. Add that."
-    group = key.partition(".")[0]
-    nearby = [name for name in known if name.startswith(f"{group}.")]
-    if group == key:
-        nearby = [name for name in known if name.endswith(f".{key}")]
-    return f"there is no config key '{key}'. {suggest(key, nearby or known)}"
+    group, _, last = key.rpartition(".")
+    siblings = [name.partition(".")[2] for name in known if name.startswith(f"{group}.")]
+    elsewhere = [name for name in known if name.endswith(f".{last}")]
+    if elsewhere:
+        remedy = f"Did you mean '{elsewhere[0]}'?"
+    else:
+        remedy = suggest(last, siblings) if siblings else suggest(key, known)
+    return f"there is no config key '{key}'. {remedy}"
 
 
 def _keys(schema: type[BaseModel]) -> Iterator[tuple[str, str | None]]:

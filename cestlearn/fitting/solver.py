@@ -11,7 +11,7 @@ clipping solvers end in poor minima. The term in `range`, the distance between t
 stops the width and centre of a vanishing pool from leaping about and stalling the other
 parameters. The damping follows Nielsen's gain-ratio rule.
 
-Every voxel starts from the table's start, so its result depends on its own spectrum alone.
+Starts come from the table, so each voxel's result depends on its own spectrum alone.
 """
 
 from dataclasses import dataclass

@@ -9,10 +9,12 @@ from cestlearn.fitting import solver
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
 
+_JACOBIANS_IN_CPU_CACHE = 1024
+
 
 def batch_size(device: torch.device) -> int:
-    """A CPU is fastest while the Jacobians fit its cache; a GPU needs many voxels at once."""
-    return 2048 if device.type == "cpu" else 65536
+    """Large batches share the cost of the last iterations, which only a few voxels need."""
+    return 8192 if device.type == "cpu" else 65536
 
 
 @torch.no_grad()
@@ -52,7 +54,7 @@ def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
         growth = torch.where(better, 2.0, 2 * growth)
         point = torch.where(better[:, None], trial, point)
         gradient = torch.where(better[:, None], trial_gradient, gradient)
-        hessian = torch.where(better[:, None, None], trial_hessian, hessian)
+        torch.where(better[:, None, None], trial_hessian, hessian, out=hessian)
         cost = torch.where(better, trial_cost, cost)
 
         solution.parameters[voxels] = point
@@ -74,10 +76,17 @@ def _linearise(
     point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable
 ) -> tuple[Tensor, Tensor, Tensor]:
     """J'J, J'r and r'r at `point`."""
-    spectrum, jacobian = spectrum_and_jacobian(point, offsets_ppm, table)
-    residual = spectrum.sub_(z)
-    hessian = jacobian @ jacobian.mT
-    return hessian, jacobian.mul_(residual[:, None, :]).sum(dim=2), residual.square().sum(dim=1)
+    hessian = point.new_empty(*point.shape, point.shape[1])
+    gradient, cost = torch.empty_like(point), point.new_empty(len(point))
+    size = _JACOBIANS_IN_CPU_CACHE if z.is_cpu else batch_size(z.device)
+    for first in range(0, len(z), size):
+        part = slice(first, first + size)
+        spectrum, jacobian = spectrum_and_jacobian(point[part], offsets_ppm, table)
+        residual = spectrum.sub_(z[part])
+        torch.bmm(jacobian, jacobian.mT, out=hessian[part])
+        torch.sum(jacobian.mul_(residual[:, None, :]), dim=2, out=gradient[part])
+        torch.sum(residual.square_(), dim=1, out=cost[part])
+    return hessian, gradient, cost
 
 
 def _propose(
@@ -92,7 +101,7 @@ def _propose(
     """The next point to try. It is NaN, and so rejected, where the factorisation fails."""
     below, above = point - lower, upper - point
     room = torch.where(gradient > 0, below, above).clamp_min(solver.TINY)
-    system = hessian.clone()
+    system = hessian.clone().mT  # The same matrix, in the memory order that LAPACK wants.
     diagonal = system.diagonal(dim1=1, dim2=2)
     floor = solver.RANGE_WEIGHT * cost[:, None] / ((upper - lower) ** 2 + solver.TINY)
     diagonal += damping[:, None] * (diagonal + floor + solver.TINY) + gradient.abs() / room

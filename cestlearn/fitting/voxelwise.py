@@ -1,7 +1,6 @@
 """Fit each spectrum by itself: check the input, run a back end, and judge its results."""
 
 from collections.abc import Callable
-from dataclasses import astuple
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -12,12 +11,12 @@ from torch import Tensor
 from cestlearn.core.checks import check_offsets_in_ppm, check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.status import Status, blank_failed, flag
+from cestlearn.fitting.restart import solve_with_restart
 from cestlearn.fitting.result import Fit
 from cestlearn.physics.pools import WATER, PoolTable
 
 BACKENDS = ("auto", "numba", "torch")
 MIN_R_SQUARED = 0.5
-_AT_BOUND = 1e-5
 
 
 def fit_voxelwise(
@@ -54,7 +53,7 @@ def fit_voxelwise(
     size = engine.batch_size(z.device)
     for first in range(0, len(usable), size):
         rows = usable[first : first + size]
-        solution = engine.solve(spectra[rows], offsets, table)
+        solution = solve_with_restart(engine.solve, spectra[rows], offsets, table)
         parameters[rows], cost[rows] = solution.parameters, solution.cost
         iterations[rows], converged[rows] = solution.iterations, solution.converged
         on_progress(len(rows))
@@ -62,7 +61,7 @@ def fit_voxelwise(
     r_squared = 1 - cost / (spectra - spectra.mean(dim=1, keepdim=True)).square().sum(dim=1)
     status = flag(status, r_squared < MIN_R_SQUARED, Status.POOR_FIT)
     status = flag(status, ~converged, Status.NOT_CONVERGED)
-    parameters = blank_failed(_snap_to_bounds(parameters, table), status)
+    parameters = blank_failed(parameters, status)
     shape = z.shape[:-1]
     return Fit(
         table,
@@ -118,12 +117,3 @@ def _check_normalised(spectra: Tensor, status: Tensor) -> None:
             f"most spectra reach about {float(spectra[too_large].amax(dim=1).median()):.3g}, so "
             "they are not normalised. Divide them by M0."
         )
-
-
-def _snap_to_bounds(parameters: Tensor, table: PoolTable) -> Tensor:
-    """The solver only approaches a bound. A parameter stuck there should be exactly constant."""
-    _, lower, upper = parameters.new_tensor([astuple(p) for p in table.parameters.values()]).T
-    for bound in (lower, upper):
-        close = (parameters - bound).abs() <= _AT_BOUND * bound.abs().clamp_min(1)
-        parameters = torch.where(close, bound, parameters)
-    return parameters

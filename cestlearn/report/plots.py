@@ -18,7 +18,7 @@ from cestlearn.report.maps import title_of, value_range
 from cestlearn.report.page import new_figure
 from cestlearn.report.tables import format_error, short_name
 
-_LINEAR_PPM = 6.0
+_MAX_LINEAR_PPM = 15.0
 _SCATTER_POINTS = 6000
 EXAMPLE_QUANTILES = {"Good fit": 0.1, "Typical fit": 0.5, "Poor fit": 0.99}
 
@@ -26,9 +26,9 @@ EXAMPLE_QUANTILES = {"Good fit": 0.1, "Typical fit": 0.5, "Poor fit": 0.99}
 def _offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
     """Positive offsets on the left, as in NMR. Far offsets are compressed logarithmically."""
     low, high = min(offsets_ppm), max(offsets_ppm)
-    if max(-low, high) > 2.5 * _LINEAR_PPM:
-        axes.set_xscale("symlog", linthresh=_LINEAR_PPM, linscale=2)
-        axes.set_xticks([-100, -20, -6, -4, -2, 0, 2, 4, 6, 20, 100])
+    if max(-low, high) > _MAX_LINEAR_PPM:
+        axes.set_xscale("asinh", linear_width=2.5)
+        axes.set_xticks([-100, -30, -10, -5, -2, 0, 2, 5, 10, 30, 100])
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(high + 0.1 * abs(high) + 0.2, low - 0.1 * abs(low) - 0.2)
@@ -155,8 +155,10 @@ def retained_offsets(
             shares = [sum(column in inputs for inputs in folds) / len(folds) for column in offsets]
             heights = [0.25 * share for share in shares]
             axes.vlines(
-                list(offsets.values()), 0, heights, "C0", label="share of folds (0.25 = all)"
+                list(offsets.values()), 0, heights, "C0", label="share of folds that retain it"
             )
+            scale = axes.secondary_yaxis("right", functions=(lambda z: 4 * z, lambda s: s / 4))
+            scale.set_yticks([0, 1], ["no fold", "all folds"], color="C0")
         axes.set(ylabel=f"mean Z, {level_name(b1_ut)}", ylim=(0, 1.1))
     _offset_axis(panels[0], [w for offsets in levels.values() for w in offsets.values()])
     panels[-1].set_xlabel("offset (ppm)")
