@@ -15,7 +15,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from cestlearn.cli.validation import unknown_key, validate
 from cestlearn.core.errors import InputError, suggest
@@ -96,9 +96,14 @@ def _choices(override: str, multirun: bool) -> list[str]:
     return [f"{key}={value}" for value in values]
 
 
-def _compose(command: str, schema: type[Experiment], overrides: list[str]) -> dict[str, Any]:
+def _compose(
+    command: str, schema: type[Experiment], overrides: list[str], required: bool = True
+) -> dict[str, Any]:
     try:
-        config: Any = OmegaConf.to_container(compose(command, overrides), resolve=True)
+        composed = compose(command, overrides)
+        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=required)
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key} is not set. Add {error.full_key}=PATH.") from error
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
         remedy = suggest(choice, error.options) if error.options else "Check --config-dir."
@@ -107,7 +112,7 @@ def _compose(command: str, schema: type[Experiment], overrides: list[str]) -> di
         if unknown := re.match(r"Could not override '([^']+)'", str(error)):
             others = [entry for entry in overrides if entry.partition("=")[0] != unknown[1]]
             if len(others) < len(overrides):
-                message = unknown_key(unknown[1], schema, _compose(command, schema, others))
+                message = unknown_key(unknown[1], schema, _compose(command, schema, others, False))
                 raise InputError(message) from error
         cause = " ".join((str(error) or str(error.__cause__)).split())
         raise InputError(f"the config cannot be composed: {cause}") from error

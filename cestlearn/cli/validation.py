@@ -31,7 +31,7 @@ def _describe(
     key = ".".join(parts)
     if problem["type"] == "extra_forbidden":
         return unknown_key(key, schema, values)
-    if problem["type"] == "missing" or problem["input"] == "???":
+    if problem["type"] == "missing":
         return f"{spell(key)} is not set. Give it a value."
     reason = problem["msg"].removeprefix("Value error, ")
     value = "" if isinstance(problem["input"], dict) else f" is {problem['input']!r}"

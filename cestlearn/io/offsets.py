@@ -91,7 +91,7 @@ def _data_words(text: str) -> list[tuple[int, str]]:
         if not words and not re.match(r"[,\s]*[+-]?\.?\d|(?i:nan|inf)\b", line):
             # A header, unless it is a label in front of nothing but numbers.
             line = re.sub(r"^.*?[=:]|^[^\s,]*", "", line, count=1)
-            if not re.fullmatch(r"[-+\d.,:eE\s]*", line) or len(re.findall(_NUMBER, line)) < 3:
+            if not re.fullmatch(r"[-+\d.,:eE\s]*", line) or len(re.findall(_NUMBER, line)) < 2:
                 continue
         words += [(number, word) for word in re.sub(" ?: ?", ":", line).split()]
     return words

@@ -32,7 +32,10 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
             "B0 correction off (--no-b0-correction, or targets.b0_correction=false)."
         )
     spacing = np.median(np.diff(np.sort(knots[np.argsort(np.abs(knots))[:5]])))
-    spline = make_smoothing_spline(knots, np.eye(len(knots)), lam=_SMOOTHING * spacing**3)
+    # Each sample weighs as much as the stretch that it covers, or a densely sampled flank would
+    # push the minimum away.
+    weights = np.gradient(knots) / spacing
+    spline = make_smoothing_spline(knots, np.eye(len(knots)), weights, _SMOOTHING * spacing**3)
     low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
     grid = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
     to_grid = torch.from_numpy(spline(grid).T).to(z)

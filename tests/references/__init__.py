@@ -1,0 +1,1 @@
+"""Independent implementations and measured scans, shared by tests and benchmarks."""

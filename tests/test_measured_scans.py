@@ -1,0 +1,63 @@
+"""Real scans, from their files as they are. The reference values come from SciPy fits."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cestlearn import fit_spectra
+from cestlearn.physics.presets import PRESETS
+from tests.references.measured import ROOT, human_spectra
+from tests.references.scipy_fit import scipy_costs, share_as_good
+from tests.scans import load, read_rows
+
+pytestmark = pytest.mark.usefixtures("without_figures")
+
+
+def medians(folder):
+    return [
+        np.nanmedian(load(f"{folder}/{pool}_amplitude.nii.gz")) for pool in ("amide", "noe", "mt")
+    ]
+
+
+def test_human_brain_with_and_without_its_b0_map(measured_scans, run):
+    data = measured_scans / "human_7t/Example_data.mat"
+    fit = ["fit", f"{data}:Mz_stack", f"--offsets={data}:P.SEQ.w", f"--m0={data}:M0_stack"]
+    fit += ["--mask", measured_scans / "human_7t/brain.mat"]
+    run(*fit, "--out=dip")
+    run(*fit, f"--b0-map={data}:dB0_stack_ext", "--out=map")
+    for folder in ("dip", "map"):
+        assert medians(folder) == pytest.approx([0.0341, 0.1405, 0.158], rel=0.1)
+    difference = load("dip/b0_shift.nii.gz") - load("map/b0_shift.nii.gz")
+    assert np.isfinite(difference).sum() == 4546
+    assert np.sqrt(np.nanmean(difference**2)) < 0.03
+
+
+def test_rat_brain(measured_scans, run):
+    folder = measured_scans / "kale_rat"
+    files = [folder / "V_exp Scan8.mat", "--offsets", folder / "w_offset Scan8.mat"]
+    files += ["--m0", folder / "S0_Scan8E1_power0.7.mat", "--mask", folder / "brainMask.mat"]
+    run("fit", *files, "--out=maps")
+    assert medians("maps") == pytest.approx([0.0385, 0.0580, 0.170], rel=0.1)
+
+
+def test_both_back_ends_reach_scipys_cost(measured_scans):
+    z, offsets = human_spectra(every=10)
+    costs = scipy_costs(z, offsets, PRESETS["five_pool_7t"])
+    for backend in ("numba", "torch"):
+        fit = fit_spectra(z.astype(np.float32), offsets, backend=backend)
+        assert share_as_good(fit, z, offsets, costs) >= 0.95
+
+
+def test_six_folds_of_rat_muscle_and_prediction(measured_scans, run):
+    folder = measured_scans / "muscle_rats"
+    pools = f"targets.pools={ROOT}/examples/muscle_pools.yaml"
+    run("train", "data=study", f"data.table={folder}/subjects.csv", pools, "out=run")
+    rows = [row for row in read_rows(Path("run/metrics.csv")) if row["target"] == "water_width"]
+    assert len({row["subject"] for row in rows}) == 6
+    assert np.median([float(row["r_squared"]) for row in rows]) > 0.5
+
+    scan = [folder / "rat1_z.nii.gz", "--offsets", folder / "offsets.txt"]
+    run("predict", "run/model.safetensors", *scan, "--out=maps")
+    predicted, fit = (load(f"{maps}/mt_amplitude.nii.gz") for maps in ("maps", "run/maps/rat1/fit"))
+    assert np.nanmedian(predicted) == pytest.approx(np.nanmedian(fit), rel=0.1)
