@@ -1,17 +1,19 @@
 """The simulator beside bmctool: for continuous wave, and for the pulse train that it stands for.
 
-Run `python -m benchmarks.simulator_accuracy` from the repository's root. It takes some minutes.
+Run `python -m benchmarks.simulator_accuracy` from the repository's root.
 """
 
 import numpy as np
 import torch
+from scipy.linalg import expm
 
-from cestlearn.physics.bloch_mcconnell import saturate
+from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT, Tissue, saturate
 from cestlearn.simulation import subjects
 from cestlearn.simulation.tissues import TISSUES
-from tests.references.bloch import bmctool_spectrum
+from tests.references.bloch import bmctool_solver, bmctool_spectrum
 
-N_PULSES, PULSE_S, GAP_S, SAMPLES = 120, 0.015, 0.010, 30
+N_PULSES, PULSE_S, GAP_S = 120, 0.015, 0.010
+SAMPLES = 1000  # The steps of a coarser pulse would saturate water from the far offsets.
 B1_RMS_UT = subjects.RMS_PER_NOMINAL_B1 * 0.86
 
 
@@ -22,6 +24,19 @@ def gaussian_period() -> list[tuple[float, float]]:
     return [(b1, PULSE_S / SAMPLES) for b1 in shape] + [(0.0, GAP_S)]
 
 
+def pulse_train(tissue: Tissue, offset_ppm: float, frequency_mhz: float) -> float:
+    """Water's Mz from bmctool's matrices. One period's propagator is raised to the pulse count."""
+    solver = bmctool_solver(tissue, frequency_mhz)
+    period = np.eye(solver.size + 1)
+    for b1_ut, duration_s in gaussian_period():
+        solver.update_matrix(b1_ut * GAMMA_HZ_PER_UT, 0, offset_ppm * frequency_mhz)
+        system = np.zeros_like(period)
+        system[:-1] = np.column_stack([solver.arr_a, solver.arr_c])
+        period = expm(system * duration_s) @ period
+    start = np.append(solver.params.m_vec, 1)
+    return (np.linalg.matrix_power(period, N_PULSES) @ start)[solver.params.mz_loc]
+
+
 def main() -> None:
     offsets, mhz = np.array(subjects.OFFSETS_PPM[1:-1]), subjects.FREQUENCY_MHZ
     far = np.abs(offsets) >= 1
@@ -30,8 +45,8 @@ def main() -> None:
         tissue, duration = TISSUES[name], subjects.SATURATION_S
         z = saturate(tissue, torch.tensor(offsets).float(), B1_RMS_UT, duration, mhz).numpy()
         references = {
-            "continuous wave": bmctool_spectrum(tissue, offsets, [(B1_RMS_UT, duration)], mhz),
-            "pulse train": bmctool_spectrum(tissue, offsets, gaussian_period(), mhz, N_PULSES),
+            "continuous wave": bmctool_spectrum(tissue, offsets, B1_RMS_UT, duration, mhz),
+            "pulse train": np.array([pulse_train(tissue, offset, mhz) for offset in offsets]),
         }
         for kind, reference in references.items():
             error = np.abs(z - np.abs(reference))

@@ -1,4 +1,4 @@
-"""Run each page's `sh` and `python` examples in order. A `yaml` block's first line names its file."""
+"""Run each page's `sh` and `python` examples in order. A `yaml` block starts with its file name."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ def examples(page):
     return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, run, without_figures):
     images = raw_images()
     scipy.io.savemat(

@@ -21,14 +21,14 @@ def simulate(seed=0, noise=0.005, shape=(32, 40, 3), **options):
 )
 def test_continuous_wave_matches_bmctool(name, b1_ut, duration_s, mhz):
     z = saturate(TISSUES[name], torch.tensor(OFFSETS).float(), b1_ut, duration_s, mhz)
-    expected = bmctool_spectrum(TISSUES[name], OFFSETS, [(b1_ut, duration_s)], mhz)
+    expected = bmctool_spectrum(TISSUES[name], OFFSETS, b1_ut, duration_s, mhz)
     np.testing.assert_allclose(z, expected, atol=0.005)
 
 
 def test_csf_matches_bmctool_once_its_ringing_is_dephased():
     # A spread of 1% in B0 and B1 within the voxel is enough to dephase it.
     offsets, spread = np.array([0, 0.1, 0.4, -0.9, 3.5]), 1 + np.linspace(-0.01, 0.01, 101)
-    ringing = [bmctool_spectrum(CSF, offsets * s, [(0.8 * s, 3)], 298) for s in spread]
+    ringing = [bmctool_spectrum(CSF, offsets * s, 0.8 * s, 3, 298) for s in spread]
     z = saturate(CSF, torch.tensor(offsets).float(), 0.8, 3, 298)
     np.testing.assert_allclose(z, np.average(ringing, 0, np.hanning(101)), atol=0.005)
 

@@ -9,8 +9,7 @@ from bmctool.simulation.BlochMcConnellSolver import BlochMcConnellSolver
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
 
 
-def bmctool_spectrum(tissue, offsets_ppm, segments, frequency_mhz, repeats=1):
-    """Mz after `repeats` runs of `segments`, a list of (B1 in µT, duration in s)."""
+def bmctool_solver(tissue, frequency_mhz):
     parameters = Parameters(
         WaterPool(f=1, t1=tissue.t1_s, t2=tissue.t2_s),
         [
@@ -21,12 +20,14 @@ def bmctool_spectrum(tissue, offsets_ppm, segments, frequency_mhz, repeats=1):
         System(frequency_mhz / GAMMA_HZ_PER_UT, 2 * math.pi * GAMMA_HZ_PER_UT, 0, 1),
         Options(),
     )
-    solver = BlochMcConnellSolver(parameters, len(offsets_ppm))
-    spectrum = []
+    return BlochMcConnellSolver(parameters, n_offsets=1)
+
+
+def bmctool_spectrum(tissue, offsets_ppm, b1_ut, duration_s, frequency_mhz):
+    """Water's Mz after continuous-wave saturation."""
+    solver, spectrum = bmctool_solver(tissue, frequency_mhz), []
     for offset in offsets_ppm:
-        magnetisation = parameters.m_vec.copy()
-        for b1_ut, duration_s in segments * repeats:
-            solver.update_matrix(b1_ut * GAMMA_HZ_PER_UT, 0, offset * frequency_mhz)
-            magnetisation = solver.solve_equation(magnetisation, duration_s)
-        spectrum.append(magnetisation[parameters.mz_loc])
+        solver.update_matrix(b1_ut * GAMMA_HZ_PER_UT, 0, offset * frequency_mhz)
+        magnetisation = solver.solve_equation(solver.params.m_vec, duration_s)
+        spectrum.append(magnetisation[solver.params.mz_loc])
     return np.array(spectrum)
