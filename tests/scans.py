@@ -42,7 +42,7 @@ def save_offsets(path, offsets=FRAME_OFFSETS):
 
 
 def load(path):
-    return np.asarray(nibabel.load(path).dataobj)
+    return np.asarray(nibabel.load(path, mmap=False).dataobj)
 
 
 def read_rows(path):

@@ -78,3 +78,9 @@ def test_help_and_config_errors_do_not_wait_for_torch(arguments):
     assert result.returncode == ("=" in arguments)
     assert "cestlearn.cli.main" in result.stderr
     assert "torch" not in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("script", "key"), [("train.py", "targets.pools"), ("evaluate.py", "run")])
+def test_the_scripts_pass_on_their_arguments(script, key):
+    command = [sys.executable, config_folder().parent / script, f"{key}=my file", "--cfg"]
+    assert ": my file\n" in subprocess.check_output(command, text=True)

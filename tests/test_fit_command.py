@@ -95,6 +95,16 @@ def test_a_nan_voxel_affects_only_itself(run):
         np.testing.assert_array_equal(load(f"spoilt/{name}.nii.gz"), expected)
 
 
+def test_broken_voxels_stay_out_of_pca(run):
+    images, mask = IMAGES.copy(), np.ones(GRID)
+    images[2, 3, 1, 20], images[0, 0, 0, 40] = np.nan, 0
+    mask[2, 3, 1] = mask[0, 0, 0] = 0
+    run(*FIT, "--pca=5", "--mask", save("mask.nii", mask), "--out=without")
+    save("cest.nii.gz", images)
+    run(*FIT, "--pca=5", "--out=spoilt")
+    np.testing.assert_allclose(amide("spoilt"), amide("without"), atol=1e-5)
+
+
 def shifted_scan():
     shifts = np.linspace(0.1, 0.4, np.prod(GRID)).reshape(GRID)
     z = [lorentzians(TYPICAL, FRAME_OFFSETS - shift) for shift in shifts.flat]
@@ -125,6 +135,37 @@ def test_several_b1_levels_on_the_command_line_equal_the_table(cohort, run):
     options = [f"--offsets={files}/offsets_1.txt", f"--b1-map={files}/b1_map.nii.gz"]
     run("fit", *images, *options, "--b1-ut", 1, 0.72, "--out=direct")
     np.testing.assert_array_equal(amide("direct"), amide("table/healthy_2"))
+
+
+def test_b1_levels_must_agree_with_their_labels_and_with_each_other(run, refusal):
+    save("high.nii", abs(IMAGES) ** 1.2)
+
+    def levels(*b1_ut, offsets=FRAME_OFFSETS):
+        second = save_offsets("high.txt", offsets)
+        return (*FIT, "high.nii", "--offsets", second, "--b1-ut", *b1_ut)
+
+    assert "less saturated" in refusal(*levels(1, 0.7), "--out=maps")
+    near_amide = abs(FRAME_OFFSETS - 3.5) < 0.35
+    other = FRAME_OFFSETS + 0.05 * near_amide
+    assert "lacks 3.2 ppm" in refusal(*levels(0.7, 1, offsets=other), "--out=maps")
+    run(*levels(0.7, 1), "--out=same")
+    run(*levels(0.7, 1, offsets=FRAME_OFFSETS + 0.001 * near_amide), "--out=rounded")
+    np.testing.assert_allclose(amide("rounded"), amide("same"), atol=1e-4)
+
+
+def test_likely_mistakes_draw_a_caution(run):
+    def cautions(*options, offsets=FRAME_OFFSETS, frames=slice(None)):
+        save("cest.nii.gz", IMAGES[..., frames])
+        save_offsets("offsets.txt", offsets[frames])
+        lines = run(*FIT, *options, "--out=maps", "--overwrite").splitlines()
+        return " ".join(line for line in lines if line.startswith("caution"))
+
+    assert cautions() == ""
+    assert "sign and direction" in cautions(offsets=-FRAME_OFFSETS)
+    assert "in µT" in cautions("--b1-map", save("b1.nii", np.full(GRID, 0.7)))
+    assert "listed at -20 ppm" in cautions("--m0-frames", 4)
+    narrow = (abs(FRAME_OFFSETS) <= 4.5) | (FRAME_OFFSETS == -300)
+    assert "mt pool from the baseline" in cautions(frames=narrow)
 
 
 @pytest.mark.parametrize(
@@ -193,3 +234,14 @@ def test_results_are_replaced_only_when_asked_and_then_wholly(run, refusal):
     assert not Path("maps/amine_amplitude.nii.gz").exists()
     assert Path("maps/notes.txt").read_text() == "mine"
     assert not list(Path("maps").glob(".*"))
+
+
+def test_overwriting_never_takes_a_file_that_is_no_result(refusal):
+    for name in ("config.yaml", "baseline.nii.gz"):
+        folder = Path(name.partition(".")[0])
+        folder.mkdir()
+        (folder / name).write_text("mine")
+        assert f"{name} is in the way" in refusal(*FIT, f"--out={folder}", "--overwrite")
+        assert (folder / name).read_text() == "mine"
+    (kept,) = Path("baseline").glob(".partial-*")  # Only the second clash shows after the work.
+    assert np.isfinite(amide(kept)).all()

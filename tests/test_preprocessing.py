@@ -72,6 +72,8 @@ def test_zero_m0_is_no_signal():
         (series(Z, m0=M0), {}, "not near 1"),
         (series(Z[:, 1:], OFFSETS[1:]), {"method": "baseline"}, "-100 and \\+100"),
         (series(Z), {"m0_frames": [99]}, "no frame 99"),
+        (series(M0 * Z, m0=2 * M0), {}, "not near 1"),
+        (series(np.hstack([ONES, Z]), [0, *OFFSETS]), {}, "frame 1 is listed at 0 ppm"),
         (series(Z * np.nan), {}, "no voxel"),
     ],
 )
@@ -99,6 +101,14 @@ def test_shifting_matches_a_scipy_spline_per_voxel():
         for z, shift in zip(Z, shifts, strict=True)
     ]
     np.testing.assert_allclose(apply_shift(*map(torch.tensor, (Z, OFFSETS, shifts))), expected)
+
+
+@pytest.mark.parametrize("extra", [[3.503], [3.49, 3.52], np.arange(-5, 5.1, 0.25) + 0.004])
+def test_nearly_equal_offsets_do_not_amplify_noise(extra):
+    offsets = np.sort([*np.arange(-5, 5.1, 0.25), *extra])
+    noise = np.random.default_rng(0).standard_normal((500, len(offsets)))
+    shifted = apply_shift(*map(torch.tensor, (noise, offsets, np.full(500, 0.1))))
+    assert shifted.std(dim=0).max() < 1.2
 
 
 def test_pca_matches_scikit_learn():

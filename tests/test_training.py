@@ -108,6 +108,36 @@ def test_one_subject_gets_a_labelled_blocked_hold_out(run):
         np.testing.assert_array_equal(blocked.ravel()[held_out], alone.ravel()[held_out])
 
 
+def test_held_out_blocks_never_reach_a_model_not_even_through_pca(run):
+    write_study({"only": "train"})
+    run(*TRAIN, "model=linear", "out=before")
+    images = load("0.nii")
+    images[:3] = raw_images((3, 16, 2), noise=0.02, seed=99)  # The first slab.
+    save("0.nii", images)
+    run(*TRAIN, "model=linear", "cache=after/cache", "out=after")
+    models = [f"folds/block_{number}/model.safetensors" for number in (1, 3)]
+    assert [same_weights(f"before/{m}", f"after/{m}") for m in models] == [True, False]
+
+
+def test_a_b1_map_that_training_lacked_does_not_change_the_references(cohort, run):
+    rows = read_rows(cohort / "subjects.csv")
+    for row in rows:
+        row |= {key: cohort / row[key] for key in ("images", "offsets", "mask", "b1_map")}
+        row |= {"b1_readout_map": "", "labels": ""}
+    for out, with_map in (("none", ()), ("test_only", ("test",))):
+        table = [row | ({} if row["role"] in with_map else {"b1_map": ""}) for row in rows]
+        write_rows(Path("subjects.csv"), table)
+        run(*TRAIN, "model=linear", "split=none", f"out={out}")
+    assert read_rows(Path("none/metrics.csv")) == read_rows(Path("test_only/metrics.csv"))
+
+
+def test_a_model_that_learns_nothing_draws_a_caution(run):
+    write_study({"a": "train", "b": "test"})
+    printed = run(*TRAIN, "split=none", "model.n_inputs=1", "model.selection_targets=noe_amplitude")
+    (caution,) = [line for line in printed.splitlines() if "rowlasso model explains" in line]
+    assert "amide_amplitude" in caution and "noe_amplitude" not in caution
+
+
 def test_blocks_cover_the_mask_once_and_never_touch_their_training_voxels():
     mask = torch.rand(9, 30, 3, generator=torch.Generator().manual_seed(0)) < 0.8
     folds, where = spatial_folds(Grid(mask), 4), mask.nonzero().float()
@@ -152,6 +182,9 @@ def test_unsound_studies_are_refused(refusal):
     assert "only 54 inputs" in refusal(*TRAIN, "model.n_inputs=55", "split=none")
     assert "Did you mean 'amide_amplitude'" in refusal(*TRAIN, "model.selection_targets=amide_amp")
     shutil.copy("0.nii", "1.nii")
+    mask = save("mask.nii", np.arange(24 * 16 * 2).reshape(24, 16, 2))  # Lacks one voxel.
+    first, second = read_rows(Path("subjects.csv"))
+    write_rows(Path("subjects.csv"), [first | {"mask": ""}, second | {"mask": mask}])
     assert "same spectra" in refusal(*TRAIN)
 
     rows = read_rows(Path("subjects.csv"))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from cestlearn.cli.validation import Validated, validate
 from cestlearn.core.errors import InputError
+from cestlearn.core.paths import user_path
 from cestlearn.workflows.settings import Output, Reading, SimulatedData, Targets
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
     summary = "apply a trained model to scans"
     predict = add_parser("predict", help=summary, description=summary)
-    predict.add_argument("model", type=Path, metavar="MODEL", help="a run's model.safetensors")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
     _add_scan_arguments(predict)
     predict.set_defaults(handler=_predict, b0_map=None)
 
@@ -121,7 +122,7 @@ def _source(options: argparse.Namespace) -> "Source":
     if options.table is not None:
         if options.images or any(getattr(options, name) for name in _FILE_OPTIONS):
             raise InputError("with --table, the table names every file. Give it alone, or IMAGES.")
-        return Path(options.table).expanduser()
+        return user_path(options.table)
     if not options.images or not options.offsets:
         raise InputError("give IMAGES with --offsets FILE, or a subjects table with --table.")
     n_series = len(options.images)

@@ -46,7 +46,10 @@ def unknown_key(key: str, schema: type[BaseModel], config: Mapping[str, Any]) ->
         if owner is None or config.get(group, {}).get("name") == owner:
             known.append(name)
         elif name == key:
-            return f"the key '{key}' needs {group}={owner}. Add that."
+            return (
+                f"the key '{key}' needs {group}={owner}. Choose that, or drop the key or the "
+                "experiment that sets it."
+            )
     group, _, last = key.rpartition(".")
     siblings = [name.partition(".")[2] for name in known if name.startswith(f"{group}.")]
     elsewhere = [name for name in known if name.endswith(f".{last}")]

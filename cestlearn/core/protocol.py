@@ -79,10 +79,9 @@ class Protocol:
     def _frames_by_column(self, level: Spectra, n_levels: int) -> dict[int, Tensor]:
         offsets = self._matching_level(level.b1_ut, n_levels)
         known = torch.tensor(list(offsets.values()), dtype=torch.float64)
-        distance, nearest = (level.offsets_ppm[:, None] - known).abs().min(dim=1)
-        foreign = level.offsets_ppm[distance > OFFSET_TOLERANCE_PPM].tolist()
-        if foreign:
-            listed = _first_few([f"{offset:g} ppm" for offset in foreign])
+        nearest, matched = match_offsets(level.offsets_ppm, known)
+        if not matched.all():
+            listed = list_offsets(level.offsets_ppm[~matched])
             raise ProtocolError(f"the scan has offsets outside the protocol: {listed}. {_REMEDY}")
         columns = list(offsets)
         return {columns[i]: frame for i, frame in zip(nearest.tolist(), level.z.T, strict=True)}
@@ -101,6 +100,16 @@ class Protocol:
             f"the series' B1 {found}, but the protocol has {expected}. Give one series for each "
             f"level, with its B1 in --b1-ut or the table's b1_ut column. {_REMEDY}"
         )
+
+
+def match_offsets(offsets_ppm: Tensor, known_ppm: Tensor) -> tuple[Tensor, Tensor]:
+    """For each offset, the index of the nearest known one, and whether that is the same one."""
+    distance, nearest = (offsets_ppm[:, None] - known_ppm).abs().min(dim=1)
+    return nearest, distance <= OFFSET_TOLERANCE_PPM
+
+
+def list_offsets(offsets_ppm: Tensor) -> str:
+    return _first_few([f"{offset:g} ppm" for offset in offsets_ppm.tolist()])
 
 
 def _describe(entry: Input) -> str:

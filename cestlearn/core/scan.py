@@ -64,6 +64,8 @@ class Scan:
     grid: Grid
     series: tuple[Series, ...]
     """By ascending B1."""
+    fingerprint: str
+    """A hash of the first series' whole images, which recognises the scan under any mask."""
     b1_map: Tensor | None = None
     """The saturation's B1 relative to its nominal value."""
     b1_readout_map: Tensor | None = None

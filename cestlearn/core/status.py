@@ -24,7 +24,7 @@ EXPLANATIONS = {
     Status.OK: "has values",
     Status.OUTSIDE_MASK: "outside the mask",
     Status.NOT_FINITE: "NaN or infinity in a frame",
-    Status.NO_SIGNAL: "no signal: M0 is zero or the spectrum is flat",
+    Status.NO_SIGNAL: "no signal: M0 or a frame is zero, or the spectrum is flat",
     Status.OUT_OF_RANGE: "Z far outside 0 to 1",
     Status.BAD_FIELD_MAP: "no usable value in a B0 or B1 map",
     Status.NO_WATER_DIP: "no water dip near 0 ppm",

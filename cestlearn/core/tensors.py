@@ -1,4 +1,8 @@
-"""The boundary where users' arrays become tensors."""
+"""Turning users' arrays into tensors, and recognising tensors again."""
+
+import hashlib
+import json
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -17,3 +21,12 @@ def as_float_tensor(values: ArrayLike | Tensor) -> Tensor:
     if values.is_complex():
         raise InputError("the values are complex. Pass their magnitude.")
     return values if values.dtype == torch.float64 else values.float()
+
+
+def content_hash(tensors: Iterable[Tensor | None], description: object = None) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for tensor in tensors:
+        digest.update(repr(None if tensor is None else (tensor.dtype, tensor.shape)).encode())
+        if tensor is not None:
+            digest.update(tensor.contiguous().numpy().data)
+    return digest.hexdigest()

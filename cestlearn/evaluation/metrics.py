@@ -12,6 +12,7 @@ from cestlearn.core.scan import Grid, ParameterMaps, is_position
 from cestlearn.evaluation.splits import Split
 
 WHOLE_MASK = "all"
+_MIN_R_SQUARED = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +90,21 @@ def score(comparison: Comparison) -> Iterator[Score]:
                     )
 
 
-def mean_error(scores: Sequence[Score], target: str) -> float:
-    """The mean of one target's errors, with each score weighing the same."""
-    errors = [entry.error for entry in scores if entry.target == target]
-    return statistics.fmean(errors) if errors else math.nan
+def mean_over(scores: Sequence[Score], target: str, measure: str = "error") -> float:
+    """The mean of one measure of one target, with each score weighing the same."""
+    values = [getattr(entry, measure) for entry in scores if entry.target == target]
+    return statistics.fmean(values) if values else math.nan
+
+
+def unlearned_cautions(scores: Sequence[Score], targets: Sequence[str]) -> list[str]:
+    """A model that predicts the mean everywhere has smooth maps and a harmless-looking NRMSE."""
+    cautions = []
+    whole = [s for s in scores if (s.against, s.region) == ("fit", WHOLE_MASK)]
+    for model in dict.fromkeys(entry.model for entry in whole):
+        own = [entry for entry in whole if entry.model == model]
+        if weak := [t for t in targets if mean_over(own, t, "r_squared") < _MIN_R_SQUARED]:
+            cautions.append(
+                f"The {model} model explains under {_MIN_R_SQUARED:.0%} of the variance of the "
+                f"fitted {', '.join(weak)}. Its maps of these say little more than their mean."
+            )
+    return cautions

@@ -15,6 +15,7 @@ import pymatreader
 from numpy.typing import NDArray
 
 from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.paths import user_path
 from cestlearn.core.scan import Placement
 from cestlearn.io.text import require_file
 
@@ -30,7 +31,7 @@ class Array:
 def split_source(source: str) -> tuple[Path, str | None]:
     """Split `file.mat:Struct.field` into the file and the variable, if it names one."""
     named = re.fullmatch(r"(.*\.mat):\s*([^/\\]+)", source, re.IGNORECASE)
-    return (Path(named[1]).expanduser(), named[2]) if named else (Path(source).expanduser(), None)
+    return (user_path(named[1]), named[2]) if named else (user_path(source), None)
 
 
 def read_array(source: str) -> Array:
@@ -76,6 +77,8 @@ def _read_nifti(path: Path) -> Array:
         _check_size(path, image.shape)
         header = image.header
         code = int(header["sform_code"]) or int(header["qform_code"])
+        if not abs(np.linalg.det(image.affine)) > 0:
+            raise InputError(f"{path}: its affine gives voxels no volume. Set all voxel sizes.")
         placement = Placement(image.affine, code, header.get_xyzt_units()[0])
         return Array(np.asanyarray(image.dataobj), placement)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from cestlearn.io.text import read_text
 
 MAX_OFFSETS = 10_000
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
-_UNIT = re.compile(r"(?<![a-z])(ppm|hz)(?![a-z])", re.IGNORECASE)
+_UNIT = re.compile(r"(?<![a-z])(ppm|k?hz)(?![a-z])", re.IGNORECASE)
+_STARTS_WITH_NUMBER = re.compile(r"""[,\s\["]*[-+−]?\.?\d|(?i:nan|inf)\b""")
 
 
 def read_offsets(
@@ -22,7 +24,6 @@ def read_offsets(
 ) -> Tensor:
     """The offset of each frame in ppm, in file order. Without `unit`, the file's own holds."""
     path, _ = split_source(source)
-    stated: set[str] = set()
     if path.suffix.lower() == ".mat":
         values = read_array(source).values.squeeze()
         if values.ndim > 1 or values.size > MAX_OFFSETS:
@@ -31,14 +32,14 @@ def read_offsets(
                 f"of up to {MAX_OFFSETS:,} values."
             )
     else:
-        text = read_text(path)
+        text = unicodedata.normalize("NFKC", read_text(path))
         with about(source):
-            values = np.array(_parse(text))
-        stated = {match.lower() for match in _UNIT.findall(text)}
+            unit = _choose_unit(unit, _stated_units(text))
+            values = np.array(_parse(text, unit))
 
     offsets = torch.from_numpy(values.astype(np.float64).reshape(-1))
     with about(source):
-        if _choose_unit(unit, stated) == "hz":
+        if unit == "hz":
             if frequency_mhz is None:
                 raise InputError(
                     "the offsets are in Hz. Give the scanner's frequency with --frequency-mhz "
@@ -47,6 +48,18 @@ def read_offsets(
             offsets = offsets / frequency_mhz
         check_offsets_in_ppm(offsets)
     return offsets
+
+
+def _stated_units(text: str) -> set[str]:
+    """The units of the list, but not those of remarks such as `B1 = 42 Hz`."""
+    units: set[str] = set()
+    for line in text.lower().splitlines():
+        if not _STARTS_WITH_NUMBER.match(line):
+            line = re.sub(r"(?<=\d) ?(ppm|k?hz)", "", line)
+        units.update(_UNIT.findall(line))
+    if "khz" in units:
+        raise InputError("the offsets are in kHz. List them in Hz or ppm.")
+    return units
 
 
 def _choose_unit(requested: str | None, stated: set[str]) -> str:
@@ -62,8 +75,12 @@ def _choose_unit(requested: str | None, stated: set[str]) -> str:
     return requested or next(iter(stated), "ppm")
 
 
-def _parse(text: str) -> list[float]:
+def _parse(text: str, unit: str) -> list[float]:
+    if len(re.findall(r'(?m)^\s*"?\([\d.,]+\)', text)) > 1:
+        raise InputError("numbers in round brackets may be negative. Write a minus sign instead.")
     words = _data_words(text)
+    if unit == "hz":
+        _check_no_thousands([word for _, word in words])
     if _has_decimal_commas([word for _, word in words]):
         words = [(line, word.replace(",", ".")) for line, word in words]
     offsets: list[float] = []
@@ -88,7 +105,7 @@ def _data_words(text: str) -> list[tuple[int, str]]:
     for number, line in enumerate(text.replace("−", "-").replace("\u2013", "-").splitlines(), 1):
         line = re.split(r"[#%]|//|\.\.\.", line, maxsplit=1)[0]
         line = " ".join(re.sub(r"""[\[\](){}"'‘’“”;]""", " ", _UNIT.sub("", line)).split())  # noqa: RUF001
-        if not words and not re.match(r"[,\s]*[+-]?\.?\d|(?i:nan|inf)\b", line):
+        if not words and not _STARTS_WITH_NUMBER.match(line):
             # A header, unless it is a label in front of nothing but numbers.
             line = re.sub(r"^.*?[=:]|^[^\s,]*", "", line, count=1)
             if not re.fullmatch(r"[-+\d.,:eE\s]*", line) or len(re.findall(_NUMBER, line)) < 2:
@@ -103,15 +120,19 @@ def _has_decimal_commas(words: list[str]) -> bool:
     with_comma = [number for number in numbers if "," in number]
     if len(numbers) < 2 or not with_comma or any("." in number for number in numbers):
         return False
-    if not all(re.fullmatch(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?", number) for number in with_comma):
-        return False
-    large = [number for number in numbers if re.fullmatch(r"[+-]?\d{3}", number)]
-    if len(set(large)) > 2 and all(re.search(r",\d{3}$", number) for number in with_comma):
+    return all(re.fullmatch(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?", number) for number in with_comma)
+
+
+def _check_no_thousands(words: list[str]) -> None:
+    """In Hz, `1,050` or `1.050` beside whole numbers is more likely a thousand than one."""
+    numbers = [word.lstrip("+-") for word in words]
+    marked = [number for number in numbers if not number.isdecimal()]
+    whole = any(number.isdecimal() and number.strip("0") for number in numbers)
+    if marked and whole and all(re.fullmatch(r"\d\d?[.,]\d{3}", number) for number in marked):
         raise InputError(
-            f"the comma in {with_comma[0]} may separate thousands or decimals. Write the numbers "
+            f"the mark in {marked[0]} may separate thousands or decimals. Write the numbers "
             "without thousands separators."
         )
-    return True
 
 
 def _expand(entry: str) -> list[float]:

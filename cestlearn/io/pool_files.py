@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from cestlearn.core.errors import InputError, about, suggest
+from cestlearn.core.paths import user_path
 from cestlearn.io.text import read_text
 from cestlearn.physics.pools import QUANTITIES, Parameter, Pool, PoolTable
 from cestlearn.physics.presets import PRESETS
@@ -20,7 +21,7 @@ def load_pools(name_or_path: str | Path) -> PoolTable:
     """A preset by its name, or the table in a YAML file."""
     if str(name_or_path) in PRESETS:
         return PRESETS[str(name_or_path)]
-    path = Path(name_or_path).expanduser()
+    path = user_path(name_or_path)
     if not path.suffix and not path.exists():
         raise InputError(f"'{path}' is neither a preset nor a file. {suggest(str(path), PRESETS)}")
     text = read_text(path)

@@ -12,6 +12,7 @@ from torch import Tensor
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import Grid, Placement, Scan, Series
+from cestlearn.core.tensors import content_hash
 from cestlearn.io.arrays import Array, read_array
 from cestlearn.io.offsets import read_offsets
 
@@ -64,7 +65,8 @@ def read_scan(
     """Without a mask file, `make_mask` gets the lowest B1 level's images and offsets."""
     space, grid, series = None, None, []
     for entry in sorted(files.series, key=lambda entry: entry.b1_ut or 0):
-        source = f"{entry.images} with {entry.offsets}"
+        companions = filter(None, (entry.offsets, entry.m0, entry.b0_map))
+        source = f"{entry.images} with {', '.join(companions)}"
         offsets_ppm = read_offsets(entry.offsets, offset_unit, frequency_mhz)
         array = read_array(entry.images)
         with about(source):
@@ -77,7 +79,7 @@ def read_scan(
                     mask = make_mask(images, offsets_ppm)
             else:
                 mask = _read_mask(files.mask, space)
-            grid = Grid(mask, space.placement)
+            grid, fingerprint = Grid(mask, space.placement), content_hash([images])
         m0 = _read_m0(entry.m0, space, len(offsets_ppm))[grid.mask] if entry.m0 else None
         b0_map = _read_b0_map(entry.b0_map, space, grid)
         series.append(Series(source, images[grid.mask], offsets_ppm, entry.b1_ut, m0, b0_map))
@@ -86,6 +88,7 @@ def read_scan(
         files.subject,
         grid,
         tuple(series),
+        fingerprint,
         b1_map=_read_b1_map(files.b1_map, space, grid),
         b1_readout_map=_read_b1_map(files.b1_readout_map, space, grid),
         labels=_read_labels(files.labels, space, grid),

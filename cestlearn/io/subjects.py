@@ -5,10 +5,11 @@ import difflib
 import io
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from cestlearn.core.errors import InputError, about, suggest
+from cestlearn.core.paths import user_path
 from cestlearn.io.arrays import split_source
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.io.text import read_text, require_file
@@ -22,18 +23,34 @@ ROLES = ("train", "test")
 _Row = dict[str, str]
 
 
-def read_subjects(path: Path) -> list[SubjectFiles]:
-    """The table's subjects, in the order in which they first appear."""
-    text = read_text(path)
+def read_subjects(
+    path: Path, notify: Callable[[str], object] = lambda message: None
+) -> list[SubjectFiles]:
+    """The table's subjects, in order of first appearance. `notify` hears what is ignored."""
+    text = read_text(path).replace("\xa0", " ")
     with about(path):
         by_subject: dict[str, list[_Row]] = {}
-        for line, row in _rows(text):
+        rows = _rows(text)
+        if ignored := _own_columns([row for _, row in rows]):
+            notify(f"Ignoring these columns of {path}: {', '.join(ignored)}")
+        for line, row in rows:
             with about(f"line {line}"):
                 by_subject.setdefault(row.get("subject", ""), []).append(_clean(row, path.parent))
         if not by_subject:
             raise InputError("the table has no rows under its header. Add one for each series.")
         _check_distinct(by_subject)
         return [_subject(name, rows) for name, rows in by_subject.items()]
+
+
+def _own_columns(rows: list[_Row]) -> list[str]:
+    own = [
+        name for name in dict.fromkeys(key for row in rows for key in row) if name not in COLUMNS
+    ]
+    for name in own:
+        values = {row[name].lower() for row in rows if name in row}
+        if "test" in values and values <= set(ROLES) and not any("role" in row for row in rows):
+            raise InputError(f"the column '{name}' marks test subjects. Name it 'role'.")
+    return own
 
 
 def _key(heading: str) -> str:
@@ -70,6 +87,7 @@ def _header(cells: list[str]) -> list[str]:
             raise InputError(f"the column '{name}' appears twice. Keep one.")
         # Other columns are the user's own, but a mistyped one would silently drop its files.
         close = [] if name in COLUMNS else difflib.get_close_matches(_key(name), absent, 1, 0.65)
+        close += [key for key in ("mask", "m0") if key in absent and key in _key(name)]
         if close and re.findall(r"\d", close[0]) == re.findall(r"\d", name):
             raise InputError(
                 f"the column '{name}' is unknown. Did you mean '{absent[close[0]]}'? If it is "
@@ -94,6 +112,11 @@ def _clean(row: _Row, folder: Path) -> _Row:
         if column not in row:
             raise InputError(f"the '{column}' cell is empty. Fill it in, or delete the row.")
     name = row["subject"]
+    if name.startswith("#"):
+        raise InputError(
+            f"{name[:40]!r} may be a subject or a comment. Put a space after the # to skip the "
+            "row, or rename the subject."
+        )
     if re.search(r"[/\\\x00-\x1f]", name) or name.startswith(".") or len(name.encode()) > 200:
         raise InputError(
             f"the subject {name[:40]!r} cannot name a folder. Use a short name with no slash and "
@@ -106,7 +129,7 @@ def _clean(row: _Row, folder: Path) -> _Row:
     if "b1_ut" in row:
         row["b1_ut"] = _b1_level(row["b1_ut"])
     for column in row.keys() & _FILES:
-        row[column] = str(folder / Path(row[column].replace("\\", "/")).expanduser())
+        row[column] = str(folder / user_path(row[column].replace("\\", "/")))
         require_file(split_source(row[column])[0])
     return row
 

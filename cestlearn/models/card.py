@@ -20,6 +20,6 @@ class ModelCard:
     target_settings: dict[str, Any]
     """The corrections and the fit that made the targets."""
     training_subjects: dict[str, str]
-    """Each name with a hash of the subject's spectra, by which evaluation knows it again."""
+    """Each name with a hash of the subject's images, by which evaluation knows it again."""
     simulated: bool
     """Whether the training subjects came from the simulator."""

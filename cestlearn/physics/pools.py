@@ -10,6 +10,7 @@ from cestlearn.core.errors import InputError
 WATER = "water"
 QUANTITIES = ("amplitude", "width", "center")
 MAX_POOLS = 20
+_LARGEST = 1e12  # The solver squares bounds in float32.
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,8 @@ class PoolTable:
 
 def _check_parameter(name: str, parameter: Parameter) -> None:
     start, lower, upper = parameter.start, parameter.lower, parameter.upper
-    if not all(map(math.isfinite, (start, lower, upper))):
-        raise InputError(f"{name} needs a finite start, min and max.")
+    if not all(abs(value) <= _LARGEST for value in (start, lower, upper)):
+        raise InputError(f"{name} needs a finite start, min and max, within ±{_LARGEST:g}.")
     if lower > upper:
         raise InputError(f"{name} has its min {lower:g} above its max {upper:g}. Swap them.")
     if not lower <= start <= upper:

@@ -5,6 +5,7 @@ All voxels share their offsets, so both splines are linear maps that SciPy build
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline, make_smoothing_spline
 from torch import Tensor
 
@@ -15,6 +16,8 @@ _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
 _GRID_STEP_PPM = 0.02
 _SMOOTHING = 1.0
 """The penalty, in units of the cubed sample spacing at water, so that it suits any spacing."""
+_CLOSE_PPM = 0.1
+_CLOSE_SHARE_OF_GAP = 0.3
 _VOXELS_PER_BATCH = 8192
 
 
@@ -57,12 +60,13 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
 
     Beyond the outermost samples the spectrum is held constant, since extrapolation amplifies noise.
     """
-    spline = CubicSpline(offsets_ppm.numpy(), np.eye(len(offsets_ppm)), bc_type="natural")
+    to_knots = _merge_close_samples(offsets_ppm.numpy())
+    spline = CubicSpline(to_knots @ offsets_ppm.numpy(), to_knots, bc_type="natural")
     to_coefficients = torch.from_numpy(spline.c).to(z).mT  # (power, sample, interval)
-    knots = offsets_ppm.to(z)
+    knots, offsets = torch.from_numpy(spline.x).to(z), offsets_ppm.to(z)
 
     def resample(batch: Tensor, shift: Tensor) -> Tensor:
-        wanted = (knots + shift[:, None]).clamp(knots[0], knots[-1])
+        wanted = (offsets + shift[:, None]).clamp(offsets[0], offsets[-1])
         interval = (torch.searchsorted(knots, wanted, right=True) - 1).clamp(0, len(knots) - 2)
         past_knot = wanted - knots[interval]
         value = torch.zeros_like(batch)
@@ -72,3 +76,20 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
 
     batches = zip(z.split(_VOXELS_PER_BATCH), shift_ppm.split(_VOXELS_PER_BATCH), strict=True)
     return torch.cat([resample(batch, shift) for batch, shift in batches])
+
+
+def _merge_close_samples(offsets_ppm: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The matrix (n_knots, n_offsets) that averages each tight cluster of samples into one knot.
+
+    A spline forced through both 3.5 and 3.503 ppm takes their noise for a slope, and overshoots.
+    """
+    gaps = np.diff(offsets_ppm, prepend=-np.inf, append=np.inf)
+    rows, first = [], 0
+    while first < len(offsets_ppm):
+        spans = offsets_ppm[first:] - offsets_ppm[first]
+        flanks = np.minimum(gaps[first], gaps[first + 1 :])
+        size = 1 + np.flatnonzero(spans <= np.minimum(_CLOSE_PPM, _CLOSE_SHARE_OF_GAP * flanks))[-1]
+        rows.append(np.zeros(len(offsets_ppm)))
+        rows[-1][first : first + size] = 1 / size
+        first += size
+    return np.array(rows)

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cestlearn.core.checks import check_water_dip, spectrum_status
+from cestlearn.core.checks import MAX_B0_SHIFT_PPM, check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Series, Spectra
-from cestlearn.core.status import Status, flag
+from cestlearn.core.status import Status, first_failure, flag
 
 M0_MIN_OFFSET_PPM = 150.0
 BASELINE_OFFSET_PPM = 100.0
@@ -28,12 +28,16 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     is_m0 = _m0_frames(series.offsets_ppm, m0_frames)
     reference = _reference_signal(series, method, is_m0)
     z = series.signal if reference is None else series.signal / reference
-    z, offsets_ppm = _average_repeats(z[:, ~is_m0], series.offsets_ppm[~is_m0])
+    frames, frame_offsets = z[:, ~is_m0], series.offsets_ppm[~is_m0]
+    z, offsets_ppm = _average_repeats(frames, frame_offsets)
 
     status = torch.zeros(len(z), dtype=torch.uint8, device=z.device)
     if reference is not None:
         status = flag(status, (reference <= 0).any(dim=1), Status.NO_SIGNAL)
-    status = torch.where(status == Status.OK, spectrum_status(z), status)
+    status = first_failure(status, spectrum_status(z))
+    # Motion correction fills with zeros where a voxel has left the field of view.
+    dropped = (frames[:, frame_offsets.abs() > MAX_B0_SHIFT_PPM] == 0).any(dim=1)
+    status = flag(status, dropped, Status.NO_SIGNAL)
     measured = z[(status == Status.OK) | (status == Status.OUT_OF_RANGE)]
     if len(measured) == 0:
         raise InputError(
@@ -42,8 +46,9 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
         )
     if reference is None and method == "auto":
         _check_looks_normalised(measured, offsets_ppm)
-    _check_scale(measured)
+    _check_scale(measured, offsets_ppm)
     check_water_dip(measured, offsets_ppm)
+    _check_no_m0_at_water(frames[status == Status.OK], series.offsets_ppm, is_m0)
     return Spectra(z, offsets_ppm, status, series.b1_ut)
 
 
@@ -105,14 +110,30 @@ def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
         f"the data look raw (voxels peak at {low:.3g} to {high:.3g}), but there is no M0. Give an "
         "M0 image (--m0, or the table's m0 column) or name the M0 frames (--m0-frames, or "
         f"data.m0_frames).{baseline * (_baseline_frames(offsets_ppm) is not None)} "
-        "If they are Z-spectra already, set normalisation to 'none'."
+        "If they are Z-spectra from 0 to 1 already, set normalisation to 'none'."
     )
 
 
-def _check_scale(z: Tensor) -> None:
+def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) -> None:
+    """Many offset lists mark a frame without saturation as 0."""
+    at_zero = offsets_ppm[~is_m0] == 0
+    if len(frames) == 0 or at_zero.all():
+        return
+    brightness = (frames[:, at_zero] / frames[:, ~at_zero].amax(dim=1, keepdim=True)).median(dim=0)
+    numbers = ((~is_m0).nonzero()[at_zero, 0] + 1)[brightness.values > 0.9].tolist()
+    if numbers:
+        raise InputError(
+            f"frame {numbers[0]} is listed at 0 ppm but is not saturated. If it is an M0 frame, "
+            "list it as -300 ppm, or name it with --m0-frames (in experiments: data.m0_frames)."
+        )
+
+
+def _check_scale(z: Tensor, offsets_ppm: Tensor) -> None:
     typical = float(z.amax(dim=1).median())
-    if not _TYPICAL_TOP[0] <= typical <= _TYPICAL_TOP[1]:
+    least = 0.7 if offsets_ppm.abs().max() >= 90 else _TYPICAL_TOP[0]
+    if not least <= typical <= _TYPICAL_TOP[1]:
         raise InputError(
             f"after normalisation the spectra peak at about {typical:.3g}, not near 1. Give an M0 "
-            "on the scale of the images, and none for images that are normalised already."
+            "on the scale of the images, and none for images that are normalised already. Divide "
+            "Z in per cent by 100."
         )

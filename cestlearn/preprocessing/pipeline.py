@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Literal
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from cestlearn.core.checks import b0_map_status, b1_map_status
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.protocol import list_offsets, match_offsets
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.core.status import Status, blank_failed, first_failure, flag
 from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
@@ -67,7 +67,12 @@ def correct(
             cautions.append("B1 is not corrected, because that needs at least two B1 levels.")
     else:
         b1_map = scan.b1_map if b1_correction else None
-        spectra = _merge_levels(corrected, b1_map, target_b1_ut)
+        with about(scan.series[0].source):
+            spectra = _merge_levels(corrected, b1_map, target_b1_ut)
+        if any(len(level.offsets_ppm) > len(spectra.offsets_ppm) for level in levels):
+            cautions.append(
+                f"Only the {len(spectra.offsets_ppm)} offsets that all B1 levels share are fitted."
+            )
         action = "B1 levels interpolated" if b1_map is None else "Z-B1 correction"
         steps.append(f"{action} to {spectra.b1_ut:g} µT")
         if b1_correction and b1_map is None:
@@ -126,13 +131,17 @@ def _merge_levels(
             f"the target B1 of {target_ut:g} µT lies outside the acquired levels. Choose one from "
             f"{nominal[0]:g} to {nominal[-1]:g} µT."
         )
-    shared = reduce(lambda a, b: a[torch.isin(a, b)], (level.offsets_ppm for level in levels))
-    if 2 * len(shared) < min(len(level.offsets_ppm) for level in levels):
-        raise InputError(
-            f"the B1 levels share only {len(shared)} offsets, and only those can be combined. "
-            "Check the offset lists, or fit each level by itself."
-        )
-    z = torch.stack([level.z[:, torch.isin(level.offsets_ppm, shared)] for level in levels])
+    shared = min((level.offsets_ppm for level in levels), key=len)
+    columns = []
+    for level in levels:
+        nearest, matched = match_offsets(shared, level.offsets_ppm)
+        if not matched.all():
+            raise InputError(
+                f"the series at {level.b1_ut:g} µT lacks {list_offsets(shared[~matched])}, which "
+                "another B1 level has. Check the offset lists, or fit each level by itself."
+            )
+        columns.append(level.z[:, nearest])
+    z = torch.stack(columns)
     relative_b1 = torch.ones_like(z[0, :, 0]) if b1_map is None else b1_map
     status = first_failure(*(level.status for level in levels), b1_map_status(relative_b1))
     relative_b1 = relative_b1.masked_fill(status != Status.OK, 1)

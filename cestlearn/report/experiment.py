@@ -71,6 +71,12 @@ def _errors(scores: Sequence[Score], fit_scores: Sequence[Score]) -> Iterator[Se
             "The B0 shift has its RMSE. Each figure is a mean over subjects.",
             error_table(scores, "fit"),
         )
+        yield Section(
+            "Variance explained",
+            "R² against the fit. At 0, a model does no better than each subject's mean. Noise in "
+            "the fit lowers it too.",
+            error_table(scores, "fit", "r_squared"),
+        )
     if fit_scores:
         yield Section(
             "Error against the simulated truth",

@@ -59,9 +59,11 @@ class Slicer:
 
 
 def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
-    """Limits that leave out the few most extreme voxels, but not a small lesion."""
+    """Limits that leave room for a small lesion, but not for outliers such as scalp."""
     finite: NDArray[np.float32] = values[values.isfinite()].numpy()
-    low, high = np.percentile(finite, [0.25, 99.75]) if finite.size else (0, 0)
+    percentiles = np.percentile(finite, [0.25, 5, 95, 99.75]) if finite.size else np.zeros(4)
+    lowest, low, high, highest = percentiles
+    low, high = max(lowest, 2 * low - high), min(highest, 2 * high - low)
     if symmetric:
         high = max(-low, high)
         low = -high

@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from cestlearn.core.protocol import Protocol
 from cestlearn.core.scan import ParameterMaps, Spectra, is_position
-from cestlearn.evaluation.metrics import Comparison, Score, mean_error
+from cestlearn.evaluation.metrics import Comparison, Score, mean_over
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.physics.lorentzian import pool_lines, z_spectrum
@@ -95,7 +95,7 @@ def scatter(
             axes.plot(limits, limits, "k", linewidth=0.7)
             axes.set(xlim=limits, ylim=limits, aspect="equal")
             axes.tick_params(labelsize=8)
-            error = mean_error([entry for entry in scores if entry.model == model], name)
+            error = mean_over([entry for entry in scores if entry.model == model], name)
             measure = "RMSE" if is_position(name) else "NRMSE"
             label = f"{measure} {format_error(name, error)}"
             axes.text(0.04, 0.96, label, transform=axes.transAxes, va="top", fontsize=9)

@@ -7,7 +7,7 @@ import torch
 
 from cestlearn.core.scan import ParameterMaps, headline_names, is_position, unit_of
 from cestlearn.core.status import EXPLANATIONS, Status
-from cestlearn.evaluation.metrics import WHOLE_MASK, Score, mean_error
+from cestlearn.evaluation.metrics import WHOLE_MASK, Score, mean_over
 from cestlearn.evaluation.splits import Split
 
 Table = list[list[str]]
@@ -26,7 +26,7 @@ def format_error(target: str, error: float) -> str:
     return f"{error:.3f} ppm" if is_position(target) else f"{error:.1%}"
 
 
-def error_table(scores: Sequence[Score], against: str) -> Table:
+def error_table(scores: Sequence[Score], against: str, measure: str = "error") -> Table:
     """Whole-mask errors, as means over the subjects of each split."""
     rows = [s for s in scores if s.against == against and s.region == WHOLE_MASK]
 
@@ -35,7 +35,7 @@ def error_table(scores: Sequence[Score], against: str) -> Table:
         return f"{entry.subject if len(names) == 1 else len(names)} ({SPLIT_NAMES[entry.split]})"
 
     labels = {split: subjects(entry) for split, entry in {s.split: s for s in rows}.items()}
-    return _grouped(rows, ["subjects"], lambda entry: (labels[entry.split],))
+    return _grouped(rows, ["subjects"], lambda entry: (labels[entry.split],), measure)
 
 
 def region_table(scores: Sequence[Score]) -> Table:
@@ -45,7 +45,10 @@ def region_table(scores: Sequence[Score]) -> Table:
 
 
 def _grouped(
-    scores: Sequence[Score], headings: list[str], key: Callable[[Score], tuple[str, ...]]
+    scores: Sequence[Score],
+    headings: list[str],
+    key: Callable[[Score], tuple[str, ...]],
+    measure: str = "error",
 ) -> Table:
     targets = headline_names(tuple(dict.fromkeys(entry.target for entry in scores)))
     groups: dict[tuple[str, ...], dict[str, list[Score]]] = {}
@@ -56,9 +59,14 @@ def _grouped(
         for model, group in by_model.items():
             fewest, most = min(s.n_inputs for s in group), max(s.n_inputs for s in group)
             inputs = str(most) if fewest == most else f"{fewest} to {most}"
-            errors = [format_error(target, mean_error(group, target)) for target in targets]
+            errors = [_cell(group, target, measure) for target in targets]
             table.append([*labels, model, inputs, *errors])
     return table
+
+
+def _cell(scores: Sequence[Score], target: str, measure: str) -> str:
+    value = mean_over(scores, target, measure)
+    return format_error(target, value) if measure == "error" else f"{value:.2f}"
 
 
 def short_name(name: str) -> str:

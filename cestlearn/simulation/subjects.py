@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.scan import Grid, Placement, Scan, Series
+from cestlearn.core.tensors import content_hash
 from cestlearn.physics.bloch_mcconnell import Tissue, saturate
 from cestlearn.simulation.anatomy import Shape, make_anatomy, smooth_field, voxel_size_mm
 from cestlearn.simulation.tissues import PROTON_DENSITIES, TISSUES
@@ -87,10 +88,13 @@ def simulate_subject(
 
     affine = np.diag([*voxel_size_mm(shape), 1])
     affine[:3, 3] = -voxel_size_mm(shape) * (np.array(shape) - 1) / 2
+    series = tuple(add_noise(acquire(level, b1_map, shift_ppm)) for level in B1_LEVELS_UT)
+    grid = Grid(torch.from_numpy(mask), Placement(affine))
     scan = Scan(
         name,
-        Grid(torch.from_numpy(mask), Placement(affine)),
-        tuple(add_noise(acquire(level, b1_map, shift_ppm)) for level in B1_LEVELS_UT),
+        grid,
+        series,
+        content_hash([grid.to_volume(series[0].signal, fill=0)]),
         b1_map=b1_map,
         b1_readout_map=b1_readout_map,
         labels=fractions.argmax(dim=1) + 1,

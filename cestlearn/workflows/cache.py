@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,9 +10,9 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 from filelock import FileLock
-from torch import Tensor
 
 from cestlearn.core.scan import ParameterMaps
+from cestlearn.core.tensors import content_hash
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,15 +20,6 @@ class FittedTargets:
     maps: ParameterMaps
     steps: list[str]
     cautions: list[str]
-
-
-def content_hash(tensors: Iterable[Tensor | None], description: object = None) -> str:
-    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
-    for tensor in tensors:
-        digest.update(repr(None if tensor is None else (tensor.dtype, tensor.shape)).encode())
-        if tensor is not None:
-            digest.update(tensor.contiguous().numpy().data)
-    return digest.hexdigest()
 
 
 @cache

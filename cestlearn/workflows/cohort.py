@@ -1,23 +1,25 @@
 """Subjects ready for training or scoring: uncorrected inputs beside fitted targets."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from torch import Tensor
 
 from cestlearn.core.errors import about
-from cestlearn.core.protocol import Protocol
+from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Scan, Spectra
-from cestlearn.core.status import Status
+from cestlearn.core.status import Status, flag
+from cestlearn.core.tensors import content_hash
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.subjects import read_subjects
 from cestlearn.physics.pools import PoolTable
+from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.simulation.subjects import Truth
 from cestlearn.workflows import progress
-from cestlearn.workflows.cache import FittedTargets, cached, content_hash
+from cestlearn.workflows.cache import FittedTargets, cached
 from cestlearn.workflows.conventional import (
     correct_and_fit,
-    failure_cautions,
     load_scan,
     normalise_scan,
 )
@@ -41,6 +43,8 @@ class Subject:
     references: dict[str, ParameterMaps]
     steps: list[str]
     cautions: list[str]
+    targets_within: Callable[[Tensor], ParameterMaps] | None
+    """For a lone training subject: its targets as if the mask held only the given voxels."""
 
     @property
     def targets(self) -> ParameterMaps:
@@ -52,7 +56,11 @@ class Subject:
 
 
 def members(data: SimulatedData | StudyData) -> list[Member]:
-    return list(recipes(data) if isinstance(data, SimulatedData) else read_subjects(data.table))
+    return list(
+        recipes(data)
+        if isinstance(data, SimulatedData)
+        else read_subjects(data.table, progress.say)
+    )
 
 
 def reading_of(data: SimulatedData | StudyData) -> Reading:
@@ -74,6 +82,12 @@ def prepare(
     """Without a `protocol`, the first subject's holds for all."""
     names = target_names(targets, table)
     owner = "the run"
+    lone = sum(member.role == "train" for member in cohort) == 1
+
+    def fit_within(scan: Scan, levels: list[Spectra], voxels: Tensor) -> ParameterMaps:
+        inside = [replace(s, status=flag(s.status, ~voxels, Status.OUTSIDE_MASK)) for s in levels]
+        return correct_and_fit(scan, inside, targets, table).maps.select(names)
+
     for member in progress.each(cohort, "Fitting targets", "subject"):
         scan, truth = _acquire(member, experiment, reading, targets)
         levels = normalise_scan(scan, reading)
@@ -81,15 +95,18 @@ def prepare(
             protocol, owner = Protocol.of(scan, levels), f"subject '{scan.subject}'"
         with about(f"{scan.series[0].source}: subject '{scan.subject}' differs from {owner}"):
             x, input_status = protocol.input_matrix(scan, levels, range(len(protocol.inputs)))
+        cautions = scan_cautions(scan, reading.m0_frames)
+        if scan.b1_map is not None and Input("b1_map") not in protocol.inputs:
+            scan = replace(scan, b1_map=None)  # Or its references would differ from the targets.
+            cautions.append("Its B1 map is ignored, because the training subjects have none.")
         fitted = _fit_targets(scan, levels, experiment, targets, table)
         references = {"fit": fitted.maps.select(names)}
         if truth is not None:
             references["truth"] = truth_maps(scan, truth, reading, targets, table).select(names)
-        cautions = [*fitted.cautions, *failure_cautions(fitted.maps.status)]
         yield Subject(
             name=scan.subject,
             role=member.role,
-            fingerprint=content_hash(level.z for level in levels)[:16],
+            fingerprint=scan.fingerprint,
             grid=scan.grid,
             regions=_regions(scan),
             protocol=protocol,
@@ -97,7 +114,8 @@ def prepare(
             input_status=input_status,
             references=references,
             steps=fitted.steps,
-            cautions=[f"{scan.subject}: {caution}" for caution in cautions],
+            cautions=[f"{scan.subject}: {caution}" for caution in cautions + fitted.cautions],
+            targets_within=partial(fit_within, scan, levels) if lone else None,
         )
 
 
@@ -115,8 +133,7 @@ def _fit_targets(
 ) -> FittedTargets:
     def compute() -> FittedTargets:
         result = correct_and_fit(scan, levels, targets, table)
-        corrected = result.corrected
-        return FittedTargets(result.maps, list(corrected.steps), list(corrected.cautions))
+        return FittedTargets(result.maps, list(result.corrected.steps), result.cautions)
 
     content = [tensor for level in levels for tensor in (level.z, level.offsets_ppm, level.status)]
     content_and_maps = [*content, scan.b1_map, *(series.b0_map_ppm for series in scan.series)]

@@ -8,9 +8,11 @@ import torch
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
 from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, first_failure
+from cestlearn.fitting.plausibility import fit_cautions
 from cestlearn.fitting.voxelwise import fit_voxelwise, used_offsets
 from cestlearn.io.scans import SubjectFiles, read_scan
 from cestlearn.physics.pools import PoolTable
+from cestlearn.preprocessing.consistency import check_b1_order
 from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.preprocessing.pipeline import Corrected, correct
@@ -26,6 +28,7 @@ class Evaluated:
     """Every parameter of the table, and the B0 shift if it was corrected."""
     quality: ParameterMaps
     corrected: Corrected
+    cautions: list[str]
 
 
 def load_scan(files: SubjectFiles, reading: Reading) -> Scan:
@@ -37,6 +40,8 @@ def normalise_scan(scan: Scan, reading: Reading) -> list[Spectra]:
     for series in scan.series:
         with about(series.source):
             levels.append(normalise(series, reading.normalisation, reading.m0_frames))
+    with about(" and ".join(series.source for series in scan.series)):
+        check_b1_order(levels)
     return levels
 
 
@@ -72,6 +77,7 @@ def correct_and_fit(
         ParameterMaps(names, blank_failed(values, status), status),
         ParameterMaps(("residual", "r_squared"), quality, status),
         corrected,
+        [*corrected.cautions, *fit_cautions(fit), *failure_cautions(status)],
     )
 
 

@@ -40,7 +40,7 @@ def run(settings: Evaluate) -> Outcome:
             cautions += subject.cautions
             cautions += [f"{subject.name}: {caution}" for caution in domain_cautions(model, x)]
             if seen:
-                cautions.append(f"{subject.name}: The run trained on these spectra.")
+                cautions.append(f"{subject.name}: The run trained on these images.")
             elif subject.name in card.training_subjects and not simulated:
                 cautions.append(f"{subject.name}: The run trained on a subject of this name.")
         report = ExperimentReport(

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from cestlearn.io.pool_files import load_pools
 from cestlearn.io.scans import SubjectFiles
+from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import FitDetails, ScanReport
 from cestlearn.workflows.conventional import (
     correct_and_fit,
-    failure_cautions,
     load_scan,
     normalise_scan,
 )
@@ -32,7 +32,7 @@ def run(source: Source, reading: Reading, targets: Targets, output: Output) -> O
                 *result.corrected.steps,
                 f"Fit of the pools {Path(targets.pools).name}",
             ],
-            cautions=[*result.corrected.cautions, *failure_cautions(result.maps.status)],
+            cautions=scan_cautions(scan, reading.m0_frames) + result.cautions,
             fit=FitDetails(table, result.corrected.spectra, result.quality),
         )
 

@@ -26,7 +26,7 @@ def map_subjects(
     make_maps: Callable[[SubjectFiles], ScanReport],
 ) -> Outcome:
     from_table = isinstance(source, Path)
-    subjects = read_subjects(source) if isinstance(source, Path) else [source]
+    subjects = read_subjects(source, progress.say) if isinstance(source, Path) else [source]
     config = {"subjects": [asdict(files) for files in subjects], **config}
     table: list[list[str]] = []
     cautions: list[str] = []

@@ -10,10 +10,11 @@ from cestlearn.io.model_files import read_model
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
+from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import ScanReport
 from cestlearn.workflows.conventional import failure_cautions, load_scan, normalise_scan
 from cestlearn.workflows.mapping import Source, map_subjects
-from cestlearn.workflows.run_folder import Outcome
+from cestlearn.workflows.run_folder import MODEL, Outcome
 from cestlearn.workflows.scoring import predict_maps
 from cestlearn.workflows.settings import Output, Reading
 
@@ -21,6 +22,7 @@ _FAR_FROM_TRAINING_SD = 3.0
 
 
 def run(model_path: Path, source: Source, reading: Reading, output: Output) -> Outcome:
+    model_path = model_path / MODEL if model_path.is_dir() else model_path
     model, card = read_model(model_path)
     reading = reading_for(card, reading)
 
@@ -29,7 +31,8 @@ def run(model_path: Path, source: Source, reading: Reading, output: Output) -> O
         levels = normalise_scan(scan, reading)
         with about(f"{scan.series[0].source} does not suit {model_path}"):
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
-        cautions = failure_cautions(status) + domain_cautions(model, x[status == Status.OK])
+        cautions = scan_cautions(scan, reading.m0_frames) + failure_cautions(status)
+        cautions += domain_cautions(model, x[status == Status.OK])
         if card.simulated:
             cautions.append("The model was trained on simulated data, and is not for real scans.")
         return ScanReport(
@@ -54,7 +57,8 @@ def reading_for(card: ModelCard, given: Reading) -> Reading:
             "the model was trained on spectra normalised by M0, not by the baseline. Leave the "
             "normalisation at 'auto'."
         )
-    method = card.normalisation if given.normalisation == "auto" else given.normalisation
+    from_card = given.normalisation == "auto" or card.normalisation == "baseline"
+    method = card.normalisation if from_card else given.normalisation
     frames = given.m0_frames or card.m0_frames
     return given.model_copy(update={"normalisation": method, "m0_frames": frames})
 

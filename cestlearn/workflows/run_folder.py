@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from cestlearn import __version__
-from cestlearn.core.errors import InputError, OutputError
+from cestlearn.core.errors import CestlearnError, InputError, OutputError
 from cestlearn.io.text import read_text
 from cestlearn.workflows.settings import Output
 
@@ -23,6 +23,7 @@ MANIFEST = "run.json"
 REPORT = "report.html"
 MODEL = "model.safetensors"
 BASELINE_MODEL = "baseline.safetensors"
+_CONFIG = "config.yaml"
 _LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")
 
 
@@ -41,20 +42,24 @@ class Outcome:
 def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iterator[Path]:
     """Yield a hidden folder whose files move to `output.out` if the block succeeds."""
     out = output.out
-    _earlier_files(output, command)
+    _check_usable(output, command)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
     try:
         yield staging
-        resolved = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        (staging / "config.yaml").write_text(resolved, encoding="utf-8")
-        _publish(staging, output, command)
-    finally:
+        names = _finish(staging, command, config)
+    except BaseException:
         shutil.rmtree(staging)
         if created:
             with suppress(OSError):
                 out.rmdir()
+        raise
+    try:
+        _publish(staging, names, output, command)
+    except (CestlearnError, OSError) as error:
+        raise OutputError(f"{error} The new results are kept in {staging}.") from error
+    shutil.rmtree(staging)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -71,34 +76,46 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return dict(manifest)
 
 
-def _earlier_files(output: Output, command: str) -> list[Path]:
-    """The results that a new run replaces. Raises if it may not."""
+def _check_usable(output: Output, command: str) -> None:
+    """Refuse before the work starts whatever can be foreseen."""
     out = output.out
     if out.exists() and not out.is_dir():
         raise OutputError(f"{out} is a file. Choose a folder for the results.")
-    if not out.exists() or all(entry.name.startswith(".") for entry in out.iterdir()):
-        return []
-    if not output.overwrite:
+    if not output.overwrite and out.exists() and any(out.glob("[!.]*")):
         switch = "overwrite=true" if command in ("train", "evaluate") else "--overwrite"
         raise OutputError(
             f"{out} already holds files. Choose another folder, or add {switch} to replace "
             "earlier results."
         )
-    if not (out / MANIFEST).exists():
-        return []
-    manifest = read_manifest(out)
-    # Another command's results may be this one's input, as a run's model is for `predict`.
-    if manifest["command"] != command:
-        raise OutputError(
-            f"{out} holds the results of '{manifest['command']}', which '{command}' does not "
-            "replace. Choose another folder."
-        )
-    listed = [out / name for name in manifest["files"]]
-    return [path for path in listed if path.resolve().is_relative_to(out.resolve())]
+    _replaceable_files([_CONFIG, REPORT], output, command)
 
 
-def _publish(staging: Path, output: Output, command: str) -> None:
-    out = output.out
+def _replaceable_files(names: list[str], output: Output, command: str) -> set[Path]:
+    """The earlier results. Raises if one of `names` would replace any other file."""
+    out, earlier = output.out, set()
+    if output.overwrite and (out / MANIFEST).exists():
+        manifest = read_manifest(out)
+        # Another command's results may be this one's input, as a run's model is for `predict`.
+        if manifest["command"] != command:
+            raise OutputError(
+                f"{out} holds the results of '{manifest['command']}', which '{command}' does not "
+                "replace. Choose another folder."
+            )
+        listed = [out / name for name in [*manifest["files"], MANIFEST]]
+        earlier = {path for path in listed if path.resolve().is_relative_to(out.resolve())}
+    for path in (out / name for name in [*names, MANIFEST]):
+        if path.is_dir() or (path.exists() and path not in earlier):
+            raise OutputError(
+                f"{path} is in the way, and is not a result that this run may replace. Move it, "
+                "or choose another folder."
+            )
+    return earlier
+
+
+def _finish(staging: Path, command: str, config: dict[str, Any]) -> list[str]:
+    """Add the config and the manifest, and return the files that the manifest lists."""
+    resolved = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    (staging / _CONFIG).write_text(resolved, encoding="utf-8")
     names = sorted(p.relative_to(staging).as_posix() for p in staging.rglob("*") if p.is_file())
     versions = {"cestlearn": __version__, "python": platform.python_version()}
     manifest = {
@@ -108,14 +125,20 @@ def _publish(staging: Path, output: Output, command: str) -> None:
         "files": names,
     }
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    return names
 
-    # Checked again, because another run may have finished here in the meantime.
-    earlier = _earlier_files(output, command)
-    for path in [out / MANIFEST, *earlier]:
-        path.unlink(missing_ok=True)
-    for folder in sorted({f for path in earlier for f in path.parents if out in f.parents})[::-1]:
-        with suppress(OSError):  # It stays if the user has put files into it.
-            folder.rmdir()
-    for name in [*names, MANIFEST]:  # The manifest goes last: it marks the folder as finished.
+
+def _publish(staging: Path, names: list[str], output: Output, command: str) -> None:
+    out = output.out
+    stale = _replaceable_files(names, output, command) - {out / name for name in names}
+    # The manifest goes first and comes back last: it marks the folder as finished.
+    (out / MANIFEST).unlink(missing_ok=True)
+    for name in names:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (staging / name).replace(out / name)
+    for path in stale:
+        path.unlink(missing_ok=True)
+    for folder in sorted({f for path in stale for f in path.parents if out in f.parents})[::-1]:
+        with suppress(OSError):  # It stays if it still holds files.
+            folder.rmdir()
+    (staging / MANIFEST).replace(out / MANIFEST)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from cestlearn.core.scan import ParameterMaps
+from cestlearn.core.scan import ParameterMaps, headline_names
 from cestlearn.core.status import blank_failed
-from cestlearn.evaluation.metrics import Comparison, Prediction, Score, score
+from cestlearn.evaluation.metrics import Comparison, Prediction, Score, score, unlearned_cautions
 from cestlearn.evaluation.splits import Split
 from cestlearn.io.writers import write_csv, write_maps
 from cestlearn.models.linear import LinearProjection
@@ -48,6 +48,8 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     scores = [entry for comparison in comparisons for entry in score(comparison)]
     header = list(Score.__dataclass_fields__)
     write_csv(folder / "metrics.csv", map(asdict, scores), header)
+    unlearned = unlearned_cautions(scores, headline_names(report.card.target_names))
+    report = replace(report, cautions=report.cautions + unlearned)
     progress.say("Drawing the report")
     fit_scores = _conventional_scores(comparisons, len(report.card.protocol.inputs))
     write_experiment_report(folder / REPORT, report, scores, fit_scores)

@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from cestlearn.core.paths import user_path
+
 MAX_SIMULATED_VOXELS = 50_000_000
 
 
@@ -32,7 +34,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, int | str) else value
 
 
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, AfterValidator(user_path)]
 
 
 class Settings(BaseModel):

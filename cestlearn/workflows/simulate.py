@@ -52,7 +52,7 @@ def truth_maps(
     scan: Scan, truth: Truth, reading: Reading, targets: Targets, table: PoolTable
 ) -> ParameterMaps:
     """The fit of the noise-free spectra at zero shift and the target B1, and the true shift."""
-    ideal = Scan(scan.subject, scan.grid, (truth.ideal,))
+    ideal = Scan(scan.subject, scan.grid, (truth.ideal,), scan.fingerprint)
     uncorrected = targets.model_copy(update={"b0_correction": False, "pca": None})
     fit = correct_and_fit(ideal, normalise_scan(ideal, reading), uncorrected, table).maps
     values = blank_failed(torch.column_stack([fit.values, truth.b0_shift_ppm]), fit.status)

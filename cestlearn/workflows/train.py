@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from cestlearn.core.errors import InputError, about, suggest
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.scan import headline_names
+from cestlearn.core.status import Status
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.evaluation.splits import Split, spatial_folds
 from cestlearn.io.model_files import save_model
@@ -111,12 +113,15 @@ class _Learner:
         )
         with about(subject.name):
             folds = spatial_folds(subject.grid, self.settings.split.spatial_folds)
+        assert subject.targets_within is not None
         merged = None
         for number, (training, held_out) in enumerate(
             progress.each(folds, "Holding out blocks", "fold"), 1
         ):
-            voxels = training & subject.trainable
-            moments = Moments.of(subject.x[voxels], subject.targets.values[voxels])
+            # Fitted afresh, because PCA over the whole mask has seen the held-out voxels.
+            targets = subject.targets_within(training)
+            voxels = targets.usable & (subject.input_status == Status.OK)
+            moments = Moments.of(subject.x[voxels], targets.values[voxels])
             models = self._train_fold(f"block_{number}", {subject.name: moments})
             comparison = compare(subject, Split.BLOCKED, models)
             merged = merged or comparison
@@ -194,15 +199,14 @@ def _check_cohort(cohort: Sequence[Member]) -> None:
 
 
 def _check_no_copies(subjects: Sequence[Subject]) -> None:
-    trained_on: dict[str, str] = {}
-    for subject in subjects:
-        if subject.fingerprint in trained_on:
+    """Two animals in one image are two subjects, but only if their masks do not overlap."""
+    for first, second in combinations(subjects, 2):
+        same_images = first.role == "train" and first.fingerprint == second.fingerprint
+        if same_images and (first.grid.mask & second.grid.mask).any():
             raise InputError(
-                f"the subjects '{trained_on[subject.fingerprint]}' and '{subject.name}' have the "
-                "same spectra, so neither can be held out. Check their rows in the table."
+                f"the subjects '{first.name}' and '{second.name}' have the same spectra, so "
+                "neither can be held out. Check their rows in the table."
             )
-        if subject.role == "train":
-            trained_on[subject.fingerprint] = subject.name
 
 
 def _write_inputs(path: Path, card: ModelCard, retained: list[int], folds: list[list[int]]) -> None:

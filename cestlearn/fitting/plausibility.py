@@ -1,0 +1,30 @@
+"""Signs that a converged fit does not mean what its maps are called."""
+
+from cestlearn.fitting.result import Fit
+
+_MIRRORED_RATIO = 1.5
+
+
+def fit_cautions(fit: Fit) -> list[str]:
+    cautions = []
+    span_ppm = float(fit.offsets_ppm.max() - fit.offsets_ppm.min())
+    medians = {pool.name: fit[f"{pool.name}_amplitude"].nanmedian() for pool in fit.table.pools}
+    for pool in fit.table.pools:
+        if not pool.amplitude.is_free:
+            continue
+        if medians[pool.name] == pool.amplitude.lower or medians[pool.name] == pool.amplitude.upper:
+            cautions.append(
+                f"{pool.name}_amplitude sits on a bound in most voxels. Check M0, and that the "
+                "pool table suits this scan."
+            )
+        if fit.table.baseline.is_free and span_ppm < pool.width.start / 2:
+            cautions.append(
+                f"The offsets span {span_ppm:g} ppm, too little to tell the broad {pool.name} "
+                "pool from the baseline. Do not rely on its maps, or fix the baseline."
+            )
+    if {"amide", "noe"} <= medians.keys() and medians["amide"] > _MIRRORED_RATIO * medians["noe"]:
+        cautions.append(
+            "Amide is far stronger than NOE, which is unusual in tissue at low power. Check the "
+            "sign and direction of the offsets: amide lies at +3.5 ppm."
+        )
+    return cautions

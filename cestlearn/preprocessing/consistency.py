@@ -1,0 +1,47 @@
+"""Checks that a scan's series and maps are what their labels say."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.protocol import match_offsets
+from cestlearn.core.scan import Scan, Spectra
+from cestlearn.core.status import Status
+
+_SATURATION_MARGIN = 0.01
+_USUAL_RELATIVE_B1 = (0.8, 1.25)
+_UNSATURATED_PPM = 50.0
+
+
+def check_b1_order(levels: Sequence[Spectra]) -> None:
+    """More power saturates more, so a brighter spectrum at a higher B1 is mislabelled."""
+    for low, high in pairwise(levels):
+        nearest, matched = match_offsets(low.offsets_ppm, high.offsets_ppm)
+        usable = (low.status == Status.OK) & (high.status == Status.OK)
+        rise = high.z[usable][:, nearest[matched]] - low.z[usable][:, matched]
+        if rise.mean(dim=1).nanmedian() > _SATURATION_MARGIN:
+            raise InputError(
+                f"the series at {high.b1_ut:g} µT is less saturated than the one at "
+                f"{low.b1_ut:g} µT. Check which B1 level belongs to which images."
+            )
+
+
+def scan_cautions(scan: Scan, m0_frames: Sequence[int]) -> list[str]:
+    """What is more often a mistake than not, but can be right."""
+    cautions = []
+    if scan.b1_map is not None:
+        typical = float(scan.b1_map[scan.b1_map > 0].nanmedian())
+        if not _USUAL_RELATIVE_B1[0] <= typical <= _USUAL_RELATIVE_B1[1]:
+            cautions.append(
+                f"The B1 map's median is {typical:.2f}, far from 1. If the map is in µT, the "
+                "results are wrong: divide it by its nominal B1."
+            )
+    named = {float(s.offsets_ppm[number - 1]) for s in scan.series for number in m0_frames}
+    # 0 is how many lists mark a frame without saturation.
+    cautions += [
+        f"An M0 frame is listed at {offset:g} ppm. If it was saturated there, every amplitude is "
+        "biased."
+        for offset in sorted(named)
+        if 0 < abs(offset) < _UNSATURATED_PPM
+    ]
+    return cautions
