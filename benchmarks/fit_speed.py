@@ -12,6 +12,7 @@ import scipy
 import torch
 
 from cestlearn import fit_spectra
+from cestlearn.fitting.result import Fit
 from cestlearn.physics.presets import PRESETS
 from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.simulation.subjects import simulate_subject
@@ -33,26 +34,35 @@ def main() -> None:
     name, z, offsets = spectra()
     print(f"{name}: {len(z)} voxels, {len(offsets)} offsets, five_pool_7t")
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    start = time.perf_counter()
-    costs = scipy_costs(z, offsets, PRESETS["five_pool_7t"])
-    scipy_s = time.perf_counter() - start
-    print(f"SciPy {scipy.__version__}, one process: {len(z) / scipy_s:,.0f} voxels/s")
-
     runs = [("numba", "cpu", torch.float32)]
     runs += [("torch", "cpu", dtype) for dtype in (torch.float32, torch.float64)]
     runs += [("torch", "cuda", torch.float32)] * torch.cuda.is_available()
-    for backend, device, dtype in runs:
-        data, seconds = torch.tensor(z, dtype=dtype, device=device), []
-        for _ in range(REPEATS + 1):
-            start = time.perf_counter()
-            fit = fit_spectra(data, offsets, backend=backend)
-            fit.parameters.cpu()  # Waits for a GPU.
-            seconds.append(time.perf_counter() - start)
-        median = statistics.median(seconds[1:])  # The first run compiles or loads the kernel.
+
+    def timed_fit(backend: str, device: str, dtype: torch.dtype) -> tuple[Fit, float]:
+        data = torch.tensor(z, dtype=dtype, device=device)
+        start = time.perf_counter()
+        fit = fit_spectra(data, offsets, backend=backend)
+        fit.parameters.cpu()  # Waits for a GPU.
+        return fit, len(z) / (time.perf_counter() - start)
+
+    fits = {run: timed_fit(*run)[0] for run in runs}  # Also compiles or loads the kernel.
+    costs, scipy_rates, rates = np.empty(len(z)), [], {run: [] for run in runs}
+    # The solvers take turns, so that a change in the machine's speed hits them all.
+    for turn in range(REPEATS):
+        part = z[turn::REPEATS]
+        start = time.perf_counter()
+        costs[turn::REPEATS] = scipy_costs(part, offsets, PRESETS["five_pool_7t"])
+        scipy_rates.append(len(part) / (time.perf_counter() - start))
+        for run in runs:
+            rates[run].append(timed_fit(*run)[1])
+
+    scipy_rate = statistics.median(scipy_rates)
+    print(f"SciPy {scipy.__version__}, one process: {scipy_rate:,.0f} voxels/s")
+    for run in runs:
+        rate, share = statistics.median(rates[run]), share_as_good(fits[run], z, offsets, costs)
         print(
-            f"{backend}, {device}, {dtype}: {len(z) / median:,.0f} voxels/s, "
-            f"{scipy_s / median:.0f}x SciPy, {share_as_good(fit, z, offsets, costs):.1%} of voxels "
-            "within 1% of its cost or below"
+            f"{', '.join(map(str, run))}: {rate:,.0f} voxels/s, {rate / scipy_rate:.0f}x SciPy, "
+            f"{share:.1%} of voxels within 1% of its cost or below"
         )
 
 

@@ -97,7 +97,7 @@ def test_a_nan_voxel_affects_only_itself(run):
 
 def test_broken_voxels_stay_out_of_pca(run):
     images, mask = IMAGES.copy(), np.ones(GRID)
-    images[2, 3, 1, 20], images[0, 0, 0, 40] = np.nan, 0
+    images[2, 3, 1, 20], images[0, 0, 0, 27] = np.nan, 0
     mask[2, 3, 1] = mask[0, 0, 0] = 0
     run(*FIT, "--pca=5", "--mask", save("mask.nii", mask), "--out=without")
     save("cest.nii.gz", images)

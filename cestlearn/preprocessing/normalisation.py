@@ -36,7 +36,9 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
         status = flag(status, (reference <= 0).any(dim=1), Status.NO_SIGNAL)
     status = first_failure(status, spectrum_status(z))
     # Motion correction fills with zeros where a voxel has left the field of view.
-    dropped = (frames[:, frame_offsets.abs() > MAX_B0_SHIFT_PPM] == 0).any(dim=1)
+    bright = frames[status == Status.OK].mean(dim=0) > 0.5
+    off_water = bright | (frame_offsets.abs() > MAX_B0_SHIFT_PPM).to(z.device)
+    dropped = (frames[:, off_water] == 0).any(dim=1)
     status = flag(status, dropped, Status.NO_SIGNAL)
     measured = z[(status == Status.OK) | (status == Status.OUT_OF_RANGE)]
     if len(measured) == 0:
