@@ -1,0 +1,83 @@
+"""Format 1, spelt out without the writers. Later releases must pass this with the same input."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from tests.scans import FRAME_OFFSETS, OFFSETS, load, raw_images, read_rows, save, save_offsets
+
+
+def write_version_1_run(folder):
+    def fixed(value):
+        return {"start": value, "lower": value, "upper": value}
+
+    water = {
+        "name": "water",
+        "amplitude": {"start": 0.9, "lower": 0.02, "upper": 1},
+        "width": fixed(1.5),
+        "center": fixed(0),
+        "relative_to_water": False,
+        "plateau_ppm": 0.0,
+    }
+    card = {
+        "format_version": 1,
+        "cestlearn_version": "0.1.0",
+        "architecture": "linear_projection",
+        "name": "linear",
+        "protocol": {
+            "inputs": [{"kind": "frame", "offset_ppm": w, "b1_ut": None} for w in OFFSETS]
+        },
+        "retained_inputs": list(range(len(OFFSETS))),
+        "normalisation": "auto",
+        "m0_frames": [],
+        "target_names": ["water_amplitude"],
+        "target_units": ["fraction of M0"],
+        "pools": {"baseline": fixed(0.8), "pools": [water], "exclude_ppm": []},
+        "target_settings": {
+            "pools": "water.yaml",
+            "method": "voxelwise",
+            "b0_correction": False,
+            "pca": None,
+            "b1_correction": True,
+            "b1_ut": None,
+            "backend": "auto",
+            "device": "cpu",
+        },
+        "training_subjects": {"a": "0" * 64},
+        "simulated": False,
+    }
+    values = {
+        "layer.weight": [[-0.5 * (w == 0) for w in OFFSETS]],
+        "input_mean": [0.05] * len(OFFSETS),
+        "input_scale": [0.1] * len(OFFSETS),
+        "target_mean": [0.75],
+        "target_scale": [0.2],
+    }
+    tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+    folder.mkdir()
+    safetensors.torch.save_file(
+        tensors, folder / "model.safetensors", {"cestlearn": json.dumps(card)}
+    )
+    manifest = {
+        "format_version": 1,
+        "command": "train",
+        "versions": {},
+        "files": ["model.safetensors"],
+    }
+    (folder / "run.json").write_text(json.dumps(manifest))
+
+
+def test_a_version_1_run_predicts_and_is_scored(run):
+    write_version_1_run(Path("old"))
+    images = raw_images()
+    run("predict", "old", save("z.nii", images), "--offsets", save_offsets("w.txt"), "--out=maps")
+    at_water = images[..., FRAME_OFFSETS == 0][..., 0] / images[..., 0]
+    np.testing.assert_allclose(load("maps/water_amplitude.nii.gz"), 0.8 - at_water, rtol=1e-5)
+
+    Path("new.csv").write_text("subject,images,offsets\nb,z.nii,w.txt")
+    run("evaluate", "run=old", "data=study", "data.table=new.csv", "out=scores")
+    (row,) = read_rows(Path("scores/metrics.csv"))
+    assert (row["target"], row["split"], row["n_voxels"]) == ("water_amplitude", "test", "60")
