@@ -158,3 +158,15 @@ def test_automatic_mask_keeps_dim_tissue_and_drops_noise(normalised):
     np.testing.assert_array_equal(
         mask_from_signal(torch.tensor(images), torch.tensor(OFFSETS)), tissue
     )
+
+
+def test_a_second_sweep_at_nearly_equal_offsets_finds_the_dip_as_well_as_exact_repeats():
+    sweep, shifts = np.arange(-5, 5.1, 0.25), np.linspace(-0.4, 0.4, 400)
+    noise = 0.01 * np.random.default_rng(0).standard_normal((400, 2 * len(sweep)))
+
+    def error(offsets):
+        z = np.stack([lorentzians(TYPICAL, offsets - shift) for shift in shifts]) + noise
+        spectra = normalise(series(z, offsets))
+        return (estimate_shift(spectra.z, spectra.offsets_ppm).numpy() - shifts).std()
+
+    assert error(np.r_[sweep, sweep + 0.004]) < 1.2 * error(np.r_[sweep, sweep])

@@ -28,7 +28,9 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     minimum inside the search range.
     """
     near = offsets_ppm.abs() <= _WINDOW_PPM
-    knots = offsets_ppm[near].numpy()
+    samples = offsets_ppm[near].numpy()
+    to_knots = _merge_close_samples(samples)
+    knots = to_knots @ samples
     if len(knots) < 5 or not (knots[0] < 0 < knots[-1]) or np.abs(knots).min() > 0.5:
         raise InputError(
             "too few offsets lie around 0 ppm to locate the water dip. Give a B0 map, or switch "
@@ -38,7 +40,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     # Each sample weighs as much as the stretch that it covers, or a densely sampled flank would
     # push the minimum away.
     weights = np.gradient(knots) / spacing
-    spline = make_smoothing_spline(knots, np.eye(len(knots)), weights, _SMOOTHING * spacing**3)
+    spline = make_smoothing_spline(knots, to_knots, weights, _SMOOTHING * spacing**3)
     low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
     grid = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
     to_grid = torch.from_numpy(spline(grid).T).to(z)
@@ -92,4 +94,4 @@ def _merge_close_samples(offsets_ppm: NDArray[np.float64]) -> NDArray[np.float64
         rows.append(np.zeros(len(offsets_ppm)))
         rows[-1][first : first + size] = 1 / size
         first += size
-    return np.array(rows)
+    return np.array(rows).reshape(len(rows), len(offsets_ppm))
