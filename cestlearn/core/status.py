@@ -45,6 +45,11 @@ def first_failure(first: Tensor, *later: Tensor) -> Tensor:
     return first
 
 
+def count_statuses(status: Tensor) -> dict[Status, int]:
+    codes, counts = status.unique(return_counts=True)
+    return dict(zip(map(Status, codes.tolist()), counts.tolist(), strict=True))
+
+
 def blank_failed(values: Tensor, status: Tensor) -> Tensor:
     """Set the rows of `values` (..., n) to NaN wherever `status` (...) is not OK."""
     return values.masked_fill((status != Status.OK).unsqueeze(-1), torch.nan)

@@ -1,7 +1,6 @@
 """Run the Numba kernel on every core."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
 
 import numpy as np
 import torch
@@ -24,8 +23,7 @@ def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
     """Fit finite CPU spectra `z` (n_voxels, n_offsets), computing in float32."""
     spectra = z.float().contiguous().numpy()
     offsets = offsets_ppm.float().contiguous().numpy()
-    limits = np.array([astuple(p) for p in table.parameters.values()], dtype=np.float32)
-    limits = np.ascontiguousarray(np.roll(limits, -1, axis=0).T)  # The baseline goes last.
+    limits = np.roll(np.array(table.limits, np.float32), -1, axis=1)  # The baseline goes last.
     half_plateaus = np.array([pool.plateau_ppm / 2 for pool in table.pools], dtype=np.float32)
     anchors = np.array(
         [table.water_index if pool.relative_to_water else -1 for pool in table.pools], np.int64

@@ -6,7 +6,7 @@ narrow lines usually finds the better minimum, if there is one.
 """
 
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ _CLEARLY_BETTER = 0.999
 
 
 def solve_with_restart(solve: Solve, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Solution:
-    _, lower, upper = z.new_tensor([astuple(p) for p in table.parameters.values()]).T
+    _, lower, upper = z.new_tensor(table.limits)
     first = solve(z, offsets_ppm, table)
     reached = _snap(first.parameters, lower, upper)
     vanished = ((reached == lower) & (lower < upper))[:, 1::3]

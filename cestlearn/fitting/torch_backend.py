@@ -1,7 +1,5 @@
 """Batched Levenberg-Marquardt in torch, for any device. `solver` describes the method."""
 
-from dataclasses import astuple
-
 import torch
 from torch import Tensor
 
@@ -20,7 +18,7 @@ def batch_size(device: torch.device) -> int:
 @torch.no_grad()
 def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
     """Fit finite spectra `z` (n_voxels, n_offsets) in their own dtype and on their own device."""
-    start, lower, upper = z.new_tensor([astuple(p) for p in table.parameters.values()]).T
+    start, lower, upper = z.new_tensor(table.limits)
     n_voxels, n_offsets = z.shape
     epsilon = torch.finfo(z.dtype).eps
     solution = solver.Solution(

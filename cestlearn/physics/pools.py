@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, Self
 
 from cestlearn.core.errors import InputError
@@ -79,6 +79,11 @@ class PoolTable:
             for pool in self.pools
             for quantity in QUANTITIES
         }
+
+    @property
+    def limits(self) -> list[tuple[float, ...]]:
+        """The start, lower and upper vectors."""
+        return list(zip(*map(astuple, self.parameters.values()), strict=True))
 
     @property
     def free_names(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from cestlearn.core.scan import ParameterMaps, headline_names, is_position, unit_of
-from cestlearn.core.status import EXPLANATIONS, Status
+from cestlearn.core.status import EXPLANATIONS, count_statuses
 from cestlearn.evaluation.metrics import WHOLE_MASK, Score, mean_over
 from cestlearn.evaluation.splits import Split
 
@@ -29,12 +29,10 @@ def format_error(target: str, error: float) -> str:
 def error_table(scores: Sequence[Score], against: str, measure: str = "error") -> Table:
     """Whole-mask errors, as means over the subjects of each split."""
     rows = [s for s in scores if s.against == against and s.region == WHOLE_MASK]
-
-    def subjects(entry: Score) -> str:
-        names = {other.subject for other in rows if other.split == entry.split}
-        return f"{entry.subject if len(names) == 1 else len(names)} ({SPLIT_NAMES[entry.split]})"
-
-    labels = {split: subjects(entry) for split, entry in {s.split: s for s in rows}.items()}
+    labels = {}
+    for split, description in SPLIT_NAMES.items():
+        names = {entry.subject for entry in rows if entry.split == split}
+        labels[split] = f"{names.pop() if len(names) == 1 else len(names)} ({description})"
     return _grouped(rows, ["subjects"], lambda entry: (labels[entry.split],), measure)
 
 
@@ -89,7 +87,6 @@ def parameter_table(maps: ParameterMaps) -> Table:
 
 
 def status_table(maps: ParameterMaps) -> Table:
-    codes, counts = maps.status.unique(return_counts=True)
-    pairs = zip(codes.tolist(), counts.tolist(), strict=True)
-    rows = [[str(code), EXPLANATIONS[Status(code)], str(count)] for code, count in pairs]
+    counts = count_statuses(maps.status)
+    rows = [[str(code.value), EXPLANATIONS[code], str(count)] for code, count in counts.items()]
     return [["status", "meaning", "voxels in the mask"], *rows]

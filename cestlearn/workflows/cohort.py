@@ -50,9 +50,10 @@ class Subject:
     def targets(self) -> ParameterMaps:
         return self.references["fit"]
 
-    @property
-    def trainable(self) -> Tensor:
-        return self.targets.usable & (self.input_status == Status.OK)
+    def pairs(self, targets: ParameterMaps) -> tuple[Tensor, Tensor]:
+        """The inputs and `targets` of the voxels that have both."""
+        voxels = targets.usable & (self.input_status == Status.OK)
+        return self.x[voxels], targets.values[voxels]
 
 
 def members(data: SimulatedData | StudyData) -> list[Member]:
@@ -82,7 +83,7 @@ def prepare(
     """Without a `protocol`, the first subject's holds for all."""
     names = target_names(targets, table)
     owner = "the run"
-    lone = sum(member.role == "train" for member in cohort) == 1
+    training = [member for member in cohort if member.role == "train"]
 
     def fit_within(scan: Scan, levels: list[Spectra], voxels: Tensor) -> ParameterMaps:
         inside = [replace(s, status=flag(s.status, ~voxels, Status.OUTSIDE_MASK)) for s in levels]
@@ -115,7 +116,7 @@ def prepare(
             references=references,
             steps=fitted.steps,
             cautions=[f"{scan.subject}: {caution}" for caution in cautions + fitted.cautions],
-            targets_within=partial(fit_within, scan, levels) if lone else None,
+            targets_within=partial(fit_within, scan, levels) if training == [member] else None,
         )
 
 

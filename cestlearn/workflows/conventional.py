@@ -7,7 +7,7 @@ import torch
 
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
-from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, first_failure
+from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, count_statuses, first_failure
 from cestlearn.fitting.plausibility import fit_cautions
 from cestlearn.fitting.voxelwise import fit_voxelwise, used_offsets
 from cestlearn.io.scans import SubjectFiles, read_scan
@@ -89,9 +89,8 @@ def available_device(name: str) -> torch.device:
 
 
 def describe_failures(status: torch.Tensor) -> str:
-    codes, counts = status[status != Status.OK].unique(return_counts=True)
-    pairs = zip(codes.tolist(), counts.tolist(), strict=True)
-    return "; ".join(f"{count}: {EXPLANATIONS[Status(code)]}" for code, count in pairs)
+    failures = count_statuses(status[status != Status.OK])
+    return "; ".join(f"{count}: {EXPLANATIONS[code]}" for code, count in failures.items())
 
 
 def failure_cautions(status: torch.Tensor) -> list[str]:

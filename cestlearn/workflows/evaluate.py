@@ -36,7 +36,7 @@ def run(settings: Evaluate) -> Outcome:
         for subject in prepare(cohort, settings, reading, targets, card.pools, card.protocol):
             seen = subject.fingerprint in card.training_subjects.values()
             comparisons.append(compare(subject, Split.TRAINED_ON if seen else Split.TEST, models))
-            x = subject.x[subject.trainable][:, model.inputs]
+            x = subject.pairs(subject.targets)[0][:, model.inputs]
             cautions += subject.cautions
             cautions += [f"{subject.name}: {caution}" for caution in domain_cautions(model, x)]
             if seen:

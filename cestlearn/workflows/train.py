@@ -8,7 +8,6 @@ from pathlib import Path
 from cestlearn.core.errors import InputError, about, suggest
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.scan import headline_names
-from cestlearn.core.status import Status
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.evaluation.splits import Split, spatial_folds
 from cestlearn.io.model_files import save_model
@@ -57,9 +56,7 @@ def run(settings: Train) -> Outcome:
             simulated=isinstance(settings.data, SimulatedData),
         )
         learner = _Learner(settings, card, selection, folder)
-        moments = {
-            s.name: Moments.of(s.x[s.trainable], s.targets.values[s.trainable]) for s in training
-        }
+        moments = {s.name: Moments.of(*s.pairs(s.targets)) for s in training}
 
         comparisons = []
         if settings.split.name != "none":
@@ -119,9 +116,7 @@ class _Learner:
             progress.each(folds, "Holding out blocks", "fold"), 1
         ):
             # Fitted afresh, because PCA over the whole mask has seen the held-out voxels.
-            targets = subject.targets_within(training)
-            voxels = targets.usable & (subject.input_status == Status.OK)
-            moments = Moments.of(subject.x[voxels], targets.values[voxels])
+            moments = Moments.of(*subject.pairs(subject.targets_within(training)))
             models = self._train_fold(f"block_{number}", {subject.name: moments})
             comparison = compare(subject, Split.BLOCKED, models)
             merged = merged or comparison
