@@ -8,13 +8,14 @@ import torch
 from scipy.linalg import expm
 
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT, Tissue, saturate
-from cestlearn.simulation import subjects
+from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.simulation.tissues import TISSUES
 from tests.references.bloch import bmctool_solver, bmctool_spectrum
 
 N_PULSES, PULSE_S, GAP_S = 120, 0.015, 0.010
 SAMPLES = 1000  # The steps of a coarser pulse would saturate water from the far offsets.
-B1_RMS_UT = subjects.RMS_PER_NOMINAL_B1 * 0.86
+SCANNER = PROTOCOLS["human_7t"]
+B1_RMS_UT = SCANNER.cest.rms_per_nominal_b1 * 0.86
 
 
 def gaussian_period() -> list[tuple[float, float]]:
@@ -38,11 +39,11 @@ def pulse_train(tissue: Tissue, offset_ppm: float, frequency_mhz: float) -> floa
 
 
 def main() -> None:
-    offsets, mhz = np.array(subjects.OFFSETS_PPM[1:-1]), subjects.FREQUENCY_MHZ
+    offsets, mhz = np.array(SCANNER.cest.offsets_ppm[1:-1]), SCANNER.frequency_mhz
     far = np.abs(offsets) >= 1
     print(f"Largest difference in Z from bmctool at {B1_RMS_UT:.2f} µT RMS")
     for name in ("white_matter", "grey_matter", "csf"):
-        tissue, duration = TISSUES[name], subjects.SATURATION_S
+        tissue, duration = TISSUES[name], SCANNER.cest.duration_s
         z = saturate(tissue, torch.tensor(offsets).float(), B1_RMS_UT, duration, mhz).numpy()
         references = {
             "continuous wave": bmctool_spectrum(tissue, offsets, B1_RMS_UT, duration, mhz),

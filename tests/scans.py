@@ -5,10 +5,10 @@ import csv
 import nibabel
 import numpy as np
 
-from cestlearn.simulation.subjects import OFFSETS_PPM
+from cestlearn.simulation.protocols import PROTOCOLS
 from tests.references.scipy_fit import lorentzians
 
-OFFSETS = np.array(OFFSETS_PPM[1:-1], dtype=float)
+OFFSETS = np.array(PROTOCOLS["human_7t"].cest.offsets_ppm[1:-1], dtype=float)
 FRAME_OFFSETS = np.array([-300, *OFFSETS])
 TYPICAL = np.array([0.98, 0.76, 1.2, 0, 0.04, 1.2, 3.5, 0.12, 4, -3.3, 0.15, 35, -2, 0.04, 1.5, 2])
 AFFINE = np.array([[0, -2, 0, 30], [1.5, 0, 0, -20], [0, 0, 4, 7], [0, 0, 0, 1.0]])

@@ -72,6 +72,17 @@ class Scan:
     labels: Tensor | None = None
     """Integer regions, with 0 for none."""
     label_names: dict[int, str] = field(default_factory=dict)
+    wassr: Series | None = None
+    """A low-power series around water, from which B0 is mapped."""
+    t1_map_s: Tensor | None = None
+
+    @property
+    def regions(self) -> dict[str, Tensor]:
+        """The voxels of each label that occurs in the mask."""
+        if self.labels is None:
+            return {}
+        present = [label for label in self.labels.unique().tolist() if label]
+        return {self.label_names.get(n, f"label_{n}"): self.labels == n for n in present}
 
 
 @dataclass(frozen=True, eq=False)

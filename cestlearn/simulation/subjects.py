@@ -1,4 +1,4 @@
-"""Simulated 7 T subjects, scanned with the protocol of the linear CEST paper."""
+"""Simulated subjects: an anatomy, its fields and pools, and their scan."""
 
 import statistics
 from dataclasses import dataclass, replace
@@ -10,25 +10,17 @@ from torch import Tensor
 from cestlearn.core.scan import Grid, Placement, Scan, Series
 from cestlearn.core.tensors import content_hash
 from cestlearn.physics.bloch_mcconnell import Tissue, saturate
-from cestlearn.simulation.anatomy import Shape, make_anatomy, smooth_field, voxel_size_mm
-from cestlearn.simulation.tissues import PROTON_DENSITIES, TISSUES
-
-FREQUENCY_MHZ = 298.0
-SATURATION_S = 2.99
-B1_LEVELS_UT = (0.72, 1.0)
-RMS_PER_NOMINAL_B1 = 0.95
-"""The train of 120 Gaussian pulses is treated as a continuous wave of the same mean power."""
-OFFSETS_PPM = (
-    -300, -100, -50, -20, -12, -9, -7.25, -6.25, -5.5, -4.7, -4, -3.3, -2.7, -2, -1.7, -1.5, -1.1,
-    -0.9, -0.6, -0.4, 0, 0.4, 0.6, 0.95, 1.1, 1.25, 1.4, 1.55, 1.7, 1.85, 2, 2.15, 2.3, 2.45, 2.6,
-    2.75, 2.9, 3.05, 3.2, 3.35, 3.5, 3.65, 3.8, 3.95, 4.1, 4.25, 4.4, 4.7, 5.25, 6.25, 8, 12, 20,
-    50, 100, -300,
-)  # fmt: skip
+from cestlearn.simulation.anatomy import Anatomy, Mask, Shape, Slab, Volume
+from cestlearn.simulation.noise import add_noise
+from cestlearn.simulation.protocols import PROTOCOLS, Acquisition, Saturation
+from cestlearn.simulation.tissues import PROTON_DENSITIES, STROKE_AMIDE_LOSS, TISSUES
 
 B0_SD_PPM = 0.15
 B1_SD = 0.10
 BETWEEN_SUBJECTS_SD = 0.04
 WITHIN_SUBJECT_SD = 0.08
+REGIONS = dict(enumerate([*TISSUES, "stroke", "contralateral"], 1))
+_RAT_MAGNIFICATION = 10
 _MIN_FRACTION = 0.01
 _VOXELS_PER_BATCH = 2048
 
@@ -38,7 +30,8 @@ class Truth:
     """What a simulated subject really is."""
 
     ideal: Series
-    """Its signal without noise, at zero B0 shift and exactly the target B1."""
+    """Its signal without noise and at zero B0 shift. Where several B1 levels allow a correction,
+    it is at exactly the target B1."""
     b0_shift_ppm: Tensor
 
 
@@ -48,69 +41,106 @@ def simulate_subject(
     *,
     shape: Shape,
     noise: float,
+    protocol: str = "human_7t",
     tumour: bool = False,
+    stroke_share: float = 0.0,
     target_b1_ut: float | None = None,
 ) -> tuple[Scan, Truth]:
-    """One subject. `noise` is the Rician noise's standard deviation as a share of the mean M0."""
-    mask, volume_fractions = make_anatomy(shape, tumour, generator)
+    """One subject. `noise` is the Rician noise's standard deviation as a share of the mean M0.
+
+    `stroke_share` is the part of the mask that a stroke covers.
+    """
+    scanner = PROTOCOLS[protocol]
+    width, height, depth = scanner.field_of_view_mm
+    scale = _RAT_MAGNIFICATION if scanner.rat else 1
+    slab = Slab(shape, (scale * width, scale * height, scale * depth))
+    anatomy = Anatomy(slab, scanner.rat, generator)
+    if tumour:
+        anatomy.add_tumour()
+    stroke = anatomy.draw_stroke(stroke_share) if stroke_share else np.zeros(shape)
+    mask = anatomy.mask
+
+    def inside(volume: Volume) -> Tensor:
+        return torch.from_numpy(volume[mask]).float()
 
     def field(scale_mm: float, sd: float) -> Tensor:
-        values = smooth_field(shape, scale_mm, generator)[mask]
-        return torch.from_numpy(sd * (values - values.mean()) / values.std()).float()
+        values = slab.smooth_field(scale_mm, generator)
+        return inside(sd * (values - values[mask].mean()) / values[mask].std())
 
-    fractions = torch.stack(
-        [torch.from_numpy(volume_fractions.get(t, np.zeros(shape))[mask]) for t in TISSUES], dim=1
-    ).float()
+    absent = np.zeros(shape)
+    fractions = torch.stack([inside(anatomy.fractions.get(t, absent)) for t in TISSUES], dim=1)
     fractions = fractions.masked_fill(fractions < _MIN_FRACTION, 0)
     fractions /= fractions.sum(dim=1, keepdim=True)
-    shift_ppm, b1_map = field(25, B0_SD_PPM), 1 + field(30, B1_SD)
-    b1_readout_map = 1 + 0.6 * (b1_map - 1) + field(30, 0.8 * B1_SD)
+    shift_ppm, relative_b1 = field(25, B0_SD_PPM), 1 + field(30, B1_SD)
+    readout_b1 = 1 + 0.6 * (relative_b1 - 1) + field(30, 0.8 * B1_SD)
     pool_factors = {
         pool: (1 + BETWEEN_SUBJECTS_SD * generator.standard_normal())
         * (1 + field(8, WITHIN_SUBJECT_SD))
         for pool in TISSUES["white_matter"].pools
     }
+    pool_factors["amide"] *= 1 - STROKE_AMIDE_LOSS * inside(stroke)
     densities = torch.tensor([PROTON_DENSITIES[tissue] for tissue in TISSUES])
-    m0_by_tissue = 1000 * b1_readout_map[:, None] * fractions * densities
-    offsets_ppm = torch.tensor(OFFSETS_PPM, dtype=torch.float64)
+    m0_by_tissue = 1000 * readout_b1[:, None] * fractions * densities
 
-    def acquire(b1_ut: float, relative_b1: Tensor, shift: Tensor) -> Series:
+    def acquire(
+        saturation: Saturation, b1_ut: float, relative: Tensor, shift: Tensor, sd: float
+    ) -> Series:
+        offsets_ppm = torch.tensor(saturation.offsets_ppm, dtype=torch.float64)
         detuning = offsets_ppm.float() - shift[:, None]
-        signal = _signal(m0_by_tissue, pool_factors, detuning, b1_ut * relative_b1)
-        return Series(f"simulated {name}", signal, offsets_ppm, b1_ut)
-
-    def add_noise(series: Series) -> Series:
-        sd = noise * m0_by_tissue.sum(dim=1).mean()
-        real, imaginary = sd * torch.from_numpy(
-            generator.standard_normal((2, *series.signal.shape), dtype=np.float32)
+        signal = _signal(
+            scanner, saturation, m0_by_tissue, pool_factors, detuning, b1_ut * relative
         )
-        return replace(series, signal=torch.hypot(series.signal + real, imaginary))
+        noisy = add_noise(signal, float(sd * m0_by_tissue.sum(dim=1).mean()), "rician", generator)
+        return Series(f"simulated {name}", noisy, offsets_ppm, b1_ut)
 
-    affine = np.diag([*voxel_size_mm(shape), 1])
-    affine[:3, 3] = -voxel_size_mm(shape) * (np.array(shape) - 1) / 2
-    series = tuple(add_noise(acquire(level, b1_map, shift_ppm)) for level in B1_LEVELS_UT)
-    grid = Grid(torch.from_numpy(mask), Placement(affine))
+    def measure(saturation: Saturation) -> tuple[Series, ...]:
+        levels = saturation.levels_ut
+        return tuple(acquire(saturation, b1, relative_b1, shift_ppm, noise) for b1 in levels)
+
+    voxel_mm = slab.voxel_mm / scale
+    affine = np.diag([*voxel_mm, 1])
+    affine[:3, 3] = -voxel_mm * (np.array(shape) - 1) / 2
+    grid, series = Grid(torch.from_numpy(mask), Placement(affine)), measure(scanner.cest)
+    corrects_b1 = len(series) > 1
+    rates = torch.tensor([1 / tissue.t1_s for tissue in scanner.tissues.values()])
     scan = Scan(
         name,
         grid,
         series,
         content_hash([grid.to_volume(series[0].signal, fill=0)]),
-        b1_map=b1_map,
-        b1_readout_map=b1_readout_map,
-        labels=fractions.argmax(dim=1) + 1,
-        label_names=dict(enumerate(TISSUES, 1)),
+        b1_map=relative_b1 if corrects_b1 else None,
+        b1_readout_map=readout_b1 if corrects_b1 else None,
+        labels=_labels(fractions, stroke > 0.5, mask),
+        label_names=REGIONS,
+        wassr=None if scanner.wassr is None else measure(scanner.wassr)[0],
+        t1_map_s=m0_by_tissue.sum(dim=1) / (m0_by_tissue @ rates),
     )
-    target = target_b1_ut or statistics.mean(B1_LEVELS_UT)
-    ideal = acquire(target, torch.ones_like(b1_map), torch.zeros_like(shift_ppm))
+    target_ut = statistics.mean(scanner.cest.levels_ut)
+    if corrects_b1:
+        target_ut, relative_b1 = target_b1_ut or target_ut, torch.ones_like(relative_b1)
+    ideal = acquire(scanner.cest, target_ut, relative_b1, torch.zeros_like(shift_ppm), sd=0)
     return scan, Truth(ideal, shift_ppm)
 
 
+def _labels(fractions: Tensor, stroke: Mask, mask: Mask) -> Tensor:
+    """Each voxel's main tissue, except in the stroke and its mirror image."""
+    labels = fractions.argmax(dim=1) + 1
+    for label, region in enumerate((stroke, (stroke & mask)[::-1]), len(TISSUES) + 1):
+        labels[torch.from_numpy(region[mask])] = label
+    return labels
+
+
 def _signal(
-    m0_by_tissue: Tensor, pool_factors: dict[str, Tensor], offsets_ppm: Tensor, b1_ut: Tensor
+    scanner: Acquisition,
+    saturation: Saturation,
+    m0_by_tissue: Tensor,
+    pool_factors: dict[str, Tensor],
+    offsets_ppm: Tensor,
+    b1_ut: Tensor,
 ) -> Tensor:
     """Tissues in one voxel do not exchange, so their signals add."""
     signal = torch.zeros_like(offsets_ppm)
-    for m0, tissue in zip(m0_by_tissue.T, TISSUES.values(), strict=True):
+    for m0, tissue in zip(m0_by_tissue.T, scanner.tissues.values(), strict=True):
         for voxels in m0.nonzero()[:, 0].split(_VOXELS_PER_BATCH):
             pools = {
                 name: replace(pool, fraction=pool.fraction * pool_factors[name][voxels, None])
@@ -119,8 +149,8 @@ def _signal(
             signal[voxels] += m0[voxels, None] * saturate(
                 Tissue(tissue.t1_s, tissue.t2_s, pools),
                 offsets_ppm[voxels],
-                RMS_PER_NOMINAL_B1 * b1_ut[voxels, None],
-                SATURATION_S,
-                FREQUENCY_MHZ,
+                saturation.rms_per_nominal_b1 * b1_ut[voxels, None],
+                saturation.duration_s,
+                scanner.frequency_mhz,
             )
     return signal

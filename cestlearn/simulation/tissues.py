@@ -60,3 +60,21 @@ TISSUES = {
     ),
 }
 PROTON_DENSITIES = dict.fromkeys(TISSUES, 0.85) | {"white_matter": 0.7, "csf": 1.0}
+
+# Water relaxes differently at 3 T. The pools stay, and disease scales white matter as at 7 T.
+_WATER_AT_3T = {"white_matter": (1.08, 0.069), "grey_matter": (1.82, 0.099), "csf": (4.3, 2.0)}
+
+
+def _at_3t(name: str, tissue: Tissue) -> Tissue:
+    healthy = name if name in _WATER_AT_3T else "white_matter"
+    (t1_s, t2_s), at_7t = _WATER_AT_3T[healthy], TISSUES[healthy]
+    return replace(
+        tissue, t1_s=t1_s * tissue.t1_s / at_7t.t1_s, t2_s=t2_s * tissue.t2_s / at_7t.t2_s
+    )
+
+
+TISSUES_3T = {name: _at_3t(name, tissue) for name, tissue in TISSUES.items()}
+
+# A stroke halves the amide peak, as it does in the rat of CESTlabZu/ML_Guanidine_Stroke, and
+# changes nothing else. That is the hard case for methods that share between voxels.
+STROKE_AMIDE_LOSS = 0.5
