@@ -5,19 +5,17 @@ All voxels share their offsets, so both splines are linear maps that SciPy build
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.interpolate import CubicSpline, make_smoothing_spline
+from scipy.interpolate import make_smoothing_spline
 from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.errors import InputError
+from cestlearn.core.splines import merge_close_samples, sample_weights
 
 _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
 _GRID_STEP_PPM = 0.02
 _SMOOTHING = 1.0
 """The penalty, in units of the cubed sample spacing at water, so that it suits any spacing."""
-_CLOSE_PPM = 0.1
-_CLOSE_SHARE_OF_GAP = 0.3
 _VOXELS_PER_BATCH = 8192
 
 
@@ -29,7 +27,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     """
     near = offsets_ppm.abs() <= _WINDOW_PPM
     samples = offsets_ppm[near].numpy()
-    to_knots = _merge_close_samples(samples)
+    to_knots = merge_close_samples(samples)
     knots = to_knots @ samples
     if len(knots) < 5 or not (knots[0] < 0 < knots[-1]) or np.abs(knots).min() > 0.5:
         raise InputError(
@@ -44,11 +42,11 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
     grid = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
     to_grid = torch.from_numpy(spline(grid).T).to(z)
-    steps = [_minimum_index(batch @ to_grid) for batch in z[:, near].split(_VOXELS_PER_BATCH)]
+    steps = [minimum_index(batch @ to_grid) for batch in z[:, near].split(_VOXELS_PER_BATCH)]
     return low + _GRID_STEP_PPM * torch.cat(steps)
 
 
-def _minimum_index(curves: Tensor) -> Tensor:
+def minimum_index(curves: Tensor) -> Tensor:
     """Each row's minimum, refined by a parabola. NaN where it lies at an end."""
     lowest = curves.argmin(dim=1, keepdim=True)
     inner = lowest.clamp(1, curves.shape[1] - 2)
@@ -62,8 +60,7 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
 
     Beyond the outermost samples the spectrum is held constant, since extrapolation amplifies noise.
     """
-    to_knots = _merge_close_samples(offsets_ppm.numpy())
-    spline = CubicSpline(to_knots @ offsets_ppm.numpy(), to_knots, bc_type="natural")
+    spline = sample_weights(offsets_ppm.numpy())
     to_coefficients = torch.from_numpy(spline.c).to(z).mT  # (power, sample, interval)
     knots, offsets = torch.from_numpy(spline.x).to(z), offsets_ppm.to(z)
 
@@ -80,18 +77,16 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
     return torch.cat([resample(batch, shift) for batch, shift in batches])
 
 
-def _merge_close_samples(offsets_ppm: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The matrix (n_knots, n_offsets) that averages each tight cluster of samples into one knot.
+def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
+    """For each shift, the mean variance that `apply_shift` leaves of white noise of variance 1.
 
-    A spline forced through both 3.5 and 3.503 ppm takes their noise for a slope, and overshoots.
+    Interpolation smooths noise. That shrinks a fit's residual, but not its parameters' errors.
     """
-    gaps = np.diff(offsets_ppm, prepend=-np.inf, append=np.inf)
-    rows, first = [], 0
-    while first < len(offsets_ppm):
-        spans = offsets_ppm[first:] - offsets_ppm[first]
-        flanks = np.minimum(gaps[first], gaps[first + 1 :])
-        size = 1 + np.flatnonzero(spans <= np.minimum(_CLOSE_PPM, _CLOSE_SHARE_OF_GAP * flanks))[-1]
-        rows.append(np.zeros(len(offsets_ppm)))
-        rows[-1][first : first + size] = 1 / size
-        first += size
-    return np.array(rows).reshape(len(rows), len(offsets_ppm))
+    offsets = offsets_ppm.numpy()
+    shifts = np.linspace(-MAX_B0_SHIFT_PPM, MAX_B0_SHIFT_PPM, 401)
+    weights_at = sample_weights(offsets)
+    gains = [
+        np.square(weights_at((offsets + shift).clip(offsets[0], offsets[-1]))).sum(axis=1).mean()
+        for shift in shifts
+    ]
+    return torch.from_numpy(np.interp(shift_ppm.numpy(), shifts, gains)).to(shift_ppm)

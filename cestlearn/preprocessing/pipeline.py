@@ -1,4 +1,7 @@
-"""The conventional corrections in the order of the linear CEST paper: B0, PCA, Z-B1."""
+"""The conventional corrections in the order of the linear CEST paper: B0, PCA, Z-B1.
+
+Resampling, which the KALE paper adds, comes last.
+"""
 
 import statistics
 from collections.abc import Sequence
@@ -16,6 +19,8 @@ from cestlearn.core.status import Status, blank_failed, first_failure, flag
 from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
 from cestlearn.preprocessing.b1 import correct_b1
 from cestlearn.preprocessing.denoising import denoise_pca
+from cestlearn.preprocessing.resampling import resample
+from cestlearn.preprocessing.wassr import wassr_shift
 
 _B0_DISAGREEMENT_PPM = 0.1
 
@@ -25,6 +30,8 @@ class Corrected:
     """One spectrum per voxel, ready to fit."""
 
     spectra: Spectra
+    unsmoothed: Spectra
+    """Without PCA and resampling, which hide the noise that standard errors must know."""
     b0_shift_ppm: Tensor | None
     """The mean over B1 levels, or None without B0 correction."""
     steps: tuple[str, ...]
@@ -40,19 +47,24 @@ def correct(
     pca: int | Literal["median"] | None,
     b1_correction: bool,
     target_b1_ut: float | None,
+    resample_ppm: float | None = None,
 ) -> Corrected:
     """Correct the normalised `levels` of `scan`, and merge them at the target B1."""
     steps: list[str] = []
     cautions: list[str] = []
-    shifts, corrected = [], []
+    shifts, shifted, corrected = [], [], []
+    wassr_map = _map_from_wassr(scan) if b0_correction else None
     for series, level in zip(scan.series, levels, strict=True):
         at = f" at {level.b1_ut:g} µT" if len(levels) > 1 else ""
         if b0_correction:
+            b0_map, origin = series.b0_map_ppm, "the given map"
+            if wassr_map is not None:
+                b0_map, origin = wassr_map, "WASSR"
             with about(series.source):
-                level, shift = _correct_b0(level, series.b0_map_ppm, cautions)
+                level, shift = _correct_b0(level, b0_map, wassr_map is not None, cautions)
             shifts.append(shift)
-            origin = "the water dip" if series.b0_map_ppm is None else "the given map"
-            steps.append(f"B0 correction from {origin}{at}")
+            steps.append(f"B0 correction from {'the water dip' if b0_map is None else origin}{at}")
+        shifted.append(level)
         usable = level.status == Status.OK
         if pca is not None and usable.any():
             z = level.z.clone()
@@ -62,13 +74,14 @@ def correct(
         corrected.append(level)
 
     if len(corrected) == 1:
-        spectra = corrected[0]
+        spectra, unsmoothed = corrected[0], shifted[0]
         if b1_correction and (scan.b1_map is not None or target_b1_ut is not None):
             cautions.append("B1 is not corrected, because that needs at least two B1 levels.")
     else:
         b1_map = scan.b1_map if b1_correction else None
         with about(scan.series[0].source):
             spectra = _merge_levels(corrected, b1_map, target_b1_ut)
+        unsmoothed = spectra if pca is None else _merge_levels(shifted, b1_map, target_b1_ut)
         if any(len(level.offsets_ppm) > len(spectra.offsets_ppm) for level in levels):
             cautions.append(
                 f"Only the {len(spectra.offsets_ppm)} offsets that all B1 levels share are fitted."
@@ -77,13 +90,30 @@ def correct(
         steps.append(f"{action} to {spectra.b1_ut:g} µT")
         if b1_correction and b1_map is None:
             cautions.append("B1 is not corrected, because there is no B1 map.")
+    if resample_ppm is not None:
+        with about(scan.series[0].source):
+            spectra = resample(spectra, resample_ppm)
+        steps.append(f"Spline resampling in steps of {resample_ppm:g} ppm")
     spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
     mean_shift = torch.stack(shifts).mean(dim=0) if shifts else None
-    return Corrected(spectra, mean_shift, tuple(steps), tuple(cautions))
+    return Corrected(spectra, unsmoothed, mean_shift, tuple(steps), tuple(cautions))
+
+
+def _map_from_wassr(scan: Scan) -> Tensor | None:
+    if scan.wassr is None:
+        return None
+    with about(scan.wassr.source):
+        shift = wassr_shift(scan.wassr.signal, scan.wassr.offsets_ppm)
+        if shift.isnan().float().mean() > 0.5:
+            raise InputError(
+                "most voxels have no symmetric dip in the WASSR series. Check the mask, and that "
+                "the WASSR offsets are in the order of the frames."
+            )
+    return shift
 
 
 def _correct_b0(
-    level: Spectra, b0_map_ppm: Tensor | None, cautions: list[str]
+    level: Spectra, b0_map_ppm: Tensor | None, from_wassr: bool, cautions: list[str]
 ) -> tuple[Spectra, Tensor]:
     if b0_map_ppm is None:
         shift = estimate_shift(level.z, level.offsets_ppm)
@@ -92,12 +122,14 @@ def _correct_b0(
         shift = b0_map_ppm
         status = first_failure(level.status, b0_map_status(shift))
         usable = status == Status.OK
-        cautions += _compare_with_dip(level.z[usable], level.offsets_ppm, shift[usable])
+        cautions += _compare_with_dip(level.z[usable], level.offsets_ppm, shift[usable], from_wassr)
     z = apply_shift(level.z, level.offsets_ppm, shift.masked_fill(status != Status.OK, 0))
     return replace(level, z=z, status=status), shift
 
 
-def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor) -> list[str]:
+def _compare_with_dip(
+    z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_wassr: bool
+) -> list[str]:
     """Catch a map that would make the spectra worse. Sign conventions differ between tools."""
     try:
         dip = estimate_shift(z, offsets_ppm)
@@ -106,14 +138,17 @@ def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor) -> lis
     as_given, flipped, ignored = (
         float((dip - sign * b0_map_ppm).abs().nanmedian()) for sign in (1, -1, 0)
     )
+    name = "the WASSR map" if from_wassr else "the B0 map"
     if flipped < as_given / 2 and as_given > _B0_DISAGREEMENT_PPM / 2:
-        raise InputError(
-            "the B0 map has the opposite sign to the shift of the water dip. Negate the map, so "
-            "that it says where the dip appears, or leave it out."
+        remedy = (
+            "Check the direction of both offset lists."
+            if from_wassr
+            else "Negate the map, so that it says where the dip appears, or leave it out."
         )
+        raise InputError(f"{name} has the opposite sign to the shift of the water dip. {remedy}")
     if ignored < as_given / 4 and as_given > _B0_DISAGREEMENT_PPM / 2:
         raise InputError(
-            "the water dip is at 0 ppm already, so the B0 map would shift it away. If the images "
+            f"the water dip is at 0 ppm already, so {name} would shift it away. If the images "
             "are B0-corrected, leave the map out."
         )
     if as_given > _B0_DISAGREEMENT_PPM:
