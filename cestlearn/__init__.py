@@ -8,6 +8,10 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `--help` and config errors need not wait for torch.
 _HOMES = {
     "fit_spectra": "api",
+    "lorentzian_difference": "api",
+    "mtr_asymmetry": "api",
+    "mtr_rex": "api",
+    "arex": "api",
     "load_model": "api",
     "CestlearnError": "core.errors",
     "InputError": "core.errors",

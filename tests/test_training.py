@@ -123,7 +123,7 @@ def test_a_b1_map_that_training_lacked_does_not_change_the_references(cohort, ru
     rows = read_rows(cohort / "subjects.csv")
     for row in rows:
         row |= {key: cohort / row[key] for key in ("images", "offsets", "mask", "b1_map")}
-        row |= {"b1_readout_map": "", "labels": ""}
+        row |= {"b1_readout_map": "", "labels": "", "t1_map": ""}
     for out, with_map in (("none", ()), ("test_only", ("test",))):
         table = [row | ({} if row["role"] in with_map else {"b1_map": ""}) for row in rows]
         write_rows(Path("subjects.csv"), table)

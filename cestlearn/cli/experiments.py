@@ -22,7 +22,8 @@ _COMMANDS: dict[str, tuple[type[Experiment], str, str]] = {
         "  cestlearn train data=study data.table=subjects.csv model.n_inputs=39 out=runs/a\n"
         "  cestlearn train -m model=linear,rowlasso\n\n"
         "groups: data=simulated|study  model=rowlasso|linear  targets=paper|plain\n"
-        "        split=leave_one_out|none  experiment=quick|paper",
+        "        split=leave_one_out|none  analysis=none|methods|clustering\n"
+        "        experiment=quick|paper|small_lesion|kale_methods|kale_noise|kale_sweep",
     ),
     "evaluate": (
         Evaluate,

@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING
 from cestlearn.cli.validation import Validated, validate
 from cestlearn.core.errors import InputError
 from cestlearn.core.paths import user_path
-from cestlearn.workflows.settings import Output, Reading, SimulatedData, Targets
+from cestlearn.workflows.settings import (
+    PROTOCOL_DEFAULTS,
+    Contrasts,
+    Output,
+    Reading,
+    SimulatedData,
+    Targets,
+)
 
 if TYPE_CHECKING:
     from cestlearn.workflows.mapping import Source
     from cestlearn.workflows.run_folder import Outcome
 
 _FILE_OPTIONS = ("offsets", "b1_ut", "mask", "m0", "b0_map", "b1_map", "b1_readout_map")
+_FIT_FILE_OPTIONS = ("labels", "t1_map", "wassr", "wassr_offsets")
 _POOLS_HELP = "five_pool_7t (default), five_pool_kale, four_pool_3t, or a YAML pool file"
 
 
@@ -25,39 +33,77 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     _add_scan_arguments(fit)
     group = fit.add_argument_group("corrections and fit")
     group.add_argument("--pools", metavar="NAME|FILE", help=_POOLS_HELP)
-    group.add_argument("--method", metavar="M", help="voxelwise (default)")
+    group.add_argument(
+        "--method",
+        metavar="M",
+        help="voxelwise (default), kale, kale_groupwise, ideal, or robust for noisy scans",
+    )
     group.add_argument(
         "--b0-map",
         action="append",
         metavar="F",
         help="B0 shift in ppm; default: from the water dip",
     )
+    group.add_argument("--wassr", metavar="F", help="a WASSR series, to map B0 from")
+    group.add_argument("--wassr-offsets", metavar="FILE", help="one offset per WASSR frame")
     for field in ("b0", "b1"):
         group.add_argument(
             f"--no-{field}-correction", dest=f"{field}_correction", action="store_false"
         )
     group.add_argument("--pca", metavar="N|median|off", help="PCA denoising; default: off")
     group.add_argument("--target-b1-ut", type=float, metavar="B1", help="default: the mean level")
+    group.add_argument(
+        "--resample-ppm", type=float, metavar="STEP", help="a regular grid of offsets; default: off"
+    )
     group.add_argument("--backend", metavar="B", help="auto (default), numba or torch")
     group.add_argument("--device", metavar="D", help="cpu (default), cuda, cuda:N or mps")
+    _add_kale_and_contrast_arguments(fit)
     fit.set_defaults(handler=_fit)
 
     summary = "apply a trained model to scans"
     predict = add_parser("predict", help=summary, description=summary)
     predict.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
     _add_scan_arguments(predict)
-    predict.set_defaults(handler=_predict, b0_map=None)
+    predict.set_defaults(handler=_predict, b0_map=None, **dict.fromkeys(_FIT_FILE_OPTIONS))
 
-    summary = "write a simulated 7 T cohort with its truth maps"
+    summary = "write a simulated cohort with its truth maps"
     simulate = add_parser("simulate", help=summary, description=summary)
+    simulate.add_argument("--protocol", metavar="P", help="human_7t (default), human_3t or rat_7t")
     simulate.add_argument("--n-healthy", type=int, metavar="N", help="default: 6")
     simulate.add_argument("--n-tumour", type=int, metavar="N", help="default: 1")
-    simulate.add_argument("--shape", type=int, nargs=3, metavar="N", help="default: 64 80 10")
+    simulate.add_argument("--n-stroke", type=int, metavar="N", help="default: 0")
+    simulate.add_argument(
+        "--stroke-share", type=float, metavar="S", help="of the mask; default: 0.01"
+    )
+    simulate.add_argument("--shape", type=int, nargs=3, metavar="N", help="default: the protocol's")
     simulate.add_argument("--noise", type=float, metavar="SD", help="share of M0; default: 0.005")
     simulate.add_argument("--seed", type=int, default=0, help="default: 0")
-    simulate.add_argument("--pools", default="five_pool_7t", metavar="NAME|FILE", help=_POOLS_HELP)
+    simulate.add_argument(
+        "--pools", metavar="NAME|FILE", help="for the truth; default: the protocol's"
+    )
     _add_output_arguments(simulate)
     simulate.set_defaults(handler=_simulate)
+
+
+def _add_kale_and_contrast_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("KALE's clustering")
+    group.add_argument("--k", type=int, help="parts of each split; default: 3")
+    group.add_argument("--r-s", type=float, metavar="R", help="default: stop at an SD of 0.0025")
+    group.add_argument("--r-n", type=float, metavar="R", help="default: stop under 25 voxels")
+    group.add_argument("--seed", type=int, help="default: 0")
+    group = parser.add_argument_group("contrasts and regions")
+    group.add_argument(
+        "--contrast-ppm",
+        type=float,
+        nargs="+",
+        metavar="PPM",
+        help="offsets of the Lorentzian difference and MTRasym maps; default: 3.5 -3.5",
+    )
+    group.add_argument(
+        "--ld-spectra", action="store_true", help="write the Lorentzian difference at every offset"
+    )
+    group.add_argument("--t1-map", metavar="F", help="in s or ms, for AREX")
+    group.add_argument("--labels", metavar="F", help="whole numbers, for regions.csv")
 
 
 def _add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -120,7 +166,9 @@ def _settings(schema: type[Validated], options: argparse.Namespace, **flags: str
 
 def _source(options: argparse.Namespace) -> "Source":
     if options.table is not None:
-        if options.images or any(getattr(options, name) for name in _FILE_OPTIONS):
+        if options.images or any(
+            getattr(options, name) for name in _FILE_OPTIONS + _FIT_FILE_OPTIONS
+        ):
             raise InputError("with --table, the table names every file. Give it alone, or IMAGES.")
         return user_path(options.table)
     if not options.images or not options.offsets:
@@ -139,18 +187,29 @@ def _source(options: argparse.Namespace) -> "Source":
 
     series = tuple(SeriesFiles(*row) for row in zip(options.images, *columns, strict=True))
     name = re.sub(r"\.(nii(\.gz)?|mat(:.*)?)$", "", Path(options.images[0]).name, flags=re.I)
-    return SubjectFiles(name, series, options.mask, options.b1_map, options.b1_readout_map)
+    extras = {option: getattr(options, option) for option in _FIT_FILE_OPTIONS}
+    return SubjectFiles(
+        name, series, options.mask, options.b1_map, options.b1_readout_map, **extras
+    )
 
 
 def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = _settings(Reading, options), _settings(Output, options)
     targets = _settings(Targets, options, b1_ut="target_b1_ut")
-    if options.b0_map and not targets.b0_correction:
-        raise InputError("--no-b0-correction would ignore --b0-map. Drop one of them.")
+    for name in ("b0_map", "wassr"):
+        if getattr(options, name) and not targets.b0_correction:
+            flag = name.replace("_", "-")
+            raise InputError(f"--no-b0-correction would ignore --{flag}. Drop one of them.")
+    if targets.method == "robust" and (targets.pca or targets.resample_ppm):
+        raise InputError("robust has to see the noise, so drop --pca and --resample-ppm.")
+    clustering = (options.k, options.r_s, options.r_n)
+    if any(clustering) and not targets.method.startswith("kale"):
+        raise InputError("--k, --r-s and --r-n need --method kale or kale_groupwise.")
+    wanted = _settings(Contrasts, options)
     source = _source(options)
     from cestlearn.workflows import fit
 
-    yield fit.run(source, reading, targets, output)
+    yield fit.run(source, reading, targets, wanted, output)
 
 
 def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
@@ -167,4 +226,6 @@ def _simulate(options: argparse.Namespace) -> Iterator["Outcome"]:
         raise InputError(f"--seed is {options.seed}. Give 0 or more.")
     from cestlearn.workflows import simulate
 
-    yield simulate.run(data, options.seed, options.pools, output)
+    yield simulate.run(
+        data, options.seed, options.pools or PROTOCOL_DEFAULTS[data.protocol][1], output
+    )

@@ -14,6 +14,7 @@ MAX_DIP_OFFSET_PPM = 1.0
 Z_RANGE = (-1.0, 2.0)
 B1_RANGE = (0.2, 3.0)
 MAX_B0_SHIFT_PPM = 2.0
+MAX_T1_S = 10.0
 
 
 def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:

@@ -34,6 +34,12 @@ class Grid:
     def n_voxels(self) -> int:
         return int(self.mask.sum())
 
+    @property
+    def voxel_size(self) -> list[float] | None:
+        if self.placement is None:
+            return None
+        return list(np.linalg.norm(self.placement.affine[:3, :3], axis=0).tolist())
+
     def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
         """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""
         volume = values.new_full((*self.mask.shape, *values.shape[1:]), fill)
@@ -108,6 +114,10 @@ class ParameterMaps:
     def usable(self) -> Tensor:
         return self.status == Status.OK
 
+    @property
+    def by_name(self) -> dict[str, Tensor]:
+        return dict(zip(self.names, self.values.T, strict=True))
+
     def __getitem__(self, name: str) -> Tensor:
         return self.values[:, self.names.index(name)]
 
@@ -126,8 +136,12 @@ def is_position(name: str) -> bool:
     return name == B0_SHIFT or name.endswith("_center")
 
 
+def amplitude_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The amplitudes other than water's, unless water's is the only one."""
+    amplitudes = tuple(name for name in names if name.endswith("_amplitude"))
+    return tuple(name for name in amplitudes if name != "water_amplitude") or amplitudes
+
+
 def headline_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """The maps that studies read: amplitudes other than water's, and the B0 shift."""
-    amplitudes = [name for name in names if name.endswith("_amplitude")]
-    solutes = [name for name in amplitudes if name != "water_amplitude"]
-    return (*(solutes or amplitudes), *(name for name in names if name == B0_SHIFT)) or names
+    """The maps that studies read: the solutes' amplitudes, and the B0 shift."""
+    return (*amplitude_names(names), *(name for name in names if name == B0_SHIFT)) or names

@@ -5,7 +5,7 @@ its sums in registers, and does not depend on the compiler choosing to vectorise
 splits the vectors on processors with narrower registers. The functions work in compiled code only.
 
 Numba's cache watches only the file of the cached function: after an edit here or in `solver`, touch
-`numba_kernel.py`.
+the `numba_*.py` files.
 """
 
 import operator

@@ -19,16 +19,20 @@ def batch_size(device: torch.device) -> int:
     return 16 * _VOXELS_PER_TASK * torch.get_num_threads()
 
 
-def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
+def solve(
+    z: Tensor, offsets_ppm: Tensor, table: PoolTable, limits: Tensor | None = None
+) -> solver.Solution:
     """Fit finite CPU spectra `z` (n_voxels, n_offsets), computing in float32."""
     spectra = z.float().contiguous().numpy()
     offsets = offsets_ppm.float().contiguous().numpy()
-    limits = np.roll(np.array(table.limits, np.float32), -1, axis=1)  # The baseline goes last.
+    if limits is None:
+        limits = torch.tensor(table.limits).expand(len(z), -1, -1)
+    boxes = limits.float().roll(-1, 2).contiguous().numpy()  # The baseline goes last.
     half_plateaus = np.array([pool.plateau_ppm / 2 for pool in table.pools], dtype=np.float32)
     anchors = np.array(
         [table.water_index if pool.relative_to_water else -1 for pool in table.pools], np.int64
     )
-    n_voxels, n_parameters = len(z), limits.shape[1]
+    n_voxels, n_parameters = len(z), boxes.shape[2]
     results = (
         np.empty((n_voxels, n_parameters), np.float32),
         np.empty(n_voxels, np.float32),
@@ -45,8 +49,8 @@ def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
         )
         outputs = tuple(result[part] for result in results)
         fit_voxels(
-            spectra[part], offsets, limits, half_plateaus, anchors, solver.MAX_ITERATIONS, work,
-            outputs,
+            spectra[part], offsets, boxes[part], half_plateaus, anchors, solver.MAX_ITERATIONS,
+            work, outputs,
         )  # fmt: skip
 
     # Plain threads, because Numba's own would load a second OpenMP runtime beside torch's.

@@ -147,25 +147,24 @@ def _judge(
 
 @_compiled
 def _propose(
-    trial: Floats, point: Floats, gram: Floats, factor: Floats, control: Floats, limits: Floats
+    trial: Floats, point: Floats, gram: Floats, factor: Floats, control: Floats, bounds: Floats
 ) -> None:
     """Write the next point to `trial` and its predicted gain to `control`."""
     n = len(point)
     size = n + 2
     gradient = n * size
-    lower, upper = limits[1], limits[2]
     damping, cost = load(control, _DAMPING), load(gram, gradient + n)
 
     # Cholesky, with reciprocals on the diagonal. Treating the gradient as one more row does the
     # forward substitution too. A failure gives NaN, which `_judge` rejects.
     for j in range(n):
         slope, value = load(gram, gradient + j), load(point, j)
-        room = _larger(if_less(0.0, slope, value - lower[j], upper[j] - value), TINY)
+        lower, upper = load(bounds, j), load(bounds, n + j)
+        room = _larger(if_less(0.0, slope, value - lower, upper - value), TINY)
         pivot = load(gram, j * size + j)
-        floor = RANGE_WEIGHT * cost / ((upper[j] - lower[j]) ** 2 + TINY)
+        floor = RANGE_WEIGHT * cost / ((upper - lower) * (upper - lower) + TINY)
         pivot += damping * (pivot + floor + TINY) + _magnitude(slope) / room
-        if lower[j] == upper[j]:
-            pivot += 1.0 / TINY
+        pivot += if_less(lower, upper, 0.0, 1.0 / TINY)
         for k in range(j):
             pivot -= load(factor, j * size + k) * load(factor, j * size + k)
         reciprocal = 1.0 / sqrt(pivot)
@@ -183,9 +182,9 @@ def _propose(
 
     predicted = broadcast(0.0)
     for i in range(n):
-        value = load(point, i)
-        lowest = lower[i] + _larger(STEP_BACK * (value - lower[i]), TINY)
-        highest = upper[i] - _larger(STEP_BACK * (upper[i] - value), TINY)
+        value, lower, upper = load(point, i), load(bounds, i), load(bounds, n + i)
+        lowest = lower + _larger(STEP_BACK * (value - lower), TINY)
+        highest = upper - _larger(STEP_BACK * (upper - value), TINY)
         store(trial, i, _smaller(_larger(value - load(factor, gradient + i), lowest), highest))
         step = load(trial, i) - value
         slope = load(gram, gradient + i) + 0.5 * load(gram, i * size + i) * step
@@ -208,10 +207,10 @@ def fit_voxels(
 ) -> None:
     """Fit every row of `z`, writing parameters, costs, iterations and convergence to `results`.
 
-    The rows of `limits` are the start, lower and upper vectors. `anchors` names the pool that each
+    `limits` has each voxel's start, lower and upper vectors. `anchors` names the pool that each
     centre counts from, or is -1. `work` holds zeroed arrays with the row counts of `work_rows`.
     """
-    spectra, jacobian, point, trial, gram, trial_gram, factor, control = work
+    spectra, jacobian, bounds, point, trial, gram, trial_gram, factor, control = work
     parameters, costs, iterations, converged = results
     n, n_offsets = len(point), len(offsets)
     cost_row = n * (n + 2) + n
@@ -225,7 +224,9 @@ def fit_voxels(
                 for k in range(n_offsets):
                     spectra[k, lane] = z[n_started, k]
                 for i in range(n):
-                    trial[i, lane] = limits[0, i]
+                    trial[i, lane] = limits[n_started, 0, i]
+                    bounds[i, lane] = limits[n_started, 1, i]
+                    bounds[n + i, lane] = limits[n_started, 2, i]
                 # The start enters as a trial that cannot lose.
                 gram[cost_row, lane] = np.inf
                 n_started += 1
@@ -248,10 +249,11 @@ def fit_voxels(
                 converged[voxel] = control[_DONE, lane] != 0
                 voxels[lane] = _IDLE
                 n_finished += 1
-        _propose(trial, point, gram, factor, control, limits)
+        _propose(trial, point, gram, factor, control, bounds)
 
 
 def work_rows(n_parameters: int, n_offsets: int) -> tuple[int, ...]:
     """The number of rows in each of the kernel's work arrays."""
     size = n_parameters + 2
-    return (n_offsets, size * n_offsets, n_parameters, n_parameters, *[size * size] * 3, 4)
+    vectors = (2 * n_parameters, n_parameters, n_parameters)
+    return (n_offsets, size * n_offsets, *vectors, *[size * size] * 3, 4)

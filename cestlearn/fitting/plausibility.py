@@ -5,8 +5,13 @@ from cestlearn.fitting.result import Fit
 _MIRRORED_RATIO = 1.5
 
 
-def fit_cautions(fit: Fit) -> list[str]:
+def fit_cautions(fit: Fit, method: str) -> list[str]:
     cautions = []
+    if method in ("kale_groupwise", "ideal"):
+        cautions.append(
+            f"The method {method} flattens small lesions, in simulations to about half of their "
+            "contrast. Check such regions with kale or robust."
+        )
     span_ppm = float(fit.offsets_ppm.max() - fit.offsets_ppm.min())
     medians = {pool.name: fit[f"{pool.name}_amplitude"].nanmedian() for pool in fit.table.pools}
     for pool in fit.table.pools:

@@ -23,7 +23,7 @@ _CLEARLY_BETTER = 0.999
 def solve_with_restart(solve: Solve, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Solution:
     _, lower, upper = z.new_tensor(table.limits)
     first = solve(z, offsets_ppm, table)
-    reached = _snap(first.parameters, lower, upper)
+    reached = snap(first.parameters, lower, upper)
     vanished = ((reached == lower) & (lower < upper))[:, 1::3]
     spread = ((reached == upper) & (lower < upper))[:, 2::3]
     suspects = ((vanished | spread).any(dim=1) | ~first.converged).nonzero()[:, 0]
@@ -34,7 +34,7 @@ def solve_with_restart(solve: Solve, z: Tensor, offsets_ppm: Tensor, table: Pool
         (second.cost < _CLEARLY_BETTER * first.cost[suspects]) | ~first.converged[suspects]
     )
     return Solution(
-        reached.index_put((suspects[wins],), _snap(second.parameters[wins], lower, upper)),
+        reached.index_put((suspects[wins],), snap(second.parameters[wins], lower, upper)),
         first.cost.index_put((suspects[wins],), second.cost[wins]),
         first.iterations.index_add(0, suspects, second.iterations),
         first.converged.index_fill(0, suspects[wins], True),
@@ -46,7 +46,7 @@ def _start_narrow(pool: Pool) -> Pool:
     return pool if pool.name == WATER else replace(pool, width=replace(pool.width, start=start))
 
 
-def _snap(parameters: Tensor, *bounds: Tensor) -> Tensor:
+def snap(parameters: Tensor, *bounds: Tensor) -> Tensor:
     """The solver only approaches a bound. A parameter stuck there should be exactly constant."""
     for bound in bounds:
         close = (parameters - bound).abs() <= _AT_BOUND * bound.abs().clamp_min(1)

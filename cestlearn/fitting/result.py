@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
 from cestlearn.core.errors import suggest
+from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.fitting.uncertainty import standard_errors
 from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.pools import PoolTable
 
@@ -27,6 +30,20 @@ class Fit(Mapping[str, Tensor]):
     r_squared: Tensor
     """1 - SSres / SStot. Like `residual`, it is kept for poor and unconverged fits."""
     iterations: Tensor
+    """Those of the voxel's own fit, or with `kale_groupwise` of its cluster's."""
+    spectra: Tensor
+    """What the parameters describe (..., n_offsets): the input itself, its cluster's mean with
+    `kale_groupwise`, or its denoised form with `robust`."""
+    clusters: Tensor | None = None
+    """From the KALE methods: each voxel's cluster, counted from 1, with 0 for none."""
+
+    @cached_property
+    def standard_errors(self) -> dict[str, Tensor]:
+        """For each free parameter, how well the voxel's own spectrum determines it."""
+        offsets = self.offsets_ppm[used_offsets(self.offsets_ppm, self.table)]
+        cost = self.residual.flatten().square() * len(offsets)
+        errors = standard_errors(self.parameters.reshape(-1, len(self)), cost, offsets, self.table)
+        return {name: values.reshape(self.status.shape) for name, values in errors.items()}
 
     @property
     def fitted(self) -> Tensor:

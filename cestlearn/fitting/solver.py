@@ -11,11 +11,14 @@ clipping solvers end in poor minima. The term in `range`, the distance between t
 stops the width and centre of a vanishing pool from leaping about and stalling the other
 parameters. The damping follows Nielsen's gain-ratio rule.
 
-Starts come from the table, so each voxel's result depends on its own spectrum alone.
+A back end's `solve` takes starts and bounds from the table, or from `limits`, which holds the
+start, lower and upper vectors of each voxel: (n_voxels, 3, n_parameters).
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 MAX_ITERATIONS = 500
@@ -33,8 +36,7 @@ TOLERANCE = 1e-5
 cost, or are lost in rounding."""
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     """A back end's result, with one row per voxel."""
 
     parameters: Tensor
@@ -42,3 +44,10 @@ class Solution:
     """The sum of squared residuals."""
     iterations: Tensor
     converged: Tensor
+
+    @staticmethod
+    def joined(parts: Sequence["Solution"]) -> "Solution":
+        return Solution(*map(torch.cat, zip(*parts, strict=True)))
+
+    def with_rows(self, rows: Tensor, other: "Solution") -> "Solution":
+        return Solution(*(a.index_put((rows,), b) for a, b in zip(self, other, strict=True)))

@@ -16,20 +16,23 @@ def batch_size(device: torch.device) -> int:
 
 
 @torch.no_grad()
-def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
+def solve(
+    z: Tensor, offsets_ppm: Tensor, table: PoolTable, limits: Tensor | None = None
+) -> solver.Solution:
     """Fit finite spectra `z` (n_voxels, n_offsets) in their own dtype and on their own device."""
-    start, lower, upper = z.new_tensor(table.limits)
     n_voxels, n_offsets = z.shape
+    if limits is None:
+        limits = z.new_tensor(table.limits).expand(n_voxels, -1, -1)
+    point, lower, upper = limits.unbind(1)
     epsilon = torch.finfo(z.dtype).eps
     solution = solver.Solution(
-        parameters=z.new_empty(n_voxels, len(start)),
+        parameters=z.new_empty(point.shape),
         cost=z.new_empty(n_voxels),
         iterations=z.new_zeros(n_voxels, dtype=torch.int32),
         converged=z.new_zeros(n_voxels, dtype=torch.bool),
     )
 
     voxels = torch.arange(n_voxels, device=z.device)
-    point = start.repeat(n_voxels, 1)
     hessian, gradient, cost = _linearise(point, z, offsets_ppm, table)
     damping = torch.full_like(cost, solver.INITIAL_DAMPING)
     growth = torch.full_like(cost, 2.0)
@@ -63,9 +66,9 @@ def solve(z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> solver.Solution:
         if len(keep) == 0:
             break
         if len(keep) < len(voxels):
-            voxels, z, point, hessian, gradient, cost, damping, growth = (
-                rows.index_select(0, keep)
-                for rows in (voxels, z, point, hessian, gradient, cost, damping, growth)
+            state = (voxels, z, lower, upper, point, hessian, gradient, cost, damping, growth)
+            voxels, z, lower, upper, point, hessian, gradient, cost, damping, growth = (
+                rows.index_select(0, keep) for rows in state
             )
     return solution
 

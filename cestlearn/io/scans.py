@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.core.checks import MAX_B0_SHIFT_PPM
+from cestlearn.core.checks import MAX_B0_SHIFT_PPM, MAX_T1_S
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import Grid, Placement, Scan, Series
 from cestlearn.core.tensors import content_hash
@@ -18,6 +18,7 @@ from cestlearn.io.offsets import read_offsets
 
 MAX_LABELS = 1000
 _SAME_GRID_VOXELS = 0.1
+_MIN_T1_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,20 @@ class SubjectFiles:
     b1_readout_map: str | None = None
     labels: str | None = None
     role: str = "train"
+    t1_map: str | None = None
+    wassr: str | None = None
+    wassr_offsets: str | None = None
 
     def __post_init__(self) -> None:
+        if (self.wassr is None) != (self.wassr_offsets is None):
+            raise InputError(
+                f"subject '{self.subject}' needs both the WASSR images and their offsets (--wassr "
+                "and --wassr-offsets, or the table's columns wassr and wassr_offsets)."
+            )
+        if self.wassr and any(series.b0_map for series in self.series):
+            raise InputError(
+                f"subject '{self.subject}' has both a B0 map and a WASSR series. Give one of them."
+            )
         levels = {series.b1_ut for series in self.series}
         if len(self.series) > 1 and (None in levels or len(levels) < len(self.series)):
             raise InputError(
@@ -84,6 +97,15 @@ def read_scan(
         b0_map = _read_b0_map(entry.b0_map, space, grid)
         series.append(Series(source, images[grid.mask], offsets_ppm, entry.b1_ut, m0, b0_map))
     assert space is not None and grid is not None
+    wassr = None
+    if files.wassr and files.wassr_offsets:
+        source = f"{files.wassr} with {files.wassr_offsets}"
+        offsets_ppm = read_offsets(files.wassr_offsets, offset_unit, frequency_mhz)
+        array = read_array(files.wassr)
+        with about(source):
+            frames = _as_frames(array.values, len(offsets_ppm))
+        images = space.frames(files.wassr, Array(frames, array.placement))
+        wassr = Series(source, images[grid.mask], offsets_ppm)
     return Scan(
         files.subject,
         grid,
@@ -92,6 +114,8 @@ def read_scan(
         b1_map=_read_b1_map(files.b1_map, space, grid),
         b1_readout_map=_read_b1_map(files.b1_readout_map, space, grid),
         labels=_read_labels(files.labels, space, grid),
+        wassr=wassr,
+        t1_map_s=_read_t1_map(files.t1_map, space, grid),
     )
 
 
@@ -203,6 +227,20 @@ def _read_b1_map(source: str | None, space: _Space, grid: Grid) -> Tensor | None
             "for the nominal B1. Divide it by its nominal value (100 for per cent)."
         )
     return relative_b1
+
+
+def _read_t1_map(source: str | None, space: _Space, grid: Grid) -> Tensor | None:
+    """In seconds. A map in milliseconds cannot be mistaken for one, so it is converted."""
+    if source is None:
+        return None
+    t1 = space.volume(source)[grid.mask]
+    typical = float(t1[t1 > 0].median())
+    for per_second in (1, 1000):
+        if _MIN_T1_S <= typical / per_second <= MAX_T1_S:
+            return t1 / per_second
+    raise InputError(
+        f"{source}: its typical value is {typical:.3g}, which is no T1 in seconds or milliseconds."
+    )
 
 
 def _read_labels(source: str | None, space: _Space, grid: Grid) -> Tensor | None:

@@ -15,8 +15,8 @@ from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.io.text import read_text, require_file
 
 REQUIRED = ("subject", "images", "offsets")
-_SUBJECT_FILES = ("mask", "b1_map", "b1_readout_map", "labels")
-_FILES = ("images", "offsets", "m0", "b0_map", "t1_map", *_SUBJECT_FILES)
+_SUBJECT_FILES = ("mask", "b1_map", "b1_readout_map", "labels", "t1_map", "wassr", "wassr_offsets")
+_FILES = ("images", "offsets", "m0", "b0_map", *_SUBJECT_FILES)
 COLUMNS = ("subject", "b1_ut", "role", *_FILES)
 ROLES = ("train", "test")
 

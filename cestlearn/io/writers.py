@@ -36,6 +36,10 @@ def write_maps(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
     write_image(folder / "status.nii.gz", maps.status, grid, fill=int(Status.OUTSIDE_MASK))
 
 
+def write_offsets(path: Path, offsets_ppm: Tensor) -> None:
+    np.savetxt(path, offsets_ppm.numpy(), fmt="%g", header="offsets in ppm")
+
+
 def write_csv(path: Path, rows: Iterable[Mapping[str, Cell]], header: Sequence[str] = ()) -> None:
     """Write rows that share their keys. `header` is needed only if there may be no rows."""
     cells = [{key: _format(value) for key, value in row.items()} for row in rows]
@@ -66,12 +70,17 @@ def write_scan(root: Path, scan: Scan) -> list[dict[str, Cell]]:
         "mask": image("mask", scan.grid.mask[scan.grid.mask].byte()),
         "b1_map": image("b1_map", scan.b1_map),
         "b1_readout_map": image("b1_readout_map", scan.b1_readout_map),
+        "t1_map": image("t1_map", scan.t1_map_s),
         "labels": image("labels", None if scan.labels is None else scan.labels.short()),
     }
+    if scan.wassr is not None:
+        shared["wassr"] = image("wassr", scan.wassr.signal)
+        shared["wassr_offsets"] = f"{scan.subject}/wassr_offsets.txt"
+        write_offsets(root / scan.subject / "wassr_offsets.txt", scan.wassr.offsets_ppm)
     rows: list[dict[str, Cell]] = []
     for number, series in enumerate(scan.series, 1):
         offsets = f"{scan.subject}/offsets_{number}.txt"
-        np.savetxt(root / offsets, series.offsets_ppm.numpy(), fmt="%g", header="offsets in ppm")
+        write_offsets(root / offsets, series.offsets_ppm)
         images = image(f"cest_{number}", series.signal)
         row = {"subject": scan.subject, "images": images, "offsets": offsets}
         rows.append({**row, "b1_ut": series.b1_ut, **shared})

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from cestlearn.physics.pools import PoolTable
 
+_VOXELS_PER_BATCH = 4096
+
 
 def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
     """What each pool takes from the baseline: (..., n_pools, n_offsets)."""
@@ -23,6 +25,12 @@ def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Ten
 def z_spectrum(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
     """The model's spectrum: (..., n_offsets)."""
     return parameters[..., :1] - pool_lines(parameters, offsets_ppm, table).sum(dim=-2)
+
+
+def sum_of_squares(parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """The cost (n_voxels,) of `parameters` for spectra `z` (n_voxels, n_offsets)."""
+    batches = zip(parameters.split(_VOXELS_PER_BATCH), z.split(_VOXELS_PER_BATCH), strict=True)
+    return torch.cat([(z_spectrum(p, offsets_ppm, table) - y).square().sum(1) for p, y in batches])
 
 
 @torch.no_grad()

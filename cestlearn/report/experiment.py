@@ -54,7 +54,8 @@ def write_experiment_report(
     facts = [
         f"Trained on: {', '.join(card.training_subjects)}",
         f"Inputs: {len(card.protocol.inputs)}, normalised ({card.normalisation}) but uncorrected",
-        f"Targets: {len(card.target_names)}, from a fit of {card.target_settings['pools']}",
+        f"Targets: {len(card.target_names)}, from a {card.target_settings['method']} fit of "
+        f"{card.target_settings['pools']}",
         f"Before the first subject's fit: {'; '.join(report.steps) or 'no corrections'}",
     ]
     sections.append(Section("Method", items=facts))

@@ -20,14 +20,16 @@ _PANEL_INCHES = 2.3
 
 
 class Slicer:
-    """Shows the slice with the mask's median voxel, cropped to the mask."""
+    """Shows the slice with the median voxel of the mask, or of `focus`, cropped to the mask."""
 
-    def __init__(self, grid: Grid):
+    def __init__(self, grid: Grid, focus: Tensor | None = None):
         self.grid = grid
         coordinates = grid.mask.nonzero()
         shape = grid.mask.shape
         self.axis = shape.index(1) if shape[2] > 1 and 1 in shape else 2
-        self.index = int(coordinates[:, self.axis].median())
+        self.index = int(
+            (coordinates if focus is None else coordinates[focus])[:, self.axis].median()
+        )
         self._window = tuple(
             self.index if axis == self.axis else slice(int(along.min()), int(along.max()) + 1)
             for axis, along in enumerate(coordinates.T)
@@ -39,13 +41,24 @@ class Slicer:
         where = f"Slice {self.index + 1} of {n_slices}. " * (n_slices > 1)
         return f"{where}Grey marks voxels without a value."
 
+    @property
+    def aspect(self) -> float:
+        """The picture's height over its width, within what suits a page."""
+        sizes = self.grid.voxel_size
+        first, second = (
+            (window.stop - window.start) * size
+            for window, size in zip(self._window, sizes or (1, 1, 1), strict=True)
+            if isinstance(window, slice)
+        )
+        return min(max(second / first if sizes else first / second, 0.6), 1.4)
+
     def show(
         self, axes: Axes, values: Tensor, limits: tuple[float, float], colours: str
     ) -> AxesImage:
         plane = self.grid.to_volume(values)[self._window].numpy()
-        aspect, placement = 1.0, self.grid.placement
-        if placement is not None:  # As NIfTI viewers show it, and otherwise as MATLAB does.
-            across, up = np.delete(np.linalg.norm(placement.affine[:3, :3], axis=0), self.axis)
+        aspect, sizes = 1.0, self.grid.voxel_size
+        if sizes is not None:  # As NIfTI viewers show it, and otherwise as MATLAB does.
+            across, up = np.delete(sizes, self.axis)
             plane, aspect = plane.T[::-1], up / across
         axes.set(xticks=[], yticks=[])
         return axes.imshow(
@@ -76,6 +89,8 @@ def _style(name: str, values: Tensor) -> tuple[tuple[float, float], str]:
 
 
 def title_of(name: str) -> str:
+    if name.endswith("_arex"):
+        return f"{name} (1/s)"
     return f"{name} (ppm)" if unit_of(name) == "ppm" else name
 
 
@@ -88,6 +103,12 @@ def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Fi
         image = slicer.show(axes, maps[name], *_style(name, maps[name]))
         axes.set_title(title_of(name), fontsize=10)
         figure.colorbar(image, shrink=0.8)
+    return figure
+
+
+def cluster_map(slicer: Slicer, labels: Tensor) -> Figure:
+    figure = new_figure(4, 4 * slicer.aspect)
+    slicer.show(figure.add_subplot(), labels % 20, (-0.5, 19.5), "tab20")
     return figure
 
 

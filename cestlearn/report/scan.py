@@ -1,14 +1,18 @@
 """The reports of `fit` and `predict`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from cestlearn.core.scan import Grid, ParameterMaps, Spectra, headline_names
+from torch import Tensor
+
+from cestlearn.core.scan import Grid, ParameterMaps, Spectra, amplitude_names, headline_names
+from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.physics.pools import PoolTable
-from cestlearn.report.maps import Slicer, map_gallery
+from cestlearn.report.maps import Slicer, cluster_map, map_gallery
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.plots import example_spectra
-from cestlearn.report.tables import Table, parameter_table, status_table
+from cestlearn.report.tables import Table, parameter_table, region_means_table, status_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +20,11 @@ class FitDetails:
     table: PoolTable
     spectra: Spectra
     quality: ParameterMaps
+    standard_errors: ParameterMaps
+    contrasts: ParameterMaps
+    clusters: ParameterMaps
+    """Empty unless the method clusters."""
+    difference_spectra: Tensor | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +35,7 @@ class ScanReport:
     steps: list[str]
     cautions: list[str]
     fit: FitDetails | None = None
+    regions: list[RegionSummary] = field(default_factory=list)
 
 
 def write_scan_report(path: Path, report: ScanReport) -> None:
@@ -39,7 +49,11 @@ def write_scan_report(path: Path, report: ScanReport) -> None:
         spectra = example_spectra(fit.table, fit.spectra, maps, fit.quality["residual"])
         text = "The voxels at the 10th, 50th and 99th percentile of the residual."
         sections.append(Section("Example spectra", text, images=[embed(spectra)]))
+        sections += _derived_sections(slicer, fit)
         quality = [embed(map_gallery(slicer, fit.quality, fit.quality.names))]
+    if len({entry.region for entry in report.regions}) > 1:
+        text = "Mean ± standard deviation. regions.csv has every map."
+        sections.append(Section("Regions", text, region_means_table(report.regions, headline)))
     others = [name for name in maps.names if name not in headline]
     gallery = [embed(map_gallery(slicer, maps, others))] if others else []
     sections += [
@@ -48,6 +62,27 @@ def write_scan_report(path: Path, report: ScanReport) -> None:
         Section("Processing", "After normalisation:", items=report.steps),
     ]
     write_page(path, report.title, report.cautions, sections)
+
+
+def _derived_sections(slicer: Slicer, fit: FitDetails) -> Iterator[Section]:
+    errors = [f"{name}_se" for name in amplitude_names(fit.table.free_names)]
+    if errors:
+        yield Section(
+            "Standard errors",
+            "How well each voxel's own spectrum determines its amplitudes. They leave out errors "
+            "of the model and of M0, and any gain from sharing between voxels.",
+            images=[embed(map_gallery(slicer, fit.standard_errors, errors))],
+        )
+    if fit.contrasts.names:
+        yield Section(
+            "Contrasts",
+            "ld is the Lorentzian difference. MTRRex and AREX are taken at each pool's centre.",
+            images=[embed(map_gallery(slicer, fit.contrasts, fit.contrasts.names))],
+        )
+    if fit.clusters.names:
+        labels = fit.clusters["clusters"]
+        text = f"{len(labels[labels.isfinite()].unique())} clusters. The colours repeat."
+        yield Section("Clusters", text, images=[embed(cluster_map(slicer, labels))])
 
 
 def write_index(path: Path, title: str, medians: Table, cautions: list[str]) -> None:

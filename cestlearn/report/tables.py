@@ -8,6 +8,7 @@ import torch
 from cestlearn.core.scan import ParameterMaps, headline_names, is_position, unit_of
 from cestlearn.core.status import EXPLANATIONS, count_statuses
 from cestlearn.evaluation.metrics import WHOLE_MASK, Score, mean_over
+from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.evaluation.splits import Split
 
 Table = list[list[str]]
@@ -84,6 +85,15 @@ def parameter_table(maps: ParameterMaps) -> Table:
         quantiles = maps[name].nanquantile(torch.tensor([0.5, 0.05, 0.95])).tolist()
         table.append([name, unit_of(name), *(f"{value:.4g}" for value in quantiles)])
     return table
+
+
+def region_means_table(summaries: Sequence[RegionSummary], names: Sequence[str]) -> Table:
+    rows: dict[str, list[str]] = {}
+    for entry in summaries:
+        if entry.map in names:
+            row = rows.setdefault(entry.region, [entry.region, str(entry.n_voxels)])
+            row.append(f"{entry.mean:.4f} ± {entry.sd:.4f}")
+    return [["region", "voxels", *map(short_name, names)], *rows.values()]
 
 
 def status_table(maps: ParameterMaps) -> Table:

@@ -90,7 +90,7 @@ def prepare(
         return correct_and_fit(scan, inside, targets, table).maps.select(names)
 
     for member in progress.each(cohort, "Fitting targets", "subject"):
-        scan, truth = _acquire(member, experiment, reading, targets)
+        scan, truth = acquire(member, experiment, reading, targets)
         levels = normalise_scan(scan, reading)
         if protocol is None:
             protocol, owner = Protocol.of(scan, levels), f"subject '{scan.subject}'"
@@ -109,7 +109,7 @@ def prepare(
             role=member.role,
             fingerprint=scan.fingerprint,
             grid=scan.grid,
-            regions=_regions(scan),
+            regions=scan.regions,
             protocol=protocol,
             x=x,
             input_status=input_status,
@@ -120,7 +120,7 @@ def prepare(
         )
 
 
-def _acquire(
+def acquire(
     member: Member, experiment: Experiment, reading: Reading, targets: Targets
 ) -> tuple[Scan, Truth | None]:
     if isinstance(member, SubjectFiles):
@@ -137,17 +137,12 @@ def _fit_targets(
         return FittedTargets(result.maps, list(result.corrected.steps), result.cautions)
 
     content = [tensor for level in levels for tensor in (level.z, level.offsets_ppm, level.status)]
-    content_and_maps = [*content, scan.b1_map, *(series.b0_map_ppm for series in scan.series)]
+    content += [] if scan.wassr is None else [scan.wassr.signal, scan.wassr.offsets_ppm]
+    maps = [scan.grid.mask, scan.b1_map, *(series.b0_map_ppm for series in scan.series)]
     settings = targets.model_dump() | {"pools": table.to_dict()}
-    key = content_hash(content_and_maps, [settings, [level.b1_ut for level in levels]])
+    described = [settings, [level.b1_ut for level in levels], scan.grid.voxel_size]
+    key = content_hash([*content, *maps], described)
     fitted, reused = cached(experiment.cache, key, compute)
     origin = "from the cache" if reused else "fitted"
     progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels {origin}")
     return fitted
-
-
-def _regions(scan: Scan) -> dict[str, Tensor]:
-    if scan.labels is None:
-        return {}
-    present = [label for label in scan.labels.unique().tolist() if label]
-    return {scan.label_names.get(n, f"label_{n}"): scan.labels == n for n in present}

@@ -1,17 +1,22 @@
 """The conventional evaluation of one subject: read, normalise, correct and fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
 from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, count_statuses, first_failure
+from cestlearn.fitting.clustering import Clustering
+from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.fitting.methods import Method, fit_by_method
 from cestlearn.fitting.plausibility import fit_cautions
-from cestlearn.fitting.voxelwise import fit_voxelwise, used_offsets
+from cestlearn.fitting.result import Fit
 from cestlearn.io.scans import SubjectFiles, read_scan
+from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.presets import PRESETS
 from cestlearn.preprocessing.consistency import check_b1_order
 from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.preprocessing.normalisation import normalise
@@ -28,6 +33,8 @@ class Evaluated:
     """Every parameter of the table, and the B0 shift if it was corrected."""
     quality: ParameterMaps
     corrected: Corrected
+    fit: Fit
+    """On the device that made it."""
     cautions: list[str]
 
 
@@ -45,24 +52,54 @@ def normalise_scan(scan: Scan, reading: Reading) -> list[Spectra]:
     return levels
 
 
+def method_of(targets: Targets) -> Method:
+    clustering = Clustering(targets.k, targets.r_s, targets.r_n, targets.seed)
+    return Method(targets.method, targets.backend, clustering)
+
+
 def correct_and_fit(
     scan: Scan, levels: Sequence[Spectra], targets: Targets, table: PoolTable
 ) -> Evaluated:
+    return fit_corrected(scan, correct_scan(scan, levels, targets, table), targets, table)
+
+
+def correct_scan(
+    scan: Scan, levels: Sequence[Spectra], targets: Targets, table: PoolTable
+) -> Corrected:
     with about(f"{scan.series[0].source}, pools {targets.pools}"):
-        used_offsets(levels[0].offsets_ppm, table)  # Before any slow step.
+        used_offsets(levels[0].offsets_ppm, table)  # Before any slow step, and before resampling.
+    may_smooth = targets.method != "robust"  # It has to see the noise to remove it.
     corrected = correct(
         scan,
         levels,
         b0_correction=targets.b0_correction,
-        pca=targets.pca,
+        pca=targets.pca if may_smooth else None,
         b1_correction=targets.b1_correction,
         target_b1_ut=targets.b1_ut,
+        resample_ppm=targets.resample_ppm if may_smooth else None,
     )
+    if not may_smooth and (targets.pca or targets.resample_ppm):
+        step = "No PCA or resampling, as robust denoises by itself"
+        corrected = replace(corrected, steps=(*corrected.steps, step))
+    return corrected
+
+
+def fit_corrected(
+    scan: Scan, corrected: Corrected, targets: Targets, table: PoolTable
+) -> Evaluated:
     spectra = corrected.spectra
     z = spectra.z.to(available_device(targets.device))
     with about(scan.series[0].source):
         with progress.bar("Fitting", len(z), "voxel") as bar:
-            fit = fit_voxelwise(z, spectra.offsets_ppm, table, targets.backend, bar.update)
+            fit = fit_by_method(
+                z,
+                spectra.offsets_ppm,
+                table,
+                method_of(targets),
+                mask=scan.grid.mask,
+                voxel_size=scan.grid.voxel_size,
+                on_progress=bar.update,
+            )
         status = first_failure(spectra.status, fit.status.cpu())
         if not (status == Status.OK).any():
             raise InputError(
@@ -77,7 +114,17 @@ def correct_and_fit(
         ParameterMaps(names, blank_failed(values, status), status),
         ParameterMaps(("residual", "r_squared"), quality, status),
         corrected,
-        [*corrected.cautions, *fit_cautions(fit), *failure_cautions(status)],
+        fit,
+        [*corrected.cautions, *fit_cautions(fit, targets.method), *failure_cautions(status)],
+    )
+
+
+def warm_up(targets: Targets) -> None:
+    """Compile or load the kernels, so that no timed fit pays for it."""
+    table, offsets = PRESETS["five_pool_7t"], torch.linspace(-10, 10, 41)
+    z = z_spectrum(torch.tensor(table.limits[0]), offsets, table).repeat(2, 1)
+    fit_by_method(
+        z.to(available_device(targets.device)), offsets, table, Method("kale", targets.backend)
     )
 
 

@@ -2,43 +2,75 @@
 
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import about
+from cestlearn.core.scan import ParameterMaps
+from cestlearn.core.status import blank_failed
+from cestlearn.evaluation.metrics import WHOLE_MASK
+from cestlearn.evaluation.regions import summarise_regions
 from cestlearn.io.pool_files import load_pools
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import FitDetails, ScanReport
-from cestlearn.workflows.conventional import (
-    correct_and_fit,
-    load_scan,
-    normalise_scan,
-)
+from cestlearn.workflows.conventional import correct_and_fit, load_scan, method_of, normalise_scan
+from cestlearn.workflows.derived import contrast_maps, standard_error_maps
 from cestlearn.workflows.mapping import Source, map_subjects
 from cestlearn.workflows.run_folder import Outcome
-from cestlearn.workflows.settings import Output, Reading, Targets
+from cestlearn.workflows.settings import Contrasts, Output, Reading, Targets
 
 
-def run(source: Source, reading: Reading, targets: Targets, output: Output) -> Outcome:
+def run(
+    source: Source, reading: Reading, targets: Targets, wanted: Contrasts, output: Output
+) -> Outcome:
     table = load_pools(targets.pools)
 
     def fit_subject(files: SubjectFiles) -> ScanReport:
         scan = load_scan(files, reading)
         result = correct_and_fit(scan, normalise_scan(scan, reading), targets, table)
-        masking = ["Mask made from the signal"] * (files.mask is None)
+        with about(scan.series[0].source):
+            contrasts = contrast_maps(result, scan, method_of(targets), wanted)
+        status, clusters, difference = (
+            result.maps.status,
+            result.fit.clusters,
+            contrasts.difference_spectra,
+        )
+
+        def as_maps(maps: dict[str, Tensor]) -> ParameterMaps:
+            values = torch.column_stack([torch.empty(len(status), 0), *maps.values()])
+            return ParameterMaps(tuple(maps), blank_failed(values, status), status)
+
+        details = FitDetails(
+            table,
+            result.corrected.spectra,
+            result.quality,
+            standard_errors=as_maps(standard_error_maps(result)),
+            contrasts=as_maps(contrasts.maps),
+            clusters=as_maps({} if clusters is None else {"clusters": clusters.cpu()}),
+            difference_spectra=None if difference is None else blank_failed(difference, status),
+        )
+        regions = {WHOLE_MASK: torch.ones_like(status, dtype=torch.bool), **scan.regions}
+        measured = result.maps.by_name | details.contrasts.by_name | result.quality.by_name
         return ScanReport(
             title=f"Lorentzian fit: {files.subject}",
             grid=scan.grid,
             maps=result.maps,
             steps=[
-                *masking,
+                *["Mask made from the signal"] * (files.mask is None),
                 *result.corrected.steps,
-                f"Fit of the pools {Path(targets.pools).name}",
+                f"Fit of the pools {Path(targets.pools).name}, by the method {targets.method}",
+                *contrasts.left_out,
             ],
             cautions=scan_cautions(scan, reading.m0_frames) + result.cautions,
-            fit=FitDetails(table, result.corrected.spectra, result.quality),
+            fit=details,
+            regions=list(summarise_regions(files.subject, measured, regions)),
         )
 
     config = {
         "reading": reading.model_dump(mode="json"),
         "targets": targets.model_dump(mode="json"),
+        "contrasts": wanted.model_dump(mode="json"),
         "pool_table": table.to_dict(),
     }
     return map_subjects("fit", source, output, config, fit_subject)

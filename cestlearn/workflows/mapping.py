@@ -5,10 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from cestlearn.core.scan import Grid
+from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.subjects import read_subjects
-from cestlearn.io.writers import write_maps
-from cestlearn.report.scan import ScanReport, write_index, write_scan_report
+from cestlearn.io.writers import write_csv, write_image, write_maps, write_offsets
+from cestlearn.report.scan import FitDetails, ScanReport, write_index, write_scan_report
 from cestlearn.report.tables import median_table
 from cestlearn.workflows import progress
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
@@ -30,18 +32,31 @@ def map_subjects(
     config = {"subjects": [asdict(files) for files in subjects], **config}
     table: list[list[str]] = []
     cautions: list[str] = []
+    regions: list[RegionSummary] = []
     with results_folder(output, command, config) as root:
         for files in progress.each(subjects, "Making maps", "subject"):
             report = make_maps(files)
             folder = root / files.subject if from_table else root
             write_maps(folder, report.maps, report.grid)
             if report.fit is not None:
-                write_maps(folder, report.fit.quality, report.grid)
+                _write_details(folder, report.fit, report.grid)
+            regions += report.regions
             write_scan_report(folder / REPORT, report)
             header, row = median_table(files.subject, report.maps)
             table = [*(table or [header]), row]
             cautions += [f"{files.subject}: {caution}" for caution in report.cautions]
             progress.say(f"  {files.subject}: {report.grid.n_voxels} voxels")
+        if regions:
+            write_csv(root / "regions.csv", map(asdict, regions))
         if from_table:
             write_index(root / REPORT, f"cestlearn {command}", table, cautions)
     return Outcome("Medians over the mask", table, cautions, output.out / REPORT)
+
+
+def _write_details(folder: Path, fit: FitDetails, grid: Grid) -> None:
+    for maps in (fit.quality, fit.standard_errors, fit.contrasts, fit.clusters):
+        for name, values in maps.by_name.items():
+            write_image(folder / f"{name}.nii.gz", values, grid)
+    if fit.difference_spectra is not None:
+        write_image(folder / "ld_spectra.nii.gz", fit.difference_spectra, grid)
+        write_offsets(folder / "ld_offsets.txt", fit.spectra.offsets_ppm)

@@ -82,7 +82,7 @@ def _check_usable(output: Output, command: str) -> None:
     if out.exists() and not out.is_dir():
         raise OutputError(f"{out} is a file. Choose a folder for the results.")
     if not output.overwrite and out.exists() and any(out.glob("[!.]*")):
-        switch = "overwrite=true" if command in ("train", "evaluate") else "--overwrite"
+        switch = "overwrite=true" if command in ("train", "evaluate", "analysis") else "--overwrite"
         raise OutputError(
             f"{out} already holds files. Choose another folder, or add {switch} to replace "
             "earlier results."

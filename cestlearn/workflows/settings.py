@@ -1,7 +1,8 @@
 """Validated settings. This module must import quickly, so it does not import torch."""
 
+import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +19,12 @@ from pydantic import (
 from cestlearn.core.paths import user_path
 
 MAX_SIMULATED_VOXELS = 50_000_000
+PROTOCOL_DEFAULTS = {
+    "human_7t": ((64, 80, 10), "five_pool_7t"),
+    "human_3t": ((93, 110, 5), "four_pool_3t"),
+    "rat_7t": ((64, 64, 1), "five_pool_kale"),
+}
+"""The matrix of each simulated protocol, and the pools that suit it."""
 
 
 def _pca_choice(value: Any) -> Any:
@@ -31,10 +38,29 @@ def _pca_choice(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, int | str) else value
+    return [value] if isinstance(value, int | float | str) else value
+
+
+def _region_name(value: Any) -> Any:
+    return f"label_{value}" if str(value).isdecimal() else value
+
+
+def _without_repeats(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(values))
 
 
 UserPath = Annotated[Path, AfterValidator(user_path)]
+Side = Annotated[int, Field(ge=8)]
+MethodName = Literal["voxelwise", "kale", "kale_groupwise", "ideal", "robust"]
+Branches = Annotated[int, Field(ge=2, le=200)]
+Region = Annotated[str, BeforeValidator(_region_name)]
+Item = TypeVar("Item")
+Several = Annotated[
+    tuple[Item, ...],
+    BeforeValidator(_as_list),
+    Field(max_length=100),
+    AfterValidator(_without_repeats),
+]
 
 
 class Settings(BaseModel):
@@ -57,20 +83,23 @@ class StudyData(Reading):
 
 class SimulatedData(Settings):
     name: Literal["simulated"] = "simulated"
+    protocol: Literal["human_7t", "human_3t", "rat_7t"] = "human_7t"
     n_healthy: NonNegativeInt = 6
     n_tumour: NonNegativeInt = 1
-    shape: tuple[Annotated[int, Field(ge=8)], Annotated[int, Field(ge=8)], PositiveInt] = (
-        64,
-        80,
-        10,
-    )
+    n_stroke: NonNegativeInt = 0
+    stroke_share: Annotated[float, Field(gt=0, le=0.4)] = 0.01
+    shape: tuple[Side, Side, PositiveInt] | None = None
     noise: Annotated[float, Field(ge=0, le=0.1)] = 0.005
     normalisation: Literal["auto", "baseline"] = "auto"
 
+    @property
+    def matrix(self) -> tuple[int, int, int]:
+        return self.shape or PROTOCOL_DEFAULTS[self.protocol][0]
+
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        x, y, z = self.shape
-        if not 0 < (self.n_healthy + self.n_tumour) * x * y * z <= MAX_SIMULATED_VOXELS:
+        n_subjects = self.n_healthy + self.n_tumour + self.n_stroke
+        if not 0 < n_subjects * math.prod(self.matrix) <= MAX_SIMULATED_VOXELS:
             raise ValueError(
                 f"simulate at least one subject, and at most {MAX_SIMULATED_VOXELS:,} voxels in all"
             )
@@ -81,13 +110,45 @@ class Targets(Settings):
     """The conventional evaluation: corrections, then a Lorentzian fit."""
 
     pools: str = "five_pool_7t"
-    method: Literal["voxelwise"] = "voxelwise"
+    method: MethodName = "voxelwise"
     b0_correction: bool = True
     pca: Annotated[int | Literal["median"] | None, BeforeValidator(_pca_choice)] = None
     b1_correction: bool = True
     b1_ut: PositiveFloat | None = None
+    resample_ppm: Annotated[float, Field(ge=0.02, le=0.5)] | None = None
+    k: Branches = 3
+    r_s: PositiveFloat | None = None
+    r_n: PositiveFloat | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     backend: Literal["auto", "numba", "torch"] = "auto"
     device: Annotated[str, Field(pattern=r"^(cpu|mps|cuda(:\d+)?)$")] = "cpu"
+
+
+class Contrasts(Settings):
+    """What `fit` derives besides the parameters."""
+
+    contrast_ppm: Several[float] = ()
+    ld_spectra: bool = False
+
+
+class NoAnalysis(Settings):
+    name: Literal["none"] = "none"
+
+
+class MethodComparison(Settings):
+    name: Literal["methods"] = "methods"
+    methods: Annotated[Several[Literal[MethodName, "pca"]], Field(min_length=1)]
+    lesion: Region
+    healthy: Region
+    added_noise: Several[Annotated[float, Field(gt=0, le=0.1)]]
+    noise_kinds: Several[Literal["gaussian", "rician"]]
+
+
+class ClusteringSweep(Settings):
+    name: Literal["clustering"] = "clustering"
+    k: Annotated[Several[Branches], Field(min_length=1)]
+    r_s: Annotated[Several[PositiveFloat], Field(min_length=1)]
+    r_n: Annotated[Several[PositiveFloat], Field(min_length=1)]
 
 
 class Linear(Settings):
@@ -134,6 +195,15 @@ class Train(Experiment):
     model: Annotated[Linear | RowLasso, Field(discriminator="name")]
     split: Splitting = Splitting()
     trainer: Trainer = Trainer()
+    analysis: Annotated[
+        NoAnalysis | MethodComparison | ClusteringSweep, Field(discriminator="name")
+    ] = NoAnalysis()
+
+    @model_validator(mode="after")
+    def _check_method_is_used(self) -> Self:
+        if self.analysis.name != "none" and self.targets.method != "voxelwise":
+            raise ValueError("an analysis ignores targets.method. To choose, set analysis.methods")
+        return self
 
 
 class Evaluate(Experiment):

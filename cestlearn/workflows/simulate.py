@@ -16,44 +16,55 @@ from cestlearn.workflows.conventional import correct_and_fit, normalise_scan
 from cestlearn.workflows.run_folder import Outcome, results_folder
 from cestlearn.workflows.settings import Output, Reading, SimulatedData, Targets
 
+_KINDS = ("healthy", "tumour", "stroke")
+
 
 @dataclass(frozen=True)
 class Recipe:
     """One member of the cohort. It does not depend on how many others there are."""
 
-    tumour: bool
+    kind: str
+    """One of `_KINDS`."""
     number: int
 
     @property
     def subject(self) -> str:
-        return f"{'tumour' if self.tumour else 'healthy'}_{self.number}"
+        return f"{self.kind}_{self.number}"
 
     @property
     def role(self) -> str:
-        return "test" if self.tumour else "train"
+        return "train" if self.kind == "healthy" else "test"
 
     def simulate(self, data: SimulatedData, seed: int, b1_ut: float | None) -> tuple[Scan, Truth]:
         return simulate_subject(
             self.subject,
-            np.random.default_rng([seed, self.tumour, self.number]),
-            shape=data.shape,
+            np.random.default_rng([seed, _KINDS.index(self.kind), self.number]),
+            shape=data.matrix,
             noise=data.noise,
-            tumour=self.tumour,
+            protocol=data.protocol,
+            tumour=self.kind == "tumour",
+            stroke_share=data.stroke_share * (self.kind == "stroke"),
             target_b1_ut=b1_ut,
         )
 
 
 def recipes(data: SimulatedData) -> list[Recipe]:
-    groups = ((False, data.n_healthy), (True, data.n_tumour))
-    return [Recipe(tumour, number + 1) for tumour, count in groups for number in range(count)]
+    groups = zip(_KINDS, (data.n_healthy, data.n_tumour, data.n_stroke), strict=True)
+    return [Recipe(kind, number + 1) for kind, count in groups for number in range(count)]
+
+
+def ideal_scan(scan: Scan, truth: Truth, targets: Targets) -> tuple[Scan, Targets]:
+    """The noise-free scan, and the settings that make its fit the truth for every method."""
+    plain = {"b0_correction": False, "pca": None, "resample_ppm": None, "method": "voxelwise"}
+    ideal = Scan(scan.subject, scan.grid, (truth.ideal,), scan.fingerprint)
+    return ideal, targets.model_copy(update=plain)
 
 
 def truth_maps(
     scan: Scan, truth: Truth, reading: Reading, targets: Targets, table: PoolTable
 ) -> ParameterMaps:
     """The fit of the noise-free spectra at zero shift and the target B1, and the true shift."""
-    ideal = Scan(scan.subject, scan.grid, (truth.ideal,), scan.fingerprint)
-    uncorrected = targets.model_copy(update={"b0_correction": False, "pca": None})
+    ideal, uncorrected = ideal_scan(scan, truth, targets)
     fit = correct_and_fit(ideal, normalise_scan(ideal, reading), uncorrected, table).maps
     values = blank_failed(torch.column_stack([fit.values, truth.b0_shift_ppm]), fit.status)
     return ParameterMaps((*fit.names, B0_SHIFT), values, fit.status)

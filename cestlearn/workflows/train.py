@@ -18,18 +18,28 @@ from cestlearn.models.linear import LinearProjection
 from cestlearn.report.experiment import ExperimentReport
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
-from cestlearn.workflows import progress
+from cestlearn.workflows import clustering_sweep, method_comparison, progress
 from cestlearn.workflows.cohort import Member, Subject, members, prepare, reading_of, target_names
 from cestlearn.workflows.conventional import available_device
 from cestlearn.workflows.run_folder import BASELINE_MODEL, MODEL, Outcome, results_folder
 from cestlearn.workflows.scoring import Models, compare, write_results
-from cestlearn.workflows.settings import RowLasso, SimulatedData, Train
+from cestlearn.workflows.settings import (
+    ClusteringSweep,
+    MethodComparison,
+    RowLasso,
+    SimulatedData,
+    Train,
+)
 
 PAPER_SHARE_OF_INPUTS = 39 / 110
 _MIN_VOXELS_PER_INPUT = 10
 
 
 def run(settings: Train) -> Outcome:
+    if isinstance(settings.analysis, MethodComparison):
+        return method_comparison.run(settings, settings.analysis)
+    if isinstance(settings.analysis, ClusteringSweep):
+        return clustering_sweep.run(settings, settings.analysis)
     table = load_pools(settings.targets.pools)
     names = target_names(settings.targets, table)
     selection = _selection_targets(settings, names)

@@ -1,0 +1,104 @@
+"""Contrasts beside the fitted amplitudes: Lorentzian difference, MTRasym, MTRRex and AREX."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.splines import interpolate
+from cestlearn.fitting.methods import KALE_METHODS, Method, fit_by_method
+from cestlearn.fitting.result import Fit
+from cestlearn.physics.lorentzian import pool_lines
+from cestlearn.physics.pools import WATER, Parameter, Pool, PoolTable
+
+DIFFERENCE_METHODS = ("voxelwise", *KALE_METHODS)
+_SLACK_PPM = 0.02
+"""Lists that were converted from Hz miss their round numbers by about this much."""
+_WATER_PPM, _NEAR_PPM, _FAR_PPM = 2 + _SLACK_PPM, 6.25 - _SLACK_PPM, 10 + _SLACK_PPM
+WATER_REFERENCE = PoolTable(
+    Parameter(0.9, 0.1, 1.5),
+    (Pool(WATER, Parameter(0.8, 0.02, 1.5), Parameter(1.4, 0.05, 20), Parameter(0, -1, 1)),),
+    ((-1e9, -_FAR_PPM), (-_NEAR_PPM, -_WATER_PPM), (_WATER_PPM, _NEAR_PPM), (_FAR_PPM, 1e9)),
+)
+_MAX_DISTANCE_TO_SAMPLE_PPM = 0.5
+MIN_Z_FOR_INVERSE = 0.05
+"""On the water line, 1 / Z is only noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class LorentzianDifference:
+    reference: Fit
+    """Water and a baseline, fitted within ±2 ppm and from 6.25 to 10 ppm on either side."""
+    spectra: Tensor
+    """The reference minus the data, (..., n_offsets)."""
+
+    def at(self, offset_ppm: float) -> Tensor:
+        return read_at(self.spectra, self.reference.offsets_ppm, offset_ppm)
+
+
+def lorentzian_difference(
+    z: Tensor,
+    offsets_ppm: Tensor,
+    method: Method,
+    mask: Tensor | None = None,
+) -> LorentzianDifference:
+    """With `kale_groupwise`, the data too are the cluster's mean."""
+    if method.name not in DIFFERENCE_METHODS:
+        choices = ", ".join(DIFFERENCE_METHODS)
+        raise InputError(f"the Lorentzian difference takes the methods {choices}.")
+    check_reference_offsets(offsets_ppm)
+    fit = fit_by_method(
+        z, offsets_ppm, WATER_REFERENCE, method, mask=mask, cluster_on_all_offsets=True
+    )
+    return LorentzianDifference(fit, fit.fitted - fit.spectra)
+
+
+def check_reference_offsets(offsets_ppm: Tensor) -> None:
+    sides = offsets_ppm[(offsets_ppm.abs() > _NEAR_PPM) & (offsets_ppm.abs() < _FAR_PPM)].sign()
+    if len(sides.unique()) < 2 or len(offsets_ppm[offsets_ppm.abs() < _WATER_PPM].unique()) < 3:
+        raise InputError(
+            "the Lorentzian difference needs three offsets within ±2 ppm, and one from 6.25 to 10 "
+            "ppm on each side of water."
+        )
+
+
+def mtr_asymmetry(z: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
+    """Z(-w) - Z(w)."""
+    return read_at(z, offsets_ppm, -offset_ppm) - read_at(z, offsets_ppm, offset_ppm)
+
+
+def read_at(spectra: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
+    """A spline's value. It is refused beyond the samples, or far from any."""
+    gaps = offsets_ppm - offset_ppm
+    inside = gaps.min() <= _SLACK_PPM and gaps.max() >= -_SLACK_PPM
+    if not (inside and gaps.abs().min() <= _MAX_DISTANCE_TO_SAMPLE_PPM + _SLACK_PPM):
+        raise InputError(
+            f"the spectrum at {offset_ppm:g} ppm is unknown: that needs offsets on both sides of "
+            f"it, and one within {_MAX_DISTANCE_TO_SAMPLE_PPM:g} ppm."
+        )
+    return interpolate(spectra, offsets_ppm, torch.tensor([offset_ppm], dtype=torch.float64))[
+        ..., 0
+    ]
+
+
+def mtr_rex(fit: Fit, pool: str) -> Tensor:
+    """1 / Zlab - 1 / Zref at the pool's fitted centre, where Zref is the fit without the pool."""
+    names = [entry.name for entry in fit.table.pools]
+    if pool not in names or pool == WATER:
+        others = [name for name in names if name != WATER]
+        raise InputError(f"the fit has no MTRRex for '{pool}'. {suggest(pool, others)}")
+    index = names.index(pool)
+    center = fit[f"{pool}_center"]
+    if fit.table.pools[index].relative_to_water:
+        center = center + fit[f"{WATER}_center"]
+    lines = pool_lines(fit.parameters, center[..., None, None], fit.table)[..., 0]
+    labelled = fit["baseline"] - lines.sum(dim=-1)
+    contrast = 1 / labelled - 1 / (labelled + lines[..., index])
+    return contrast.masked_fill(labelled < MIN_Z_FOR_INVERSE, torch.nan)
+
+
+def arex(fit: Fit, pool: str, t1_s: Tensor) -> Tensor:
+    """MTRRex over T1, in 1/s. It is NaN where T1 is not positive and finite."""
+    t1_s = t1_s.to(fit.parameters)
+    return (mtr_rex(fit, pool) / t1_s).masked_fill(~((t1_s > 0) & t1_s.isfinite()), torch.nan)

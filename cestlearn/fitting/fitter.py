@@ -1,0 +1,94 @@
+"""One pool table on one back end: the two kinds of fit that every method is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError, suggest
+from cestlearn.fitting.kmeans import SplitGroups
+from cestlearn.fitting.restart import snap, solve_with_restart
+from cestlearn.fitting.solver import Solution
+from cestlearn.physics.lorentzian import sum_of_squares
+from cestlearn.physics.pools import PoolTable
+
+BACKENDS = ("auto", "numba", "torch")
+
+Progress = Callable[[int], object]
+"""Hears how many more voxels are done."""
+
+
+def silent(n_voxels: int) -> None:
+    """The `Progress` of fits that are only a step on the way."""
+
+
+class Backend(NamedTuple):
+    solve: Callable[..., Solution]
+    batch_size: Callable[[torch.device], int]
+    split_groups: SplitGroups
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """Spectra are finite, (n, n_offsets) over `offsets_ppm`. Only the `used` columns are fitted."""
+
+    backend: Backend
+    table: PoolTable
+    offsets_ppm: Tensor
+    used: Tensor
+
+    def free(self, z: Tensor, on_progress: Progress = silent) -> Solution:
+        """Fit from the table's starts, within the table's bounds."""
+        offsets = self.offsets_ppm[self.used]
+
+        def solve(part: slice) -> Solution:
+            return solve_with_restart(self.backend.solve, z[part, self.used], offsets, self.table)
+
+        return self._in_batches(solve, z, on_progress)
+
+    def boxed(
+        self, z: Tensor, start: Tensor, reach: Tensor, on_progress: Progress = silent
+    ) -> Solution:
+        """Fit from `start`, within `reach` of it and within the table's bounds.
+
+        Both are (n, n_parameters).
+        """
+        _, lower, upper = z.new_tensor(self.table.limits)
+        offsets = self.offsets_ppm[self.used]
+
+        def solve(part: slice) -> Solution:
+            box = torch.stack([start[part] + side * reach[part] for side in (0, -1, 1)], dim=1)
+            found = self.backend.solve(
+                z[part, self.used], offsets, self.table, box.clamp(lower, upper)
+            )
+            return found._replace(parameters=snap(found.parameters, lower, upper))
+
+        return self._in_batches(solve, z, on_progress)
+
+    def cost(self, z: Tensor, parameters: Tensor) -> Tensor:
+        """The cost of parameters that were not fitted to `z` itself."""
+        return sum_of_squares(parameters, z[:, self.used], self.offsets_ppm[self.used], self.table)
+
+    def _in_batches(
+        self, solve: Callable[[slice], Solution], z: Tensor, on_progress: Progress
+    ) -> Solution:
+        size, parts = self.backend.batch_size(z.device), []
+        for first in range(0, max(len(z), 1), size):
+            parts.append(solve(slice(first, first + size)))
+            on_progress(len(parts[-1].cost))
+        return Solution.joined(parts)
+
+
+def load_backend(name: str, device: torch.device) -> Backend:
+    if name not in BACKENDS:
+        raise InputError(f"there is no back end '{name}'. {suggest(name, BACKENDS)}")
+    if name == "auto":
+        name = "numba" if device.type == "cpu" and find_spec("numba") else "torch"
+    if name == "numba" and device.type != "cpu":
+        raise InputError(f"the numba back end cannot run on {device}. Use the torch back end.")
+    fits, kmeans = (import_module(f"cestlearn.fitting.{name}_{n}") for n in ("backend", "kmeans"))
+    return Backend(fits.solve, fits.batch_size, kmeans.split_groups)

@@ -1,0 +1,52 @@
+"""What the spectra and their offsets must offer before any method may fit them."""
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.checks import check_offsets_in_ppm
+from cestlearn.core.errors import InputError
+from cestlearn.core.status import Status
+from cestlearn.physics.pools import WATER, PoolTable
+
+
+def check_shapes(z: Tensor, offsets_ppm: Tensor) -> None:
+    if offsets_ppm.ndim != 1 or z.shape[-1:] != offsets_ppm.shape:
+        raise InputError(
+            f"the spectra have shape {tuple(z.shape)} and the offsets {tuple(offsets_ppm.shape)}. "
+            "Give one offset for each entry along the spectra's last axis."
+        )
+
+
+def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """Which offsets the fit uses. Refuses a list that cannot determine the table's pools."""
+    used = torch.ones_like(offsets_ppm, dtype=torch.bool)
+    for low, high in table.exclude_ppm:
+        used &= (offsets_ppm < low) | (offsets_ppm > high)
+    samples = offsets_ppm[used].unique()
+    if len(samples) < len(table.free_names):
+        raise InputError(
+            f"{len(samples)} distinct offsets cannot determine {len(table.free_names)} free "
+            "parameters. Use a pool file with fewer pools or more fixed parameters."
+        )
+    check_offsets_in_ppm(offsets_ppm)
+    for pool in table.pools:
+        center = pool.center.start
+        if pool.relative_to_water:
+            center += table.parameters[f"{WATER}_center"].start
+        # Water is deep enough to be fitted from its flanks.
+        reach = max(1.0 if pool.name == WATER else 0.5, pool.width.start / 4)
+        if (samples - center).abs().min() > reach:
+            raise InputError(
+                f"the {pool.name} pool at {center:g} ppm has no sample within {reach:g} ppm, so "
+                "its map would mean nothing. Check the offsets, or use a pool file without it."
+            )
+    return used
+
+
+def check_normalised(spectra: Tensor, status: Tensor) -> None:
+    too_large = status == Status.OUT_OF_RANGE
+    if too_large.sum() > (status == Status.OK).sum():
+        raise InputError(
+            f"most spectra reach about {float(spectra[too_large].amax(dim=1).median()):.3g}, so "
+            "they are not normalised. Divide them by M0."
+        )

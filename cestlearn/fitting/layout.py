@@ -1,0 +1,86 @@
+"""Where the voxels lie, for the methods that share between neighbours."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Rows of voxel data follow the order of `mask`. Lengths count in the finest voxel size."""
+
+    mask: Tensor
+    """Boolean, (x, y, z), cropped to its voxels."""
+    spacing: tuple[float, float, float]
+
+    @classmethod
+    def of(cls, image: Tensor, voxel_size: Sequence[float] | None) -> Self | None:
+        """None for a plain list of spectra, whose order need not mean anything."""
+        sizes = [1.0] * image.ndim if voxel_size is None else list(voxel_size)
+        if len(sizes) != image.ndim or not all(0 < size < math.inf for size in sizes):
+            raise InputError(f"the voxel size is {sizes}. Give {image.ndim} positive lengths.")
+        sizes = [size for size, length in zip(sizes, image.shape, strict=True) if length > 1]
+        if len(sizes) > 3:
+            raise InputError(
+                f"the spectra's leading shape {tuple(image.shape)} is no 2D or 3D image. Fit one "
+                "image at a time."
+            )
+        if len(sizes) < 2:
+            return None
+        mask = torch.atleast_3d(image.squeeze())
+        window = tuple(slice(int(at.min()), int(at.max()) + 1) for at in mask.nonzero().T)
+        x, y, z = [*(size / min(sizes) for size in sizes), 1.0][:3]
+        return cls(mask[window], (x, y, z))
+
+    def to_volume(self, values: Tensor) -> Tensor:
+        """`values` (n_voxels, n) as (x, y, z, n), with zeros outside the mask."""
+        volume = values.new_zeros(*self.mask.shape, values.shape[1])
+        volume[self.mask] = values
+        return volume
+
+    def blur(self, values: Tensor, sigma: float) -> Tensor:
+        """The Gaussian-weighted sum of `values` (n_voxels, n) around each voxel."""
+        volume = self.to_volume(values)
+        for axis, step in enumerate(self.spacing):
+            source, length = volume.clone(), volume.shape[axis]
+            for lag in range(1, min(length, int(3 * sigma / step) + 1)):
+                weight = math.exp(-0.5 * (lag * step / sigma) ** 2)
+                for to, origin in ((0, lag), (lag, 0)):
+                    shifted = source.narrow(axis, origin, length - lag)
+                    volume.narrow(axis, to, length - lag).add_(shifted, alpha=weight)
+        return volume[self.mask]
+
+    def coarsened(self) -> tuple["Layout", Tensor]:
+        """Cells of about twice the finest size, and the cell of each voxel.
+
+        Thick slices are merged only once the other axes have caught up with them.
+        """
+        sizes = zip(self.spacing, self.mask.shape, strict=True)
+        finest = min((step for step, n in sizes if n > 1), default=1)
+        factors = [2 if step < 1.5 * finest else 1 for step in self.spacing]
+        at = self.mask.nonzero()
+        at //= at.new_tensor(factors)
+        mask = self.mask.new_zeros((at.amax(dim=0) + 1).tolist())
+        mask[at.unbind(1)] = True
+        numbers = mask.flatten().cumsum(0).view_as(mask) - 1
+        x, y, z = (step * factor for step, factor in zip(self.spacing, factors, strict=True))
+        return Layout(mask, (x, y, z)), numbers[at.unbind(1)]
+
+    def interpolate_from(self, coarse: "Layout", values: Tensor) -> Tensor:
+        """Interpolate `values`, one row per cell of `coarsened`, linearly to these voxels."""
+        factors = [wide / step for wide, step in zip(coarse.spacing, self.spacing, strict=True)]
+        weighted = coarse.to_volume(torch.column_stack([values, torch.ones_like(values[:, 0])]))
+        fine = torch.nn.functional.interpolate(
+            weighted.movedim(3, 0)[None], scale_factor=factors, mode="trilinear"
+        )[0].movedim(0, 3)[self.mask.nonzero(as_tuple=True)]
+        return fine[:, :-1] / fine[:, -1:]
+
+
+def sum_by_cell(values: Tensor, cell: Tensor) -> Tensor:
+    return values.new_zeros(int(cell.max()) + 1, values.shape[1]).index_add_(0, cell, values)

@@ -1,0 +1,98 @@
+"""The first step of `robust`: a Wiener filter that each neighbourhood estimates for itself."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cestlearn.fitting.layout import Layout
+
+_SIGMA_VOXELS = 2.5
+_NOISE_MARGIN = 1.5
+"""A direction must vary by this multiple of the noise to count, since estimated variances
+scatter, and B0 correction leaves more noise in smooth directions than in rough ones."""
+_RANK_MARGIN = 1.33
+_MAX_NOISE_OVER_NEIGHBOURS = 4.0
+_SMALLEST_VARIANCE = 1e-12
+_VOXELS_PER_BATCH = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """What the principal components of the spectra say about their noise."""
+
+    mean: Tensor
+    components: Tensor
+    """(n_offsets, rank): the directions in which the spectra vary by more than noise."""
+    variance: Tensor
+    """(n_voxels, 1), from what lies outside the components, pooled over each neighbourhood."""
+    weights: Tensor
+    """(n_voxels, 1): each voxel's say in its neighbours' estimates."""
+    is_outlier: Tensor
+    """(n_voxels, 1): the voxels that their neighbours do not explain."""
+
+
+def local_mean(values: Tensor, weights: Tensor, layout: Layout | None, sigma: float) -> Tensor:
+    """Without a layout, all voxels are neighbours."""
+    weighted = torch.column_stack([values * weights, weights])
+    sums = weighted.sum(dim=0, keepdim=True) if layout is None else layout.blur(weighted, sigma)
+    return (sums[:, :-1] / sums[:, -1:]).expand_as(values)
+
+
+def estimate_noise(z: Tensor, layout: Layout | None) -> Noise:
+    equal = weights = torch.ones_like(z[:, :1])
+    # The second pass keeps noisy voxels, such as background inside the mask, from hiding the rest.
+    for _ in range(2):
+        mean = (weights * z).sum(dim=0) / weights.sum()
+        components = _signal_components((z - mean) * weights.sqrt())
+        outside = z - mean - (z - mean) @ components @ components.T
+        own = outside.square().sum(dim=1, keepdim=True) / (z.shape[1] - components.shape[1])
+        own = own.clamp_min(_SMALLEST_VARIANCE)
+        weights = (own.median() / own).clamp_max(1)
+    variance = local_mean(own.log(), equal, layout, _SIGMA_VOXELS).exp()
+    is_outlier = own > _MAX_NOISE_OVER_NEIGHBOURS * variance
+    weights = (variance.median() / variance).clamp_max(1) * torch.where(is_outlier, 1e-6, 1.0)
+    return Noise(mean, components, variance, weights, is_outlier)
+
+
+def _signal_components(centred: Tensor) -> Tensor:
+    """Those above the Marchenko-Pastur edge, with the median eigenvalue taken for the noise."""
+    gram = (centred.T @ centred).cpu().double()
+    eigenvalues, vectors = torch.linalg.eigh(gram)
+    few, many = sorted((max(len(centred) - 1, 1), centred.shape[1]))
+    edge = _RANK_MARGIN * (1 + (few / many) ** 0.5) ** 2 * eigenvalues[-few:].median().abs()
+    rank = min(int((eigenvalues > edge).sum()), len(gram) - 1)
+    return vectors[:, len(gram) - rank :].to(centred)
+
+
+def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) -> Tensor:
+    """Shrink each spectrum towards its neighbours' mean, except where they vary beyond noise.
+
+    `directions` (n, n_offsets) join the components, which miss what is rare in the whole image.
+    Outliers stay as they are.
+    """
+    basis = torch.linalg.qr(torch.column_stack([directions.T, noise.components])).Q
+    scores = (z - noise.mean) @ basis
+    around = local_mean(scores, noise.weights, layout, _SIGMA_VOXELS)
+    deviations = (scores - around) / noise.variance.sqrt()
+
+    # The covariance is smooth, so a grid of half the resolution is enough for it.
+    coarse, cell = None, z.new_zeros(len(z), dtype=torch.long)
+    if layout is not None:
+        coarse, cell = layout.coarsened()
+    batches = torch.arange(len(z), device=z.device).split(_VOXELS_PER_BATCH)
+    n_cells, rank = int(cell.max()) + 1, basis.shape[1]
+    scatter = z.new_zeros(n_cells, rank * rank)
+    totals = z.new_zeros(n_cells, 1).index_add_(0, cell, noise.weights)
+    for rows in batches:
+        products = (deviations[rows, :, None] * deviations[rows, None, :]).flatten(1)
+        scatter.index_add_(0, cell[rows], noise.weights[rows] * products)
+    covariance = local_mean(scatter / totals, totals, coarse, _SIGMA_VOXELS)
+    variances, axes = torch.linalg.eigh(covariance.unflatten(1, (rank, rank)))
+    filters = axes * (1 - _NOISE_MARGIN / variances.clamp_min(_NOISE_MARGIN))[:, None] @ axes.mT
+
+    kept = torch.cat(
+        [(filters[cell[rows]] @ deviations[rows, :, None])[..., 0] for rows in batches]
+    )
+    denoised = noise.mean + (around + kept * noise.variance.sqrt()) @ basis.T
+    return torch.where(noise.is_outlier, z, denoised)

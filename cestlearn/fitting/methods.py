@@ -1,0 +1,151 @@
+"""From spectra to a `Fit`: check the input, run a method on the usable voxels, judge its result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.checks import check_water_dip, spectrum_status
+from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.status import Status, blank_failed, flag
+from cestlearn.fitting import kale
+from cestlearn.fitting.clustering import Clustering, build_hierarchy
+from cestlearn.fitting.fitter import Fitter, Progress, load_backend, silent
+from cestlearn.fitting.ideal import fit_ideal
+from cestlearn.fitting.input_checks import check_normalised, check_shapes, used_offsets
+from cestlearn.fitting.layout import Layout
+from cestlearn.fitting.result import Fit
+from cestlearn.fitting.robust import fit_robust
+from cestlearn.fitting.solver import Solution
+from cestlearn.physics.pools import PoolTable
+
+KALE_METHODS = ("kale", "kale_groupwise")
+METHODS = ("voxelwise", *KALE_METHODS, "ideal", "robust")
+MIN_R_SQUARED = 0.5
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str = "voxelwise"
+    backend: str = "auto"
+    clustering: Clustering = Clustering()  # noqa: RUF009  # It is frozen.
+
+    def __post_init__(self) -> None:
+        if self.name not in METHODS:
+            raise InputError(f"there is no method '{self.name}'. {suggest(self.name, METHODS)}")
+
+
+class _Estimate(NamedTuple):
+    solution: Solution
+    spectra: Tensor | None = None
+    clusters: Tensor | None = None
+
+
+def fit_by_method(
+    z: Tensor,
+    offsets_ppm: Tensor,
+    table: PoolTable,
+    method: Method,
+    *,
+    mask: Tensor | None = None,
+    voxel_size: Sequence[float] | None = None,
+    cluster_on_all_offsets: bool = False,
+    on_progress: Progress = silent,
+) -> Fit:
+    """Fit normalised, corrected spectra `z` (..., n_offsets), on their device.
+
+    With a `mask`, `z` is the whole image or holds its rows `image[mask]`.
+    """
+    check_shapes(z, offsets_ppm)
+    backend = load_backend(method.backend, z.device)
+    offsets_ppm = offsets_ppm.to(z)
+    used = used_offsets(offsets_ppm, table)
+    seen = used | cluster_on_all_offsets
+    rows, shape = z.detach().reshape(-1, len(used)), z.shape[:-1]
+    spectra = rows if seen.all() else rows[:, seen]
+    inside = None if mask is None else mask.to(z.device)
+    status = spectrum_status(spectra)
+    if inside is not None and not _holds_rows(shape, inside):
+        status, inside = status.masked_fill(~inside.flatten(), Status.OUTSIDE_MASK), None
+    check_normalised(spectra, status)
+    usable = status == Status.OK
+    spectra = spectra if usable.all() else spectra[usable]
+    if table.water_index is not None:
+        check_water_dip(spectra, offsets_ppm[seen])
+
+    on_progress(len(rows) - len(spectra))
+    image = usable.view(shape) if inside is None else inside.masked_scatter(inside, usable)
+    fitter = Fitter(backend, table, offsets_ppm[seen], used[seen])
+    solution, shared, clusters = _estimate(spectra, image, voxel_size, method, fitter, on_progress)
+
+    def placed(values: Tensor, fill: float = math.nan) -> Tensor:
+        everywhere = values.new_full((len(rows), *values.shape[1:]), fill)
+        everywhere[usable] = values
+        return everywhere.reshape((*shape, *values.shape[1:]))
+
+    fitted = spectra[:, fitter.used]
+    r_squared = 1 - solution.cost / (fitted - fitted.mean(dim=1, keepdim=True)).square().sum(dim=1)
+    status = flag(status.view(shape), placed(r_squared) < MIN_R_SQUARED, Status.POOR_FIT)
+    status = flag(status, ~placed(solution.converged, False), Status.NOT_CONVERGED)
+    return Fit(
+        table,
+        offsets_ppm,
+        blank_failed(placed(solution.parameters), status),
+        status,
+        residual=placed((solution.cost / fitted.shape[1]).sqrt()),
+        r_squared=placed(r_squared),
+        iterations=placed(solution.iterations, 0),
+        spectra=z.detach() if shared is None else z.detach().masked_scatter(seen, placed(shared)),
+        clusters=None if clusters is None else placed(clusters, 0),
+    )
+
+
+def _holds_rows(shape: torch.Size, mask: Tensor) -> bool:
+    """Whether spectra of leading `shape` are the mask's voxels, and not its whole image."""
+    if shape == (int(mask.sum()),):
+        return True
+    if shape != mask.shape:
+        raise InputError(
+            f"the mask has shape {tuple(mask.shape)} and {int(mask.sum())} voxels, but the spectra "
+            f"have the leading shape {tuple(shape)}. Give the whole image, or image[mask]."
+        )
+    return False
+
+
+def _estimate(
+    z: Tensor,
+    image: Tensor,
+    voxel_size: Sequence[float] | None,
+    method: Method,
+    fitter: Fitter,
+    on_progress: Progress,
+) -> _Estimate:
+    """`image` marks the voxels whose spectra are the rows of `z`."""
+    if method.name == "voxelwise" or len(z) == 0:
+        no_clusters = z.new_zeros(0, dtype=torch.long) if method.name in KALE_METHODS else None
+        return _Estimate(fitter.free(z, on_progress), clusters=no_clusters)
+    if method.name == "robust":
+        return _Estimate(*fit_robust(z, Layout.of(image, voxel_size), fitter, on_progress))
+    if method.name == "ideal":
+        if (layout := Layout.of(image, voxel_size)) is None:
+            raise InputError(
+                f"ideal needs an image, but the spectra form a list of {image.numel()}. Give them "
+                "as (x, y, offsets) or (x, y, z, offsets), or use another method."
+            )
+        return _Estimate(fit_ideal(z, layout, fitter, on_progress))
+
+    matrix_size = math.prod(sorted(image.shape)[-2:])
+    hierarchy = build_hierarchy(z, matrix_size, method.clustering, fitter.backend.split_groups)
+    leaves, leaf = kale.fit_clusters(hierarchy, fitter), hierarchy.leaf_of_voxel
+    if method.name == "kale":
+        members = kale.fit_members(z, hierarchy, leaves, fitter, on_progress)
+        return _Estimate(members, clusters=leaf + 1)
+    on_progress(len(z))
+    by_voxel = Solution(*(field[leaf] for field in leaves))
+    means = hierarchy.leaves([level.means for level in hierarchy.levels])
+    return _Estimate(
+        by_voxel._replace(cost=fitter.cost(z, by_voxel.parameters)), means[leaf], leaf + 1
+    )

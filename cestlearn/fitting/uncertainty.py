@@ -1,0 +1,46 @@
+"""Standard errors of fitted parameters, from the model's Jacobian and the residual."""
+
+import torch
+from torch import Tensor
+
+from cestlearn.physics.lorentzian import spectrum_and_jacobian
+from cestlearn.physics.pools import PoolTable
+
+_VOXELS_PER_BATCH = 1024
+
+
+def standard_errors(
+    parameters: Tensor,
+    cost: Tensor,
+    offsets_ppm: Tensor,
+    table: PoolTable,
+    noise_gain: Tensor | float = 1.0,
+) -> dict[str, Tensor]:
+    """The standard error (n_voxels,) of each free parameter, as one spectrum determines it.
+
+    The covariance is (J'J / s^2 + 12 / range^2)^-1, with s^2 = `cost` per degree of freedom. The
+    second term is what the bounds alone tell. It keeps the error of an undetermined parameter,
+    such as the width of a vanished pool, at that of a uniform draw between its bounds.
+
+    `offsets_ppm` are those that the fit used. `noise_gain` is the share of the noise's variance
+    that interpolation has left in the residual.
+    """
+    free = [index for index, entry in enumerate(table.parameters.values()) if entry.is_free]
+    # J'J is too ill-conditioned for float32, and not every device has float64.
+    device = parameters.device if parameters.is_cuda else torch.device("cpu")
+    points, offsets = parameters.to(device).double(), offsets_ppm.to(device).double()
+    _, lower, upper = points.new_tensor(table.limits)[:, free]
+    freedom = torch.as_tensor(noise_gain * len(offsets) - len(free)).to(points)
+    variance = (cost.to(points) / freedom).clamp_min(1e-16).masked_fill(freedom < 1, torch.nan)
+
+    errors = points.new_full((len(points), len(free)), torch.nan)
+    known = (points.isfinite().all(dim=1) & variance.isfinite()).nonzero()[:, 0]
+    identity = torch.eye(len(free)).to(points)
+    for rows in known.split(_VOXELS_PER_BATCH):
+        jacobian = spectrum_and_jacobian(points[rows], offsets, table)[1]
+        gram = (jacobian @ jacobian.mT)[:, free][:, :, free]
+        information = gram / variance[rows, None, None] + torch.diag(12 / (upper - lower) ** 2)
+        factor, failure = torch.linalg.cholesky_ex(information)
+        root = torch.linalg.solve_triangular(factor, identity, upper=False)
+        errors[rows] = root.square().sum(dim=1).sqrt().masked_fill(failure[:, None] != 0, torch.nan)
+    return dict(zip(table.free_names, errors.to(parameters).T, strict=True))

@@ -1,0 +1,72 @@
+"""`analysis=clustering`: what K, R_S and R_N cost in time, and give in fidelity."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from cestlearn.core.errors import about
+from cestlearn.core.scan import Scan, Spectra
+from cestlearn.evaluation.image_quality import psnr, ssim
+from cestlearn.evaluation.trials import ClusteringTrial
+from cestlearn.fitting.contrasts import WATER_REFERENCE, lorentzian_difference
+from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.io.writers import write_csv
+from cestlearn.report.clustering import sweep_table, write_clustering_report
+from cestlearn.workflows import progress
+from cestlearn.workflows.cohort import acquire, members, reading_of
+from cestlearn.workflows.conventional import (
+    available_device,
+    correct_scan,
+    method_of,
+    normalise_scan,
+    warm_up,
+)
+from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
+from cestlearn.workflows.settings import ClusteringSweep, SimulatedData, Targets, Train
+
+
+def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
+    reading = reading_of(settings.data)
+    targets = settings.targets.model_copy(update={"pca": None, "method": "kale_groupwise"})
+    warm_up(targets)
+    trials: list[ClusteringTrial] = []
+    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
+        for member in progress.each(members(settings.data), "Sweeping the clustering", "subject"):
+            scan, _ = acquire(member, settings, reading, targets)
+            spectra = correct_scan(
+                scan, normalise_scan(scan, reading), targets, WATER_REFERENCE
+            ).spectra
+            with about(scan.series[0].source):
+                trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
+            progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
+        write_csv(folder / "clustering.csv", map(asdict, trials))
+        title = "KALE's clustering" + " (simulated data)" * isinstance(settings.data, SimulatedData)
+        write_clustering_report(folder / REPORT, title, trials)
+    return Outcome(title, sweep_table(trials, "k"), [], settings.out / REPORT)
+
+
+def _points(targets: Targets, analysis: ClusteringSweep) -> Iterator[tuple[str, Targets]]:
+    """K by itself, then R_S against R_N. What is not swept comes from `targets`."""
+    for k in analysis.k:
+        yield "k", targets.model_copy(update={"k": k})
+    for r_s, r_n in itertools.product(analysis.r_s, analysis.r_n):
+        yield "ratios", targets.model_copy(update={"r_s": r_s, "r_n": r_n})
+
+
+def _trial(scan: Scan, spectra: Spectra, sweep: str, targets: Targets) -> ClusteringTrial:
+    """As in the paper: the groupwise water fit against the data, at the offsets that it fits."""
+    z = spectra.z.to(available_device(targets.device))
+    start = time.perf_counter()
+    fit = lorentzian_difference(
+        z, spectra.offsets_ppm, method_of(targets), scan.grid.mask
+    ).reference
+    assert fit.clusters is not None
+    n_clusters, seconds = int(fit.clusters.max()), time.perf_counter() - start
+    used = used_offsets(spectra.offsets_ppm, WATER_REFERENCE)
+    fitted, data = fit.fitted.cpu()[:, used], spectra.z[:, used]
+    similarity = float(ssim(fitted, data, scan.grid).nanmean())
+    setting = (targets.k, targets.r_s, targets.r_n)
+    return ClusteringTrial(
+        scan.subject, sweep, *setting, n_clusters, seconds, similarity, psnr(fitted, data)
+    )

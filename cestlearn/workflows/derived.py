@@ -1,0 +1,105 @@
+"""What `fit` derives from a Lorentzian fit: standard errors and contrasts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.scan import Scan
+from cestlearn.fitting import contrasts
+from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.fitting.methods import KALE_METHODS, Method
+from cestlearn.fitting.result import Fit
+from cestlearn.fitting.uncertainty import standard_errors
+from cestlearn.physics.lorentzian import sum_of_squares
+from cestlearn.physics.pools import WATER
+from cestlearn.preprocessing.b0 import noise_gain
+from cestlearn.workflows.conventional import Evaluated
+from cestlearn.workflows.settings import Contrasts
+
+DEFAULT_OFFSETS_PPM = (3.5, -3.5)
+
+
+@dataclass
+class ContrastMaps:
+    maps: dict[str, Tensor] = field(default_factory=dict)
+    difference_spectra: Tensor | None = None
+    left_out: list[str] = field(default_factory=list)
+    """Why a default contrast is missing."""
+
+
+def standard_error_maps(result: Evaluated) -> dict[str, Tensor]:
+    """From the residual before PCA and resampling, which would make it look too small."""
+    table, spectra, shift = (
+        result.fit.table,
+        result.corrected.unsmoothed,
+        result.corrected.b0_shift_ppm,
+    )
+    used = used_offsets(spectra.offsets_ppm, table)
+    parameters, offsets = result.fit.parameters, spectra.offsets_ppm[used].float()
+    cost = sum_of_squares(
+        parameters, spectra.z[:, used].to(parameters), offsets.to(parameters), table
+    )
+    gain = 1.0 if shift is None else noise_gain(spectra.offsets_ppm, shift)
+    errors = standard_errors(parameters, cost, offsets, table, gain)
+    return {f"{name}_se": values.cpu() for name, values in errors.items()}
+
+
+def difference_of(result: Evaluated, scan: Scan, method: Method) -> contrasts.LorentzianDifference:
+    """KALE has forms of its own. The other methods give the plain one, of what they fitted."""
+    fit, z = result.fit, result.corrected.spectra.z
+    if method.name not in KALE_METHODS:
+        method, z = replace(method, name="voxelwise"), fit.spectra
+    return contrasts.lorentzian_difference(
+        z.to(fit.spectra), fit.offsets_ppm, method, scan.grid.mask
+    )
+
+
+def difference_maps(
+    difference: contrasts.LorentzianDifference, offsets_ppm: Sequence[float]
+) -> dict[str, Tensor]:
+    return {f"ld_{offset:g}ppm": difference.at(offset).cpu() for offset in offsets_ppm}
+
+
+def contrast_maps(result: Evaluated, scan: Scan, method: Method, wanted: Contrasts) -> ContrastMaps:
+    """Every contrast that the scan's offsets allow. An offset that the user chose must give one."""
+    found = ContrastMaps()
+    fit, difference = result.fit, None
+    try:
+        difference = difference_of(result, scan, method)
+    except InputError as error:
+        if wanted.ld_spectra:
+            raise
+        found.left_out.append(f"No Lorentzian difference: {error}")
+    for offset in wanted.contrast_ppm or DEFAULT_OFFSETS_PPM:
+        maps, reasons = _maps_at(offset, fit, difference)
+        if wanted.contrast_ppm and not maps:
+            raise InputError(f"--contrast-ppm {offset:g}: {reasons[0]}")
+        found.maps |= maps
+        found.left_out += [f"A contrast is left out, as {reason}" for reason in reasons]
+    found.maps = dict(sorted(found.maps.items(), key=lambda item: not item[0].startswith("ld")))
+
+    solutes = [pool.name for pool in fit.table.pools if pool.name != WATER]
+    found.maps |= {f"{pool}_mtr_rex": contrasts.mtr_rex(fit, pool).cpu() for pool in solutes}
+    if scan.t1_map_s is not None:
+        t1_s = scan.t1_map_s
+        found.maps |= {f"{pool}_arex": contrasts.arex(fit, pool, t1_s).cpu() for pool in solutes}
+    if wanted.ld_spectra and difference is not None:
+        found.difference_spectra = difference.spectra.cpu()
+    found.left_out = list(dict.fromkeys(found.left_out))
+    return found
+
+
+def _maps_at(
+    offset_ppm: float, fit: Fit, difference: contrasts.LorentzianDifference | None
+) -> tuple[dict[str, Tensor], list[str]]:
+    maps: dict[str, Tensor] = {}
+    try:
+        if difference is not None:
+            maps |= difference_maps(difference, [offset_ppm])
+        asymmetry = contrasts.mtr_asymmetry(fit.spectra, fit.offsets_ppm, abs(offset_ppm))
+        maps[f"mtr_asym_{abs(offset_ppm):g}ppm"] = asymmetry.cpu()
+    except InputError as error:
+        return maps, [str(error)]
+    return maps, []

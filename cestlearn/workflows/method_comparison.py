@@ -1,0 +1,165 @@
+"""`analysis=methods`: fitting methods side by side, on the same voxels and with the same solver."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.scan import Scan, Spectra, amplitude_names
+from cestlearn.evaluation import image_quality
+from cestlearn.evaluation.trials import PairedTest, Trial, paired_tests
+from cestlearn.fitting.result import Fit
+from cestlearn.io.pool_files import load_pools
+from cestlearn.io.writers import write_csv
+from cestlearn.physics.pools import PoolTable
+from cestlearn.report.methods import Example, summary_table, write_methods_report
+from cestlearn.simulation.noise import add_noise
+from cestlearn.workflows import progress
+from cestlearn.workflows.cohort import acquire, members, reading_of
+from cestlearn.workflows.conventional import (
+    correct_scan,
+    fit_corrected,
+    method_of,
+    normalise_scan,
+    warm_up,
+)
+from cestlearn.workflows.derived import DEFAULT_OFFSETS_PPM, difference_maps, difference_of
+from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
+from cestlearn.workflows.settings import MethodComparison, SimulatedData, Targets, Train
+from cestlearn.workflows.simulate import ideal_scan
+
+
+@dataclass(frozen=True, eq=False)
+class _TimedMap:
+    values: Tensor
+    fit: Fit
+    seconds: float
+
+
+def run(settings: Train, analysis: MethodComparison) -> Outcome:
+    table, reading = load_pools(settings.targets.pools), reading_of(settings.data)
+    plain = settings.targets.model_copy(update={"pca": None})
+    denoised = plain.model_copy(update={"pca": settings.targets.pca or "median"})
+    variants: dict[str, Targets] = {
+        name: denoised if name == "pca" else plain.model_copy(update={"method": name})
+        for name in analysis.methods
+    }
+    warm_up(plain)
+    trials: list[Trial] = []
+    examples: dict[tuple[str, float], Example] = {}
+    regions: set[str] = set()
+    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
+        cohort = progress.each(members(settings.data), "Comparing methods", "subject")
+        for number, member in enumerate(cohort):
+            scan, truth = acquire(member, settings, reading, plain)
+            levels, against, reference = normalise_scan(scan, reading), "none", {}
+            if truth is not None:
+                ideal, exact = ideal_scan(scan, truth, plain)
+                against, reference = (
+                    "truth",
+                    _maps(ideal, normalise_scan(ideal, reading), exact, table),
+                )
+            elif analysis.added_noise:
+                against, reference = "fit", _maps(scan, levels, plain, table)
+            regions |= scan.regions.keys()
+            generator = np.random.default_rng([settings.seed, number])
+            for kind, sd, noisy in _noise_levels(levels, analysis, generator):
+                found = {name: _maps(scan, noisy, one, table) for name, one in variants.items()}
+                trials += _measure(scan, (kind, sd), found, against, reference, analysis)
+                if _is_better_example(scan, examples.get((kind, sd)), analysis):
+                    shown = {against: reference} if reference else {}
+                    maps = {
+                        m: {n: v.values for n, v in by.items()} for m, by in (shown | found).items()
+                    }
+                    lesion = scan.regions.get(analysis.lesion)
+                    examples[kind, sd] = Example(scan.subject, scan.grid, lesion, maps)
+            progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
+
+        tests = list(paired_tests(trials, baseline=analysis.methods[0]))
+        write_csv(folder / "methods.csv", map(asdict, trials))
+        write_csv(folder / "paired_tests.csv", map(asdict, tests), list(PairedTest.__annotations__))
+        cautions = [
+            f"No subject has the region '{name}', so the measures that need it are missing. Set "
+            f"analysis.{key} to one of the labels: {', '.join(sorted(regions)) or '(none)'}."
+            for key, name in (("lesion", analysis.lesion), ("healthy", analysis.healthy))
+            if name not in regions
+        ]
+        title = "Fitting methods" + " (simulated data)" * isinstance(settings.data, SimulatedData)
+        write_methods_report(folder / REPORT, title, cautions, trials, tests, examples)
+    return Outcome(title, summary_table(trials), cautions, settings.out / REPORT)
+
+
+def _is_better_example(scan: Scan, current: Example | None, analysis: MethodComparison) -> bool:
+    return current is None or (current.lesion is None and analysis.lesion in scan.regions)
+
+
+def _noise_levels(
+    levels: list[Spectra], analysis: MethodComparison, generator: np.random.Generator
+) -> Iterator[tuple[str, float, list[Spectra]]]:
+    """As in the paper, noise is added to Z, before the corrections."""
+    yield "none", 0.0, levels
+    for kind in analysis.noise_kinds:
+        for sd in analysis.added_noise:
+            yield kind, sd, [replace(s, z=add_noise(s.z, sd, kind, generator)) for s in levels]
+
+
+def _maps(
+    scan: Scan, levels: Sequence[Spectra], targets: Targets, table: PoolTable
+) -> dict[str, _TimedMap]:
+    """The solutes' amplitudes and the Lorentzian differences. Times leave out the corrections."""
+    corrected = correct_scan(scan, levels, targets, table)
+    start = time.perf_counter()
+    result = fit_corrected(scan, corrected, targets, table)
+    seconds = time.perf_counter() - start
+    names = amplitude_names(table.free_names)
+    maps = {name: _TimedMap(result.maps[name], result.fit, seconds) for name in names}
+    with suppress(InputError):  # Not every protocol has the offsets for it.
+        start = time.perf_counter()
+        difference = difference_of(result, scan, method_of(targets))
+        differences = difference_maps(difference, DEFAULT_OFFSETS_PPM)
+        seconds = time.perf_counter() - start
+        maps |= {
+            name: _TimedMap(v, difference.reference, seconds) for name, v in differences.items()
+        }
+    return maps
+
+
+def _measure(
+    scan: Scan,
+    noise: tuple[str, float],
+    found: dict[str, dict[str, _TimedMap]],
+    against: str,
+    reference: dict[str, _TimedMap],
+    analysis: MethodComparison,
+) -> Iterator[Trial]:
+    nowhere = torch.zeros(scan.grid.n_voxels, dtype=torch.bool)
+    lesion, healthy = (scan.regions.get(n, nowhere) for n in (analysis.lesion, analysis.healthy))
+    for name in next(iter(found.values())):
+        by_method = {method: maps[name] for method, maps in found.items() if name in maps}
+        # A method must not look better for failing in the hard voxels.
+        shared = torch.stack([entry.values.isfinite() for entry in by_method.values()]).all(dim=0)
+        truth = reference[name].values if name in reference else torch.full(shared.shape, math.nan)
+        for method, entry in by_method.items():
+            values, fit = entry.values.masked_fill(~shared, math.nan), entry.fit
+            yield Trial(
+                scan.subject,
+                *noise,
+                method,
+                name,
+                seconds=entry.seconds,
+                iterations=float(fit.iterations.cpu()[shared].float().mean()),
+                r_squared=float(fit.r_squared.cpu()[shared].mean()),
+                n_clusters=None if fit.clusters is None else int(fit.clusters.max()),
+                n_voxels=int(shared.sum()),
+                against=against,
+                nrmse=image_quality.nrmse(values, truth),
+                contrast_kept=image_quality.contrast_kept(values, truth, lesion, healthy),
+                cov=image_quality.coefficient_of_variation(values[healthy]),
+                cnr=image_quality.contrast_to_noise(values[lesion], values[healthy]),
+            )

@@ -1,0 +1,2 @@
+# Train a model. The other choices study the fit itself, and train nothing.
+name: none
