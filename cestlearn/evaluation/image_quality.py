@@ -10,6 +10,7 @@ from torch import Tensor
 from cestlearn.core.scan import Grid
 
 _WINDOW_SIGMA_VOXELS = 1.5
+_MIN_CONTRAST = 0.1
 _STABILISERS = (0.01**2, 0.03**2)
 
 
@@ -62,10 +63,14 @@ def contrast_to_noise(lesion: Tensor, healthy: Tensor) -> float:
 
 
 def contrast_kept(values: Tensor, reference: Tensor, lesion: Tensor, healthy: Tensor) -> float:
-    """The lesion's mean minus the healthy region's, as a share of the same in `reference`."""
+    """The lesion's mean minus the healthy region's, as a share of the same in `reference`.
+
+    It is NaN where the reference has next to no contrast.
+    """
     both = values.isfinite() & reference.isfinite()
     found, true = (v[lesion & both].mean() - v[healthy & both].mean() for v in (values, reference))
-    return ratio(float(found), float(true))
+    visible = true.abs() >= _MIN_CONTRAST * reference[healthy & both].mean().abs()
+    return ratio(float(found), float(true)) if visible else math.nan
 
 
 def nrmse(values: Tensor, reference: Tensor) -> float:

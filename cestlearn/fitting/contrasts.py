@@ -1,6 +1,6 @@
 """Contrasts beside the fitted amplitudes: Lorentzian difference, MTRasym, MTRRex and AREX."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -48,9 +48,8 @@ def lorentzian_difference(
         choices = ", ".join(DIFFERENCE_METHODS)
         raise InputError(f"the Lorentzian difference takes the methods {choices}.")
     check_reference_offsets(offsets_ppm)
-    fit = fit_by_method(
-        z, offsets_ppm, WATER_REFERENCE, method, mask=mask, cluster_on_all_offsets=True
-    )
+    method = replace(method, for_difference=True)
+    fit = fit_by_method(z, offsets_ppm, WATER_REFERENCE, method, mask=mask)
     return LorentzianDifference(fit, fit.fitted - fit.spectra)
 
 

@@ -61,7 +61,9 @@ class Fitter:
         offsets = self.offsets_ppm[self.used]
 
         def solve(part: slice) -> Solution:
-            box = torch.stack([start[part] + side * reach[part] for side in (0, -1, 1)], dim=1)
+            box = torch.stack(
+                [start[part], start[part] - reach[part], start[part] + reach[part]], dim=1
+            )
             found = self.backend.solve(
                 z[part, self.used], offsets, self.table, box.clamp(lower, upper)
             )

@@ -23,9 +23,13 @@ class Layout:
     def of(cls, image: Tensor, voxel_size: Sequence[float] | None) -> Self | None:
         """None for a plain list of spectra, whose order need not mean anything."""
         sizes = [1.0] * image.ndim if voxel_size is None else list(voxel_size)
-        if len(sizes) != image.ndim or not all(0 < size < math.inf for size in sizes):
-            raise InputError(f"the voxel size is {sizes}. Give {image.ndim} positive lengths.")
-        sizes = [size for size, length in zip(sizes, image.shape, strict=True) if length > 1]
+        complete = len(sizes) == image.ndim
+        sizes = [size for size, length in zip(sizes, image.shape, strict=False) if length > 1]
+        if not (complete and all(0 < size < math.inf for size in sizes)):
+            raise InputError(
+                f"the voxel size is {voxel_size}. Give a positive length for each axis of the "
+                f"image, whose shape is {tuple(image.shape)}."
+            )
         if len(sizes) > 3:
             raise InputError(
                 f"the spectra's leading shape {tuple(image.shape)} is no 2D or 3D image. Fit one "

@@ -17,7 +17,7 @@ from cestlearn.fitting.fitter import Fitter, Progress, load_backend, silent
 from cestlearn.fitting.ideal import fit_ideal
 from cestlearn.fitting.input_checks import check_normalised, check_shapes, used_offsets
 from cestlearn.fitting.layout import Layout
-from cestlearn.fitting.result import Fit
+from cestlearn.fitting.result import Fit, r_squared
 from cestlearn.fitting.robust import fit_robust
 from cestlearn.fitting.solver import Solution
 from cestlearn.physics.pools import PoolTable
@@ -32,6 +32,8 @@ class Method:
     name: str = "voxelwise"
     backend: str = "auto"
     clustering: Clustering = Clustering()  # noqa: RUF009  # It is frozen.
+    for_difference: bool = False
+    """KALE then clusters the offsets that the fit leaves out too, and sets no boxes."""
 
     def __post_init__(self) -> None:
         if self.name not in METHODS:
@@ -52,7 +54,6 @@ def fit_by_method(
     *,
     mask: Tensor | None = None,
     voxel_size: Sequence[float] | None = None,
-    cluster_on_all_offsets: bool = False,
     on_progress: Progress = silent,
 ) -> Fit:
     """Fit normalised, corrected spectra `z` (..., n_offsets), on their device.
@@ -63,7 +64,7 @@ def fit_by_method(
     backend = load_backend(method.backend, z.device)
     offsets_ppm = offsets_ppm.to(z)
     used = used_offsets(offsets_ppm, table)
-    seen = used | cluster_on_all_offsets
+    seen = used | method.for_difference
     rows, shape = z.detach().reshape(-1, len(used)), z.shape[:-1]
     spectra = rows if seen.all() else rows[:, seen]
     inside = None if mask is None else mask.to(z.device)
@@ -86,17 +87,16 @@ def fit_by_method(
         everywhere[usable] = values
         return everywhere.reshape((*shape, *values.shape[1:]))
 
-    fitted = spectra[:, fitter.used]
-    r_squared = 1 - solution.cost / (fitted - fitted.mean(dim=1, keepdim=True)).square().sum(dim=1)
-    status = flag(status.view(shape), placed(r_squared) < MIN_R_SQUARED, Status.POOR_FIT)
+    explained = placed(r_squared(spectra[:, fitter.used], solution.cost))
+    status = flag(status.view(shape), explained < MIN_R_SQUARED, Status.POOR_FIT)
     status = flag(status, ~placed(solution.converged, False), Status.NOT_CONVERGED)
     return Fit(
         table,
         offsets_ppm,
         blank_failed(placed(solution.parameters), status),
         status,
-        residual=placed((solution.cost / fitted.shape[1]).sqrt()),
-        r_squared=placed(r_squared),
+        residual=placed((solution.cost / int(used.sum())).sqrt()),
+        r_squared=explained,
         iterations=placed(solution.iterations, 0),
         spectra=z.detach() if shared is None else z.detach().masked_scatter(seen, placed(shared)),
         clusters=None if clusters is None else placed(clusters, 0),
@@ -139,9 +139,10 @@ def _estimate(
 
     matrix_size = math.prod(sorted(image.shape)[-2:])
     hierarchy = build_hierarchy(z, matrix_size, method.clustering, fitter.backend.split_groups)
-    leaves, leaf = kale.fit_clusters(hierarchy, fitter), hierarchy.leaf_of_voxel
+    boxes = not method.for_difference
+    leaves, leaf = kale.fit_clusters(hierarchy, fitter, boxes), hierarchy.leaf_of_voxel
     if method.name == "kale":
-        members = kale.fit_members(z, hierarchy, leaves, fitter, on_progress)
+        members = kale.fit_members(z, hierarchy, leaves, fitter, boxes, on_progress)
         return _Estimate(members, clusters=leaf + 1)
     on_progress(len(z))
     by_voxel = Solution(*(field[leaf] for field in leaves))

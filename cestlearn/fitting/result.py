@@ -61,3 +61,8 @@ class Fit(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return self.parameters.shape[-1]
+
+
+def r_squared(z: Tensor, cost: Tensor) -> Tensor:
+    """1 - SSres / SStot for spectra `z` (n_voxels, n_offsets)."""
+    return 1 - cost / (z - z.mean(dim=1, keepdim=True)).square().sum(dim=1)

@@ -11,7 +11,7 @@ from cestlearn.fitting.fitter import Fitter, Progress
 from cestlearn.fitting.layout import Layout
 from cestlearn.fitting.local_filter import Noise, denoise, estimate_noise, local_mean
 from cestlearn.fitting.solver import Solution
-from cestlearn.physics.lorentzian import spectrum_and_jacobian
+from cestlearn.physics.lorentzian import spectrum_and_jacobian, z_spectrum
 
 _SIGMA_VOXELS = 1.0
 _PASSES = 8
@@ -45,7 +45,7 @@ def fit_robust(
 
     parameters = pilot.parameters.clone()
     parameters[:, linear] += lost
-    parameters = parameters.clamp(lower, upper)
+    parameters = _into_bounds(parameters, linear, fitter)
     for b in batches:
         denoised[b] += (lost[b, :, None] * lines(parameters[b])).sum(dim=1)
     return pilot._replace(parameters=parameters, cost=fitter.cost(z, parameters)), denoised
@@ -65,3 +65,18 @@ def _without_noise(lost: Tensor, sd: Tensor, noise: Noise, layout: Layout) -> Te
         smooth += local_mean(lost - smooth, noise.weights, layout, _SIGMA_VOXELS)
     own = ((lost - smooth).abs() / sd - _OWN_FROM_SD) / (_OWN_FULLY_FROM_SD - _OWN_FROM_SD)
     return torch.lerp(smooth, lost, own.clamp(0, 1)).masked_fill(noise.is_outlier, 0)
+
+
+def _into_bounds(parameters: Tensor, linear: list[int], fitter: Fitter) -> Tensor:
+    """The amplitudes within bounds whose spectrum is nearest.
+
+    Clipping alone would shift the spectrum where two errors cancel, as MT's and the baseline's do.
+    """
+    _, lower, upper = parameters.new_tensor(fitter.table.limits)
+    clipped = parameters.clamp(lower, upper)
+    reach = torch.zeros_like(lower)
+    reach[linear] = (upper - lower)[linear]
+    for rows in (clipped != parameters).any(dim=1).nonzero()[:, 0].split(_VOXELS_PER_BATCH):
+        wanted = z_spectrum(parameters[rows], fitter.offsets_ppm, fitter.table)
+        clipped[rows] = fitter.boxed(wanted, clipped[rows], reach.expand(len(rows), -1)).parameters
+    return clipped

@@ -30,7 +30,7 @@ _EXPLANATION = (
     "Means over subjects, on the voxels that every method could fit. COV is taken in the healthy "
     "region, and CNR between it and the lesion. Smoothing improves both, so read them beside the "
     "contrast kept: the lesion's mean minus the healthy region's, as a share of the reference's. "
-    "That share means nothing for a map which the lesion does not change."
+    "It is left out where the reference's own contrast is under 10%."
 )
 _REFERENCES = {
     "truth": "The reference is the fit of the noise-free spectra.",
@@ -134,8 +134,10 @@ def _maps(slicer: Slicer, example: Example) -> Figure:
     figure = new_figure(1.55 * len(example.maps) + 1.2, 1.6 * slicer.aspect * len(first) + 0.4)
     panels = figure.subplots(len(first), len(example.maps), squeeze=False)
     for row, (name, reference) in zip(panels, first.items(), strict=True):
+        low, high = value_range(reference)
+        limits = (low, high + 0.15 * (high - low))  # Room for the noise of the others.
         for axes, maps in zip(row, example.maps.values(), strict=True):
-            image = slicer.show(axes, maps[name], value_range(reference), "viridis")
+            image = slicer.show(axes, maps[name], limits, "viridis")
         figure.colorbar(image, ax=row[-1], shrink=0.85)
         row[0].set_ylabel(short_name(name), fontsize=9)
     for axes, method in zip(panels[0], example.maps, strict=True):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Scan
+from cestlearn.core.scan import Scan, Spectra
 from cestlearn.fitting import contrasts
 from cestlearn.fitting.input_checks import used_offsets
 from cestlearn.fitting.methods import KALE_METHODS, Method
-from cestlearn.fitting.result import Fit
+from cestlearn.fitting.result import Fit, r_squared
 from cestlearn.fitting.uncertainty import standard_errors
 from cestlearn.physics.lorentzian import sum_of_squares
 from cestlearn.physics.pools import WATER
@@ -31,19 +31,23 @@ class ContrastMaps:
 
 def standard_error_maps(result: Evaluated) -> dict[str, Tensor]:
     """From the residual before PCA and resampling, which would make it look too small."""
-    table, spectra, shift = (
-        result.fit.table,
-        result.corrected.unsmoothed,
-        result.corrected.b0_shift_ppm,
-    )
-    used = used_offsets(spectra.offsets_ppm, table)
-    parameters, offsets = result.fit.parameters, spectra.offsets_ppm[used].float()
-    cost = sum_of_squares(
-        parameters, spectra.z[:, used].to(parameters), offsets.to(parameters), table
-    )
+    fit, spectra, shift = result.fit, result.corrected.unsmoothed, result.corrected.b0_shift_ppm
+    z, offsets = _fitted_part(fit, spectra)
+    cost = sum_of_squares(fit.parameters, z, offsets, fit.table)
     gain = 1.0 if shift is None else noise_gain(spectra.offsets_ppm, shift)
-    errors = standard_errors(parameters, cost, offsets, table, gain)
+    errors = standard_errors(fit.parameters, cost, offsets, fit.table, gain)
     return {f"{name}_se": values.cpu() for name, values in errors.items()}
+
+
+def r_squared_against(fit: Fit, spectra: Spectra) -> Tensor:
+    """R² for other spectra than the fit saw, such as those before PCA."""
+    z, offsets = _fitted_part(fit, spectra)
+    return r_squared(z, sum_of_squares(fit.parameters, z, offsets, fit.table)).cpu()
+
+
+def _fitted_part(fit: Fit, spectra: Spectra) -> tuple[Tensor, Tensor]:
+    used = used_offsets(spectra.offsets_ppm, fit.table)
+    return spectra.z[:, used].to(fit.parameters), spectra.offsets_ppm[used].to(fit.parameters)
 
 
 def difference_of(result: Evaluated, scan: Scan, method: Method) -> contrasts.LorentzianDifference:

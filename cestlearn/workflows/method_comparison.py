@@ -29,7 +29,12 @@ from cestlearn.workflows.conventional import (
     normalise_scan,
     warm_up,
 )
-from cestlearn.workflows.derived import DEFAULT_OFFSETS_PPM, difference_maps, difference_of
+from cestlearn.workflows.derived import (
+    DEFAULT_OFFSETS_PPM,
+    difference_maps,
+    difference_of,
+    r_squared_against,
+)
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
 from cestlearn.workflows.settings import MethodComparison, SimulatedData, Targets, Train
 from cestlearn.workflows.simulate import ideal_scan
@@ -40,6 +45,7 @@ class _TimedMap:
     values: Tensor
     fit: Fit
     seconds: float
+    r_squared: Tensor
 
 
 def run(settings: Train, analysis: MethodComparison) -> Outcome:
@@ -118,15 +124,16 @@ def _maps(
     result = fit_corrected(scan, corrected, targets, table)
     seconds = time.perf_counter() - start
     names = amplitude_names(table.free_names)
-    maps = {name: _TimedMap(result.maps[name], result.fit, seconds) for name in names}
+    explained = r_squared_against(result.fit, corrected.unsmoothed)
+    maps = {name: _TimedMap(result.maps[name], result.fit, seconds, explained) for name in names}
     with suppress(InputError):  # Not every protocol has the offsets for it.
         start = time.perf_counter()
         difference = difference_of(result, scan, method_of(targets))
         differences = difference_maps(difference, DEFAULT_OFFSETS_PPM)
         seconds = time.perf_counter() - start
-        maps |= {
-            name: _TimedMap(v, difference.reference, seconds) for name, v in differences.items()
-        }
+        fit = difference.reference
+        explained = r_squared_against(fit, corrected.unsmoothed)
+        maps |= {name: _TimedMap(v, fit, seconds, explained) for name, v in differences.items()}
     return maps
 
 
@@ -154,7 +161,7 @@ def _measure(
                 name,
                 seconds=entry.seconds,
                 iterations=float(fit.iterations.cpu()[shared].float().mean()),
-                r_squared=float(fit.r_squared.cpu()[shared].mean()),
+                r_squared=float(entry.r_squared[shared].mean()),
                 n_clusters=None if fit.clusters is None else int(fit.clusters.max()),
                 n_voxels=int(shared.sum()),
                 against=against,
