@@ -55,6 +55,8 @@ def _reach(largest_sd: Tensor, fitter: Fitter, boxes: bool) -> Tensor:
 def _release(boxed: Solution, z: Tensor, suspect: Tensor, fitter: Fitter) -> Solution:
     """Replace the fits among the `suspect` whose box costs too much."""
     rows = suspect.nonzero()[:, 0]
+    if len(rows) == 0:
+        return boxed
     free = fitter.free(z[rows])
     wins = free.converged & (boxed.cost[rows] > _MAX_COST_OF_A_BOX * free.cost)
     return boxed.with_rows(rows[wins], Solution(*(field[wins] for field in free)))

@@ -141,12 +141,13 @@ def _estimate(
     hierarchy = build_hierarchy(z, matrix_size, method.clustering, fitter.backend.split_groups)
     boxes = not method.for_difference
     leaves, leaf = kale.fit_clusters(hierarchy, fitter, boxes), hierarchy.leaf_of_voxel
+    means = hierarchy.leaves([level.means for level in hierarchy.levels])
+    # Numbered by their mean Z, the clusters make a map that shows the anatomy.
+    clusters = 1 + means.mean(dim=1).argsort(stable=True).argsort()[leaf]
     if method.name == "kale":
         members = kale.fit_members(z, hierarchy, leaves, fitter, boxes, on_progress)
-        return _Estimate(members, clusters=leaf + 1)
+        return _Estimate(members, clusters=clusters)
     on_progress(len(z))
     by_voxel = Solution(*(field[leaf] for field in leaves))
-    means = hierarchy.leaves([level.means for level in hierarchy.levels])
-    return _Estimate(
-        by_voxel._replace(cost=fitter.cost(z, by_voxel.parameters)), means[leaf], leaf + 1
-    )
+    cost = fitter.cost(z, by_voxel.parameters)
+    return _Estimate(by_voxel._replace(cost=cost), means[leaf], clusters)

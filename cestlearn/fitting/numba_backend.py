@@ -1,7 +1,5 @@
 """Run the Numba kernel on every core."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +7,7 @@ from torch import Tensor
 from cestlearn.fitting import solver
 from cestlearn.fitting.lanes import WIDTH
 from cestlearn.fitting.numba_kernel import fit_voxels, work_rows
+from cestlearn.fitting.threads import run_tasks
 from cestlearn.physics.pools import PoolTable
 
 _VOXELS_PER_TASK = 1024
@@ -53,9 +52,6 @@ def solve(
             work, outputs,
         )  # fmt: skip
 
-    # Plain threads, because Numba's own would load a second OpenMP runtime beside torch's.
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        list(threads.map(fit_part, range(0, n_voxels, _VOXELS_PER_TASK)))
-
+    run_tasks(fit_part, range(0, n_voxels, _VOXELS_PER_TASK))
     parameters, cost, iterations, converged = map(torch.from_numpy, results)
     return solver.Solution(parameters.roll(1, 1).to(z), cost.to(z), iterations, converged)

@@ -4,8 +4,6 @@
 Indices are cast to unsigned where that lets a loop vectorise.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import torch
 from numba import njit
@@ -14,6 +12,7 @@ from torch import Tensor
 
 from cestlearn.fitting.kmeans import LLOYD_STEPS, Parts
 from cestlearn.fitting.lanes import WIDTH, broadcast, if_less, load, store
+from cestlearn.fitting.threads import run_tasks
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -35,8 +34,7 @@ def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts
         work = [np.zeros((n_blocks * n, WIDTH), np.float32) for n in (z.shape[1], 1, 1)]
         _split(groups.numpy(), *arrays, *work)
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        list(threads.map(split_some, tasks))
+    run_tasks(split_some, tasks)
     return parts._replace(means=parts.means.to(z), deviations=parts.deviations.to(z))
 
 

@@ -35,7 +35,7 @@ class Fit(Mapping[str, Tensor]):
     """What the parameters describe (..., n_offsets): the input itself, its cluster's mean with
     `kale_groupwise`, or its denoised form with `robust`."""
     clusters: Tensor | None = None
-    """From the KALE methods: each voxel's cluster, counted from 1, with 0 for none."""
+    """From the KALE methods: each voxel's cluster, counted from 1 by mean Z, or 0 for none."""
 
     @cached_property
     def standard_errors(self) -> dict[str, Tensor]:

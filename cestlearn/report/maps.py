@@ -106,12 +106,6 @@ def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Fi
     return figure
 
 
-def cluster_map(slicer: Slicer, labels: Tensor) -> Figure:
-    figure = new_figure(4, 4 * slicer.aspect)
-    slicer.show(figure.add_subplot(), labels % 20, (-0.5, 19.5), "tab20")
-    return figure
-
-
 def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> Figure:
     """One row per target: the references, each prediction, and each prediction minus the fit."""
     fit = comparison.references["fit"]

@@ -9,7 +9,7 @@ from torch import Tensor
 from cestlearn.core.scan import Grid, ParameterMaps, Spectra, amplitude_names, headline_names
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.physics.pools import PoolTable
-from cestlearn.report.maps import Slicer, cluster_map, map_gallery
+from cestlearn.report.maps import Slicer, map_gallery
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.plots import example_spectra
 from cestlearn.report.tables import Table, parameter_table, region_means_table, status_table
@@ -81,8 +81,10 @@ def _derived_sections(slicer: Slicer, fit: FitDetails) -> Iterator[Section]:
         )
     if fit.clusters.names:
         labels = fit.clusters["clusters"]
-        text = f"{len(labels[labels.isfinite()].unique())} clusters. The colours repeat."
-        yield Section("Clusters", text, images=[embed(cluster_map(slicer, labels))])
+        text = f"{len(labels[labels.isfinite()].unique())} clusters, numbered by their mean Z."
+        yield Section(
+            "Clusters", text, images=[embed(map_gallery(slicer, fit.clusters, ["clusters"]))]
+        )
 
 
 def write_index(path: Path, title: str, medians: Table, cautions: list[str]) -> None:
