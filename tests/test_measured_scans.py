@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from cestlearn import fit_spectra
+from cestlearn.fitting.methods import METHODS
 from cestlearn.physics.presets import PRESETS
+from tests.references import measured
 from tests.references.measured import ROOT, human_spectra
 from tests.references.scipy_fit import scipy_costs, share_as_good
 from tests.scans import load, read_rows
@@ -61,3 +63,22 @@ def test_six_folds_of_rat_muscle_and_prediction(measured_scans, run):
     run("predict", "run/model.safetensors", *scan, "--out=maps")
     predicted, fit = (load(f"{maps}/mt_amplitude.nii.gz") for maps in ("maps", "run/maps/rat1/fit"))
     assert np.nanmedian(predicted) == pytest.approx(np.nanmedian(fit), rel=0.1)
+
+
+def test_every_method_agrees_with_scipy_on_the_human_brain(measured_scans):
+    z, offsets = human_spectra()
+    for method in METHODS:
+        fit = fit_spectra(z, offsets, method=method, mask=measured.human_mask())
+        found = [fit[f"{pool}_amplitude"].nanmedian() for pool in ("amide", "noe", "mt")]
+        assert found == pytest.approx([0.0341, 0.1405, 0.158], rel=0.1)
+
+
+def test_robust_shows_the_measured_stroke_more_clearly(measured_scans):
+    images, offsets = measured.stroke_rat()
+    contrast, spread = [], []
+    for method in ("voxelwise", "robust"):
+        amide = fit_spectra(images[..., 2], offsets, method=method)["amide_amplitude"]
+        lesion, healthy = amide[measured.STROKE], amide[measured.STROKE_MIRROR]
+        contrast.append(healthy.mean() - lesion.mean())
+        spread.append(healthy.std())
+    assert contrast[1] > 0.9 * contrast[0] > 0 and spread[1] < 0.8 * spread[0]

@@ -5,6 +5,7 @@ import torch
 from cestlearn import fit_spectra
 from cestlearn.physics.bloch_mcconnell import saturate
 from cestlearn.preprocessing.normalisation import normalise
+from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.simulation.subjects import simulate_subject
 from cestlearn.simulation.tissues import CSF, TISSUES
 from tests.references.bloch import bmctool_spectrum
@@ -75,3 +76,29 @@ def test_corrections_bring_the_written_cohort_close_to_its_truth(cohort, run, wi
     assert error("mt_amplitude") < 0.5 * error("mt_amplitude", "--no-b1-correction")
     assert error("water_center") < 0.3 * error("water_center", "--no-b0-correction")
     assert error("amide_amplitude", "--pca=median") < error("amide_amplitude")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_stroke_covers_its_share_and_lowers_amide_alone(protocol):
+    scan, truth = simulate(shape=(48, 48, 3), protocol=protocol, stroke_share=0.05)
+    lesion, mirror = (scan.regions[name] for name in ("stroke", "contralateral"))
+    assert lesion.float().mean() == pytest.approx(0.05, abs=0.002)
+    volume = scan.grid.to_volume(lesion, fill=False)
+    assert torch.equal(volume.flip(0)[scan.grid.mask], mirror)
+
+    # A smaller stroke draws the same random numbers, so it gives the same subject.
+    smaller = simulate(shape=(48, 48, 3), protocol=protocol, stroke_share=1e-9)[1]
+    rise = (normalise(truth.ideal).z - normalise(smaller.ideal).z)[lesion].mean(dim=0)
+    offsets = normalise(truth.ideal).offsets_ppm
+    assert 3.3 < offsets[rise.argmax()] < 3.7 and 0.007 < rise.max() < 0.025
+    assert rise[offsets < -3].abs().max() < 0.1 * rise.max()
+
+
+def test_the_rats_scan_matches_bmctool():
+    scan, truth = simulate(noise=0, shape=(64, 64, 1), protocol="rat_7t")
+    ideal = normalise(truth.ideal)
+    expected = bmctool_spectrum(TISSUES["grey_matter"], ideal.offsets_ppm.numpy(), 0.7, 2.5, 300.3)
+    # The median, because B1 and the pools vary around their nominal values.
+    grey = scan.regions["grey_matter"]
+    np.testing.assert_allclose(ideal.z[grey].median(dim=0).values, expected, atol=0.02)
+    assert scan.t1_map_s[grey].median() == pytest.approx(1.67)

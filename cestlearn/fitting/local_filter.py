@@ -39,17 +39,18 @@ def local_mean(values: Tensor, weights: Tensor, layout: Layout | None, sigma: fl
     return (sums[:, :-1] / sums[:, -1:]).expand_as(values)
 
 
-def estimate_noise(z: Tensor, layout: Layout | None) -> Noise:
-    equal = weights = torch.ones_like(z[:, :1])
-    # The second pass keeps noisy voxels, such as background inside the mask, from hiding the rest.
-    for _ in range(2):
-        mean = (weights * z).sum(dim=0) / weights.sum()
-        components = _signal_components((z - mean) * weights.sqrt())
-        outside = z - mean - (z - mean) @ components @ components.T
-        own = outside.square().sum(dim=1, keepdim=True) / (z.shape[1] - components.shape[1])
-        own = own.clamp_min(_SMALLEST_VARIANCE)
-        weights = (own.median() / own).clamp_max(1)
-    variance = local_mean(own.log(), equal, layout, _SIGMA_VOXELS).exp()
+def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noise:
+    # Very noisy voxels, such as background inside the mask, must not pass for components.
+    steps = (z - z.median(dim=0).values)[:, offsets_ppm.argsort()].diff(dim=1)
+    roughness = steps.square().median(dim=1, keepdim=True).values.clamp_min(_SMALLEST_VARIANCE)
+    weights = (_MAX_NOISE_OVER_NEIGHBOURS * roughness.median() / roughness).clamp_max(1)
+    mean = (weights * z).sum(dim=0) / weights.sum()
+    components = _signal_components((z - mean) * weights.sqrt())
+
+    outside = z - mean - (z - mean) @ components @ components.T
+    own = outside.square().sum(dim=1, keepdim=True) / (z.shape[1] - components.shape[1])
+    own = own.clamp_min(_SMALLEST_VARIANCE)
+    variance = local_mean(own, (own.median() / own).clamp_max(1), layout, _SIGMA_VOXELS)
     is_outlier = own > _MAX_NOISE_OVER_NEIGHBOURS * variance
     weights = (variance.median() / variance).clamp_max(1) * torch.where(is_outlier, 1e-6, 1.0)
     return Noise(mean, components, variance, weights, is_outlier)

@@ -33,7 +33,7 @@ def fit_robust(
     def lines(parameters: Tensor) -> Tensor:
         return spectrum_and_jacobian(parameters, fitter.offsets_ppm, fitter.table)[1][:, linear]
 
-    noise = estimate_noise(z, layout)
+    noise = estimate_noise(z, fitter.offsets_ppm, layout)
     denoised = denoise(z, noise, lines(fitter.free(noise.mean[None]).parameters)[0], layout)
     pilot = fitter.free(denoised, on_progress)
 
