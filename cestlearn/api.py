@@ -6,12 +6,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from cestlearn.core.checks import MAX_T1_S, check_offsets_in_ppm
+from cestlearn.core.checks import MAX_T1_S, check_offsets_in_ppm, spectrum_status
 from cestlearn.core.errors import InputError
+from cestlearn.core.status import blank_failed
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.fitting import contrasts
 from cestlearn.fitting.clustering import Clustering
-from cestlearn.fitting.input_checks import check_shapes
+from cestlearn.fitting.input_checks import check_normalised, check_shapes
 from cestlearn.fitting.methods import Method, fit_by_method
 from cestlearn.fitting.result import Fit
 from cestlearn.models.linear import LinearProjection
@@ -60,7 +61,7 @@ def fit_spectra(
 
         pools = load_pools(pools)
     sizes = None if voxel_size is None else as_float_tensor(voxel_size).flatten().tolist()
-    z, offsets_ppm = as_float_tensor(z), as_float_tensor(offsets_ppm)
+    z, offsets_ppm = _as_spectra(z, offsets_ppm)
     return fit_by_method(z, offsets_ppm, pools, chosen, mask=_as_mask(mask), voxel_size=sizes)
 
 
@@ -81,16 +82,17 @@ def lorentzian_difference(
     `method` is "voxelwise", "kale" or "kale_groupwise".
     """
     chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
-    z, offsets_ppm = as_float_tensor(z), as_float_tensor(offsets_ppm)
+    z, offsets_ppm = _as_spectra(z, offsets_ppm)
     return contrasts.lorentzian_difference(z, offsets_ppm, chosen, _as_mask(mask))
 
 
 def mtr_asymmetry(z: Array, offsets_ppm: Array, at_ppm: float = 3.5) -> Tensor:
     """Z(-at_ppm) - Z(at_ppm) of normalised and corrected spectra (..., n_offsets)."""
-    z, offsets_ppm = as_float_tensor(z), as_float_tensor(offsets_ppm)
-    check_shapes(z, offsets_ppm)
+    z, offsets_ppm = _as_spectra(z, offsets_ppm)
     check_offsets_in_ppm(offsets_ppm)
-    return contrasts.mtr_asymmetry(z, offsets_ppm, at_ppm)
+    status = spectrum_status(z)
+    check_normalised(z, status)
+    return contrasts.mtr_asymmetry(blank_failed(z, status), offsets_ppm, at_ppm)
 
 
 def arex(fit: Fit, pool: str, t1_s: Array) -> Tensor:
@@ -110,6 +112,13 @@ def load_model(path: str | Path) -> LinearProjection:
     from cestlearn.io.model_files import read_model
 
     return read_model(Path(path))[0]
+
+
+def _as_spectra(z: Array, offsets_ppm: Array) -> tuple[Tensor, Tensor]:
+    """Offsets may be a row or a column, as MATLAB files hold them."""
+    spectra, offsets = as_float_tensor(z), torch.atleast_1d(as_float_tensor(offsets_ppm).squeeze())
+    check_shapes(spectra, offsets)
+    return spectra, offsets
 
 
 def _as_mask(mask: Array | None) -> Tensor | None:

@@ -39,8 +39,9 @@ def test_a_study_gives_the_measures_of_the_maps_that_fit_writes(run, without_fig
     cnr = abs(lesion.mean() - healthy.mean()) / np.hypot(lesion.std(ddof=1), healthy.std(ddof=1))
     r_squared = np.nanmean(load("maps/stroke_1/r_squared.nii.gz"))
     kale = {"map": "amide_amplitude", "method": "kale"}
-    found = [column(rows, key, **kale)[0] for key in ("cnr", "cov", "r_squared")]
-    assert found == pytest.approx([cnr, stats.variation(healthy, ddof=1), r_squared], rel=1e-4)
+    found = [column(rows, key, **kale)[0] for key in ("contrast", "cnr", "cov", "r_squared")]
+    expected = [lesion.mean() - healthy.mean(), cnr, stats.variation(healthy, ddof=1), r_squared]
+    assert found == pytest.approx(expected, rel=1e-4)
     assert np.isnan(column(rows, "nrmse")).all()
 
     pairs = column(rows, "cov", map="amide_amplitude").reshape(3, 2).T

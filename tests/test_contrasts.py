@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from scipy.optimize import curve_fit
 
 import cestlearn
@@ -86,8 +87,12 @@ def test_what_the_offsets_do_not_allow_is_refused():
     z, near = random_spectra((2,)), np.abs(OFFSETS) < 6
     with pytest.raises(InputError, match=r"from 6\.25 to 10"):
         cestlearn.lorentzian_difference(z[:, near], OFFSETS[near])
-    with pytest.raises(InputError, match="at -15 ppm is unknown"):
+    with pytest.raises(InputError, match="at 15 ppm is unknown"):
         cestlearn.mtr_asymmetry(z, OFFSETS, 15)
+    with pytest.raises(InputError, match="one number"):
+        cestlearn.mtr_asymmetry(z, OFFSETS[None], [2, 3.5])
+    with pytest.raises(InputError, match="not normalised"):
+        cestlearn.mtr_asymmetry(100 * z, OFFSETS)
     fit = cestlearn.fit_spectra(z, OFFSETS)
     with pytest.raises(InputError, match="in seconds"):
         cestlearn.arex(fit, "amide", 1500)
@@ -127,6 +132,28 @@ class TestFitCommand:
         assert Path("maps/mtr_asym_3.5ppm.nii.gz").exists() and not list(Path("maps").glob("ld_*"))
         assert "6.25 to 10" in refusal(*fit, "--ld-spectra", "--out=a")
         assert "--contrast-ppm 1050" in refusal(*fit, "--contrast-ppm=1050", "--out=b")
+
+    def test_excluded_frames_reach_no_map(self, run, refusal, fit):
+        pools = {
+            "water": {"amplitude": {"start": 0.8, "min": 0, "max": 1}, "width": 1.2, "center": 0}
+        }
+        table = {"baseline": 0.85, "exclude_ppm": [[1.2, 1.3]], "pools": pools}
+        Path("pools.yaml").write_text(yaml.safe_dump(table))
+        fit += ["--pools=pools.yaml", "--no-b0-correction"]
+        run(*fit, "--out=clean")
+        save("z.nii", raw_images() * np.where(FRAME_OFFSETS == 1.25, 0.5, 1))
+        run(*fit, "--out=spoilt")
+        clean, spoilt = (load(f"{folder}/ld_3.5ppm.nii.gz") for folder in ("clean", "spoilt"))
+        np.testing.assert_allclose(spoilt, clean, atol=1e-6, equal_nan=False)
+        assert "exclude_ppm" in refusal(*fit, "--resample-ppm=0.1", "--out=resampled")
+
+    def test_maps_that_miss_the_mask_draw_a_caution(self, run, fit):
+        t1 = np.zeros((6, 5, 2))
+        t1[:2] = 1.5
+        maps = ["--t1-map", save("t1.nii", t1), "--labels", save("labels.nii", 0 * t1)]
+        printed = run(*fit, *maps, "--pools=five_pool_kale", "--out=maps")
+        assert "no value in 67%" in printed and "No label lies inside" in printed
+        assert Path("maps/noe_arex.nii.gz").exists() and not Path("maps/mt_arex.nii.gz").exists()
 
     def test_region_tables(self, run, fit):
         labels = np.arange(60).reshape(6, 5, 2) % 3

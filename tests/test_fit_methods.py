@@ -89,21 +89,21 @@ def test_identical_spectra_and_tiny_images(method, backend):
 
 
 @every_method
-def test_broken_voxels_are_flagged_and_spare_the_rest(method):
-    parameters = gradient((14, 14))
+@pytest.mark.parametrize("n_background", [1, 20])
+def test_broken_voxels_are_flagged_and_spare_the_rest(method, n_background):
+    parameters = gradient((14, 13 + n_background))
     z = noisy(parameters, 0.003)
-    broken, good = z.copy(), np.ones((14, 14), bool)
+    broken, good = z.copy(), np.ones(z.shape[:2], bool)
     broken[3, 3], broken[8, 2] = np.nan, 0
-    broken[:, 13] = np.random.default_rng(1).uniform(0, 1.5, (14, len(OFFSETS)))
-    good[3, 3] = good[8, 2] = good[:, 13] = False
-    fit, clean = (fit_spectra(x, OFFSETS, method=method) for x in (broken, z))
+    broken[:, 13:] = np.random.default_rng(1).uniform(0, 1.5, z[:, 13:].shape)
+    good[3, 3] = good[8, 2] = good[:, 13:] = False
+    fit, clean = (fit_spectra(broken, OFFSETS, method=method, mask=m) for m in (None, good))
     assert fit["amide_amplitude"][~good].isnan().all()
     errors = [(f["amide_amplitude"].numpy() - parameters[..., AMIDE])[good] for f in (fit, clean)]
-    # IDEAL averages them into their neighbours, as its definition says.
-    assert method == "ideal" or np.std(errors[0]) < 1.3 * np.std(errors[1])
+    assert np.std(errors[0]) < 1.3 * np.std(errors[1])
 
 
-@pytest.mark.parametrize("method", ["kale", "robust"])
+@pytest.mark.parametrize("method", ["kale", "ideal", "robust"])
 def test_a_lone_odd_voxel_keeps_its_values(method):
     parameters = gradient((16, 16))
     parameters[4, 4, AMIDE] *= 2
@@ -159,9 +159,12 @@ def test_kale_keeps_each_voxel_in_the_box_of_its_cluster():
 
 def test_ideal_holds_a_voxel_within_a_tenth_of_the_coarser_fit():
     parameters = np.tile(TYPICAL, (2, 2, 1))
-    parameters[0, 0, AMIDE] *= 2
-    fit = fit_spectra(lorentzians(parameters, OFFSETS), OFFSETS, method="ideal")
-    mean = parameters[..., AMIDE].mean()
+    parameters[0, 0, AMIDE] *= 1.6
+    # A misfit that all voxels share keeps the boxes cheap enough to stay.
+    ripple = 0.02 * (OFFSETS < -15) * (-1) ** np.arange(len(OFFSETS))
+    z = lorentzians(parameters, OFFSETS) + ripple
+    fit = fit_spectra(z, OFFSETS, method="ideal")
+    mean = fit_spectra(z.mean(axis=(0, 1)), OFFSETS)["amide_amplitude"]
     np.testing.assert_allclose(fit["amide_amplitude"] / mean, [[1.1, 0.9], [0.9, 0.9]], rtol=2e-3)
 
 
@@ -184,6 +187,13 @@ def test_robust_keeps_a_lesion_in_one_thick_slice_or_in_a_list(shape, size):
     fit = fit_spectra(z, OFFSETS, method="robust", voxel_size=size)
     amide = fit["amide_amplitude"].reshape(lesion.shape)
     assert amide[~lesion].mean() - amide[lesion].mean() == pytest.approx(0.02, rel=0.1)
+
+
+def test_robust_leaves_a_region_with_a_shifted_line_to_itself():
+    parameters = np.tile(TYPICAL, (40, 40, 1))
+    parameters[10:15, 10:15, AMIDE + 2] = 3.8
+    fit = fit_spectra(noisy(parameters, 0.005), OFFSETS, method="robust")
+    assert fit["amide_center"][10:15, 10:15].mean() == pytest.approx(3.8, abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_95_per_cent_intervals_cover_the_truth():
         assert 0.93 < separated.coverage(fit[name], fit.standard_errors[name], truth[name]) < 0.97
 
 
-def test_they_allow_for_b0_correction_pca_and_resampling(run, without_figures):
+def test_they_allow_for_b0_correction_and_pca(run, without_figures):
     shift = np.diff(separated.OFFSETS)[0] / 2  # Where interpolation smooths most.
     z, truth = separated.spectra(3000, noise=0.003, shift_ppm=shift)
     cell = {
@@ -52,8 +52,16 @@ def test_they_allow_for_b0_correction_pca_and_resampling(run, without_figures):
 
     values, errors = amide()
     assert 0.93 < separated.coverage(values, errors, truth["amide_amplitude"]) < 0.97
-    for option in ("--pca=6", "--resample-ppm=0.05"):
-        assert 0.95 < np.median(amide(option)[1] / errors) < 1.15
+    assert 0.95 < np.median(amide("--pca=6")[1] / errors) < 1.15
+
+
+def test_they_allow_for_the_weights_that_resampling_gives(run, without_figures):
+    z = lorentzians(TYPICAL, OFFSETS) + np.random.default_rng(0).normal(0, 0.001, (2000, 54))
+    files = [save("z.nii", z), "--offsets", save_offsets("w.txt", OFFSETS)]
+    run("fit", *files, "--no-b0-correction", "--resample-ppm=0.1", "--out=maps")
+    for name in ("baseline", "amide_amplitude", "noe_amplitude", "mt_amplitude"):
+        ratio = np.median(load(f"maps/{name}_se.nii.gz")) / load(f"maps/{name}.nii.gz").std()
+        assert 0.9 < ratio < 1.3
 
 
 def test_a_vanished_pool_is_undetermined_and_a_failed_voxel_has_none():

@@ -30,7 +30,8 @@ def test_wassr_finds_the_centre_whatever_the_order_and_m0(width):
 
 def test_wassr_gives_no_shift_without_a_dip_in_its_range():
     noise = np.random.default_rng(0).rayleigh(size=(1000, 21))
-    others = np.vstack([dips([-1.3, 1.0, np.nan]), np.ones(21), np.zeros(21)])
+    beyond = dips(np.linspace(1, 1.8, 3000)) + np.random.default_rng(0).normal(0, 9, (3000, 21))
+    others = np.vstack([beyond, dips([-1.3, np.nan]), np.ones(21), np.zeros(21)])
     offsets = torch.tensor(WASSR_PPM)
     assert wassr_shift(torch.tensor(others), offsets).isnan().all()
     assert wassr_shift(torch.tensor(noise), offsets).isnan().float().mean() > 0.95

@@ -86,10 +86,22 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _add_kale_and_contrast_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("KALE's clustering")
+    group = parser.add_argument_group(
+        "KALE's clustering", "By default R_S and R_N follow from the image."
+    )
     group.add_argument("--k", type=int, help="parts of each split; default: 3")
-    group.add_argument("--r-s", type=float, metavar="R", help="default: stop at an SD of 0.0025")
-    group.add_argument("--r-n", type=float, metavar="R", help="default: stop under 25 voxels")
+    group.add_argument(
+        "--r-s",
+        type=float,
+        metavar="R",
+        help="the paper's R_S, such as 76: larger gives more clusters",
+    )
+    group.add_argument(
+        "--r-n",
+        type=float,
+        metavar="R",
+        help="the paper's R_N, such as 13: larger gives more clusters",
+    )
     group.add_argument("--seed", type=int, help="default: 0")
     group = parser.add_argument_group("contrasts and regions")
     group.add_argument(

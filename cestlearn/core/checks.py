@@ -27,7 +27,8 @@ def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:
         raise InputError(
             f"the offsets run from {low:g} to {high:g} ppm, so they look like Hz. Convert them "
             "with --offset-unit hz --frequency-mhz F (in experiments: data.offset_unit=hz "
-            "data.frequency_mhz=F), where F is the scanner's frequency."
+            "data.frequency_mhz=F), where F is the scanner's frequency. If other lists are in ppm, "
+            "start this one with the line '# Hz' and give only the frequency."
         )
     if len(distinct) > 3 and high - low < MIN_OFFSET_SPAN_PPM:
         raise InputError(

@@ -18,7 +18,7 @@ def sample_weights(offsets_ppm: NDArray[np.float64]) -> CubicSpline:
 
 def interpolate(z: Tensor, offsets_ppm: Tensor, wanted_ppm: Tensor) -> Tensor:
     """Read spectra `z` (..., n_offsets) at `wanted_ppm`. Offsets may repeat, in any order."""
-    offsets, order = offsets_ppm.double().cpu().sort()
+    offsets, order = offsets_ppm.cpu().double().sort()
     weights = torch.from_numpy(sample_weights(offsets.numpy())(wanted_ppm.cpu().numpy()))
     return z @ weights[:, order.argsort()].T.to(z)
 

@@ -26,7 +26,7 @@ EXPLANATIONS = {
     Status.NOT_FINITE: "NaN or infinity in a frame",
     Status.NO_SIGNAL: "no signal: M0 or a frame is zero, or the spectrum is flat",
     Status.OUT_OF_RANGE: "Z far outside 0 to 1",
-    Status.BAD_FIELD_MAP: "no usable value in a B0 or B1 map",
+    Status.BAD_FIELD_MAP: "no usable value in a B0 or B1 map, or no dip within the WASSR offsets",
     Status.NO_WATER_DIP: "no water dip near 0 ppm",
     Status.NOT_CONVERGED: "the fit did not converge",
     Status.POOR_FIT: "the fit explains under half of the spectrum's variance",

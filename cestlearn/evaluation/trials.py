@@ -7,7 +7,16 @@ from dataclasses import dataclass
 
 from scipy.stats import t as student
 
-MEASURES = ("seconds", "iterations", "r_squared", "nrmse", "contrast_kept", "cov", "cnr")
+MEASURES = (
+    "seconds",
+    "iterations",
+    "r_squared",
+    "nrmse",
+    "contrast_kept",
+    "contrast",
+    "cov",
+    "cnr",
+)
 
 
 @dataclass(frozen=True)
@@ -25,10 +34,10 @@ class Trial:
     r_squared: float
     n_clusters: int | None
     n_voxels: int
-    against: str
-    """The reference of the next two: the "truth", the "fit" without added noise, or "none"."""
     nrmse: float
+    """Like the next, it needs a simulated truth."""
     contrast_kept: float
+    contrast: float
     cov: float
     cnr: float
 

@@ -1,12 +1,14 @@
 """Contrasts beside the fitted amplitudes: Lorentzian difference, MTRasym, MTRRex and AREX."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.splines import interpolate
+from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.methods import KALE_METHODS, Method, fit_by_method
 from cestlearn.fitting.result import Fit
 from cestlearn.physics.lorentzian import pool_lines
@@ -42,18 +44,23 @@ def lorentzian_difference(
     offsets_ppm: Tensor,
     method: Method,
     mask: Tensor | None = None,
+    exclude_ppm: tuple[tuple[float, float], ...] = (),
 ) -> LorentzianDifference:
-    """With `kale_groupwise`, the data too are the cluster's mean."""
+    """With `kale_groupwise`, the data too are the cluster's mean.
+
+    The reference leaves out `exclude_ppm` as well.
+    """
     if method.name not in DIFFERENCE_METHODS:
         choices = ", ".join(DIFFERENCE_METHODS)
         raise InputError(f"the Lorentzian difference takes the methods {choices}.")
-    check_reference_offsets(offsets_ppm)
+    table = replace(WATER_REFERENCE, exclude_ppm=WATER_REFERENCE.exclude_ppm + exclude_ppm)
+    _check_reference_offsets(offsets_ppm[included(offsets_ppm, table)])
     method = replace(method, for_difference=True)
-    fit = fit_by_method(z, offsets_ppm, WATER_REFERENCE, method, mask=mask)
+    fit = fit_by_method(z, offsets_ppm, table, method, mask=mask)
     return LorentzianDifference(fit, fit.fitted - fit.spectra)
 
 
-def check_reference_offsets(offsets_ppm: Tensor) -> None:
+def _check_reference_offsets(offsets_ppm: Tensor) -> None:
     sides = offsets_ppm[(offsets_ppm.abs() > _NEAR_PPM) & (offsets_ppm.abs() < _FAR_PPM)].sign()
     if len(sides.unique()) < 2 or len(offsets_ppm[offsets_ppm.abs() < _WATER_PPM].unique()) < 3:
         raise InputError(
@@ -64,13 +71,15 @@ def check_reference_offsets(offsets_ppm: Tensor) -> None:
 
 def mtr_asymmetry(z: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
     """Z(-w) - Z(w)."""
-    return read_at(z, offsets_ppm, -offset_ppm) - read_at(z, offsets_ppm, offset_ppm)
+    return -read_at(z, offsets_ppm, offset_ppm) + read_at(z, offsets_ppm, -offset_ppm)
 
 
 def read_at(spectra: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
     """A spline's value. It is refused beyond the samples, or far from any."""
+    if not isinstance(offset_ppm, Real):
+        raise InputError(f"the offset is {offset_ppm!r}. Give one number in ppm.")
     gaps = offsets_ppm - offset_ppm
-    inside = gaps.min() <= _SLACK_PPM and gaps.max() >= -_SLACK_PPM
+    inside = len(gaps.unique()) > 1 and gaps.min() <= _SLACK_PPM and gaps.max() >= -_SLACK_PPM
     if not (inside and gaps.abs().min() <= _MAX_DISTANCE_TO_SAMPLE_PPM + _SLACK_PPM):
         raise InputError(
             f"the spectrum at {offset_ppm:g} ppm is unknown: that needs offsets on both sides of "

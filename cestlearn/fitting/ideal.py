@@ -3,16 +3,24 @@
 import torch
 from torch import Tensor
 
+from cestlearn.core.errors import InputError
 from cestlearn.fitting.fitter import Fitter, Progress, silent
 from cestlearn.fitting.layout import Layout, sum_by_cell
+from cestlearn.fitting.release import release
 from cestlearn.fitting.solver import Solution
 
 RELATIVE_REACH = 0.10
 """For the baseline, amplitudes and widths."""
 CENTER_REACH_IN_WIDTHS = 0.05
+_CHEAP_TO_CHECK = 64
 
 
-def fit_ideal(z: Tensor, layout: Layout, fitter: Fitter, on_progress: Progress) -> Solution:
+def fit_ideal(z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress) -> Solution:
+    if layout is None:
+        raise InputError(
+            "ideal needs an image, but the spectra form a list. Give them as (x, y, offsets) or "
+            "(x, y, z, offsets), or use another method."
+        )
     return _fit_scale(z, torch.ones_like(z[:, :1]), layout, fitter, on_progress)
 
 
@@ -27,4 +35,5 @@ def _fit_scale(
     start = layout.interpolate_from(coarse, above.parameters)
     reach = RELATIVE_REACH * start.abs()
     reach[:, 3::3] = CENTER_REACH_IN_WIDTHS * start[:, 2::3]
-    return fitter.boxed(sums / counts, start, reach, on_progress)
+    boxed = fitter.boxed(sums / counts, start, reach, on_progress)
+    return release(boxed, sums / counts, fitter, check_all=len(sums) <= _CHEAP_TO_CHECK)

@@ -17,11 +17,17 @@ def check_shapes(z: Tensor, offsets_ppm: Tensor) -> None:
         )
 
 
-def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """Which offsets the fit uses. Refuses a list that cannot determine the table's pools."""
+def included(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """Which offsets lie outside the table's excluded ranges."""
     used = torch.ones_like(offsets_ppm, dtype=torch.bool)
     for low, high in table.exclude_ppm:
         used &= (offsets_ppm < low) | (offsets_ppm > high)
+    return used
+
+
+def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """Which offsets the fit uses. Refuses a list that cannot determine the table's pools."""
+    used = included(offsets_ppm, table)
     samples = offsets_ppm[used].unique()
     if len(samples) < len(table.free_names):
         raise InputError(

@@ -8,13 +8,11 @@ from torch import Tensor
 
 from cestlearn.fitting.clustering import Hierarchy
 from cestlearn.fitting.fitter import Fitter, Progress
+from cestlearn.fitting.release import release
 from cestlearn.fitting.solver import Solution
 
 # Eqs. 5 to 7, in units of lambda. The paper has no baseline here; it moves like an amplitude.
 _AMPLITUDE_REACH, _WIDTH_REACH, _CENTER_REACH = 10.0, 100.0, 0.5
-_MAX_COST_OF_A_BOX = 3.0
-"""As a multiple of the cost without it. The paper keeps every box, which forces the parent's values
-on an outlier, on a tube of uniform liquid and on a spectrum with a B0 shift."""
 
 
 def fit_clusters(hierarchy: Hierarchy, fitter: Fitter, boxes: bool) -> Solution:
@@ -23,7 +21,7 @@ def fit_clusters(hierarchy: Hierarchy, fitter: Fitter, boxes: bool) -> Solution:
     for level in hierarchy.levels[1:]:
         start, reach = fits[-1].parameters[level.parents], _reach(level.largest_sd, fitter, boxes)
         boxed = fitter.boxed(level.means, start, reach)
-        fits.append(_release(boxed, level.means, torch.ones_like(level.is_leaf) & boxes, fitter))
+        fits.append(release(boxed, level.means, fitter, check_all=True) if boxes else boxed)
     return Solution(*(hierarchy.leaves(list(field)) for field in zip(*fits, strict=True)))
 
 
@@ -41,22 +39,10 @@ def fit_members(
         hierarchy.leaves([level.largest_sd for level in hierarchy.levels]), fitter, boxes
     )
     boxed = fitter.boxed(z, leaves.parameters[leaf], reach[leaf], on_progress)
-    # A free fit will hardly beat the best voxels, so only the costly ones need to try it.
-    low_cost = boxed.cost.cpu().kthvalue(1 + len(z) // 10).values.item()
-    return _release(boxed, z, (boxed.cost > _MAX_COST_OF_A_BOX * low_cost) & boxes, fitter)
+    return release(boxed, z, fitter, check_all=False) if boxes else boxed
 
 
 def _reach(largest_sd: Tensor, fitter: Fitter, boxes: bool) -> Tensor:
     per_pool = [_AMPLITUDE_REACH, _WIDTH_REACH, _CENTER_REACH] * len(fitter.table.pools)
     reach = torch.outer(largest_sd, largest_sd.new_tensor([_AMPLITUDE_REACH, *per_pool]))
     return reach if boxes else torch.full_like(reach, torch.inf)
-
-
-def _release(boxed: Solution, z: Tensor, suspect: Tensor, fitter: Fitter) -> Solution:
-    """Replace the fits among the `suspect` whose box costs too much."""
-    rows = suspect.nonzero()[:, 0]
-    if len(rows) == 0:
-        return boxed
-    free = fitter.free(z[rows])
-    wins = free.converged & (boxed.cost[rows] > _MAX_COST_OF_A_BOX * free.cost)
-    return boxed.with_rows(rows[wins], Solution(*(field[wins] for field in free)))

@@ -16,7 +16,7 @@ class Layout:
     """Rows of voxel data follow the order of `mask`. Lengths count in the finest voxel size."""
 
     mask: Tensor
-    """Boolean, (x, y, z), cropped to its voxels."""
+    """Boolean, (x, y, z)."""
     spacing: tuple[float, float, float]
 
     @classmethod

@@ -13,6 +13,8 @@ _NOISE_MARGIN = 1.5
 scatter, and B0 correction leaves more noise in smooth directions than in rough ones."""
 _RANK_MARGIN = 1.33
 _MAX_NOISE_OVER_NEIGHBOURS = 4.0
+_DOUBT_SIGMA_VOXELS = 1.5
+_DOUBT_FROM_SD, _CERTAIN_FROM_SD = 3.0, 5.0
 _SMALLEST_VARIANCE = 1e-12
 _VOXELS_PER_BATCH = 8192
 
@@ -39,11 +41,16 @@ def local_mean(values: Tensor, weights: Tensor, layout: Layout | None, sigma: fl
     return (sums[:, :-1] / sums[:, -1:]).expand_as(values)
 
 
+def roughness(z: Tensor, offsets_ppm: Tensor) -> Tensor:
+    """The median squared step between adjacent offsets, (n_voxels, 1): about the noise variance."""
+    steps = z[:, offsets_ppm.argsort()].diff(dim=1)
+    return steps.square().median(dim=1, keepdim=True).values.clamp_min(_SMALLEST_VARIANCE)
+
+
 def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noise:
-    # Very noisy voxels, such as background inside the mask, must not pass for components.
-    steps = (z - z.median(dim=0).values)[:, offsets_ppm.argsort()].diff(dim=1)
-    roughness = steps.square().median(dim=1, keepdim=True).values.clamp_min(_SMALLEST_VARIANCE)
-    weights = (_MAX_NOISE_OVER_NEIGHBOURS * roughness.median() / roughness).clamp_max(1)
+    # The noise of a few very noisy voxels must not pass for components.
+    rough = roughness(z - z.median(dim=0).values, offsets_ppm)
+    weights = (_MAX_NOISE_OVER_NEIGHBOURS * rough.median() / rough).clamp_max(1)
     mean = (weights * z).sum(dim=0) / weights.sum()
     components = _signal_components((z - mean) * weights.sqrt())
 
@@ -70,7 +77,7 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
     """Shrink each spectrum towards its neighbours' mean, except where they vary beyond noise.
 
     `directions` (n, n_offsets) join the components, which miss what is rare in the whole image.
-    Outliers stay as they are.
+    Outliers, and regions that the filter would change in other directions, stay as they are.
     """
     basis = torch.linalg.qr(torch.column_stack([directions.T, noise.components])).Q
     scores = (z - noise.mean) @ basis
@@ -96,4 +103,23 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
         [(filters[cell[rows]] @ deviations[rows, :, None])[..., 0] for rows in batches]
     )
     denoised = noise.mean + (around + kept * noise.variance.sqrt()) @ basis.T
-    return torch.where(noise.is_outlier, z, denoised)
+    denoised = torch.where(noise.is_outlier, z, denoised)
+    if layout is None:
+        return denoised
+    return torch.lerp(denoised, z, _doubt(z - denoised, basis[:, : len(directions)], noise, layout))
+
+
+def _doubt(removed: Tensor, spared: Tensor, noise: Noise, layout: Layout) -> Tensor:
+    """From 0 to 1, how surely the filter has removed signal, such as a rare peak, from a region.
+
+    Noise averages out over neighbours, and signal does not. The orthonormal directions `spared` do
+    not count.
+    """
+    removed = (removed - removed @ spared @ spared.T) * noise.weights / noise.variance.sqrt()
+    sums = (layout.blur(part, _DOUBT_SIGMA_VOXELS) for part in removed.split(8, dim=1))
+    power = torch.stack([part.square().sum(dim=1) for part in sums]).sum(dim=0)[:, None]
+    # The square of a Gaussian window is a narrower one.
+    level = (power / layout.blur(noise.weights.square(), _DOUBT_SIGMA_VOXELS / 2**0.5)) ** (1 / 3)
+    excess = level - level.median()
+    score = excess / (1.4826 * excess.abs().median() + _SMALLEST_VARIANCE)
+    return ((score - _DOUBT_FROM_SD) / (_CERTAIN_FROM_SD - _DOUBT_FROM_SD)).clamp(0, 1)

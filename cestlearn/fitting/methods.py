@@ -12,10 +12,11 @@ from cestlearn.core.checks import check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.fitting import kale
+from cestlearn.fitting.background import fit_apart_from_background
 from cestlearn.fitting.clustering import Clustering, build_hierarchy
 from cestlearn.fitting.fitter import Fitter, Progress, load_backend, silent
 from cestlearn.fitting.ideal import fit_ideal
-from cestlearn.fitting.input_checks import check_normalised, check_shapes, used_offsets
+from cestlearn.fitting.input_checks import check_normalised, used_offsets
 from cestlearn.fitting.layout import Layout
 from cestlearn.fitting.result import Fit, r_squared
 from cestlearn.fitting.robust import fit_robust
@@ -60,7 +61,6 @@ def fit_by_method(
 
     With a `mask`, `z` is the whole image or holds its rows `image[mask]`.
     """
-    check_shapes(z, offsets_ppm)
     backend = load_backend(method.backend, z.device)
     offsets_ppm = offsets_ppm.to(z)
     used = used_offsets(offsets_ppm, table)
@@ -127,15 +127,10 @@ def _estimate(
     if method.name == "voxelwise" or len(z) == 0:
         no_clusters = z.new_zeros(0, dtype=torch.long) if method.name in KALE_METHODS else None
         return _Estimate(fitter.free(z, on_progress), clusters=no_clusters)
-    if method.name == "robust":
-        return _Estimate(*fit_robust(z, Layout.of(image, voxel_size), fitter, on_progress))
-    if method.name == "ideal":
-        if (layout := Layout.of(image, voxel_size)) is None:
-            raise InputError(
-                f"ideal needs an image, but the spectra form a list of {image.numel()}. Give them "
-                "as (x, y, offsets) or (x, y, z, offsets), or use another method."
-            )
-        return _Estimate(fit_ideal(z, layout, fitter, on_progress))
+    if method.name not in KALE_METHODS:
+        fit = fit_ideal if method.name == "ideal" else fit_robust
+        layout = Layout.of(image, voxel_size)
+        return _Estimate(fit_apart_from_background(fit, z, layout, fitter, on_progress))
 
     matrix_size = math.prod(sorted(image.shape)[-2:])
     hierarchy = build_hierarchy(z, matrix_size, method.clustering, fitter.backend.split_groups)

@@ -2,15 +2,13 @@
 
 from cestlearn.fitting.result import Fit
 
-_MIRRORED_RATIO = 1.5
-
 
 def fit_cautions(fit: Fit, method: str) -> list[str]:
     cautions = []
     if method in ("kale_groupwise", "ideal"):
         cautions.append(
-            f"The method {method} flattens small lesions, in simulations to about half of their "
-            "contrast. Check such regions with kale or robust."
+            f"The method {method} flattens small lesions, and can erase them. "
+            "Check such regions with kale or robust."
         )
     span_ppm = float(fit.offsets_ppm.max() - fit.offsets_ppm.min())
     medians = {pool.name: fit[f"{pool.name}_amplitude"].nanmedian() for pool in fit.table.pools}
@@ -27,9 +25,9 @@ def fit_cautions(fit: Fit, method: str) -> list[str]:
                 f"The offsets span {span_ppm:g} ppm, too little to tell the broad {pool.name} "
                 "pool from the baseline. Do not rely on its maps, or fix the baseline."
             )
-    if {"amide", "noe"} <= medians.keys() and medians["amide"] > _MIRRORED_RATIO * medians["noe"]:
+    if {"amide", "noe"} <= medians.keys() and medians["amide"] > medians["noe"]:
         cautions.append(
-            "Amide is far stronger than NOE, which is unusual in tissue at low power. Check the "
+            "Amide is stronger than NOE, which is unusual in tissue at low power. Check the "
             "sign and direction of the offsets: amide lies at +3.5 ppm."
         )
     return cautions

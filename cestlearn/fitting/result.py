@@ -32,8 +32,8 @@ class Fit(Mapping[str, Tensor]):
     iterations: Tensor
     """Those of the voxel's own fit, or with `kale_groupwise` of its cluster's."""
     spectra: Tensor
-    """What the parameters describe (..., n_offsets): the input itself, its cluster's mean with
-    `kale_groupwise`, or its denoised form with `robust`."""
+    """What the parameters describe (..., n_offsets): the input itself, or with `kale_groupwise`
+    its cluster's mean."""
     clusters: Tensor | None = None
     """From the KALE methods: each voxel's cluster, counted from 1 by mean Z, or 0 for none."""
 

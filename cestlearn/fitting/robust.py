@@ -22,10 +22,7 @@ _RIDGE = 1e-5
 _VOXELS_PER_BATCH = 4096
 
 
-def fit_robust(
-    z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress
-) -> tuple[Solution, Tensor]:
-    """The fit, and the denoised spectra that it stands for."""
+def fit_robust(z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress) -> Solution:
     _, lower, upper = z.new_tensor(fitter.table.limits)
     # The model is linear in the baseline and the amplitudes.
     linear = [i for i in (0, *range(1, len(lower), 3)) if lower[i] < upper[i]]
@@ -46,9 +43,7 @@ def fit_robust(
     parameters = pilot.parameters.clone()
     parameters[:, linear] += lost
     parameters = _into_bounds(parameters, linear, fitter)
-    for b in batches:
-        denoised[b] += (lost[b, :, None] * lines(parameters[b])).sum(dim=1)
-    return pilot._replace(parameters=parameters, cost=fitter.cost(z, parameters)), denoised
+    return pilot._replace(parameters=parameters, cost=fitter.cost(z, parameters))
 
 
 def _measure(lines: Tensor, removed: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ def standard_errors(
     offsets_ppm: Tensor,
     table: PoolTable,
     noise_gain: Tensor | float = 1.0,
+    sample_weights: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """The standard error (n_voxels,) of each free parameter, as one spectrum determines it.
 
@@ -23,7 +24,8 @@ def standard_errors(
     such as the width of a vanished pool, at that of a uniform draw between its bounds.
 
     `offsets_ppm` are those that the fit used. `noise_gain` is the share of the noise's variance
-    that interpolation has left in the residual.
+    that interpolation has left in the residual. A fit of resampled spectra weighs the samples by a
+    matrix, `sample_weights`, which costs precision.
     """
     free = [index for index, entry in enumerate(table.parameters.values()) if entry.is_free]
     # J'J is too ill-conditioned for float32, and not every device has float64.
@@ -31,16 +33,22 @@ def standard_errors(
     points, offsets = parameters.to(device).double(), offsets_ppm.to(device).double()
     _, lower, upper = points.new_tensor(table.limits)[:, free]
     freedom = torch.as_tensor(noise_gain * len(offsets) - len(free)).to(points)
-    variance = (cost.to(points) / freedom).clamp_min(1e-16).masked_fill(freedom < 1, torch.nan)
+    variance = (
+        (cost.to(device).double() / freedom).clamp_min(1e-16).masked_fill(freedom < 1, torch.nan)
+    )
 
     errors = points.new_full((len(points), len(free)), torch.nan)
     known = (points.isfinite().all(dim=1) & variance.isfinite()).nonzero()[:, 0]
-    identity = torch.eye(len(free)).to(points)
+    identity, prior = torch.eye(len(free)).to(points), torch.diag(12 / (upper - lower) ** 2)
     for rows in known.split(_VOXELS_PER_BATCH):
-        jacobian = spectrum_and_jacobian(points[rows], offsets, table)[1]
-        gram = (jacobian @ jacobian.mT)[:, free][:, :, free]
-        information = gram / variance[rows, None, None] + torch.diag(12 / (upper - lower) ** 2)
-        factor, failure = torch.linalg.cholesky_ex(information)
+        jacobian = spectrum_and_jacobian(points[rows], offsets, table)[1][:, free]
+        jacobian /= variance[rows, None, None].sqrt()
+        weighted = jacobian if sample_weights is None else jacobian @ sample_weights.to(points)
+        factor, failure = torch.linalg.cholesky_ex(weighted @ jacobian.mT + prior)
         root = torch.linalg.solve_triangular(factor, identity, upper=False)
-        errors[rows] = root.square().sum(dim=1).sqrt().masked_fill(failure[:, None] != 0, torch.nan)
+        covariance = root.mT @ root
+        if sample_weights is not None:
+            covariance = covariance @ (weighted @ weighted.mT + prior) @ covariance
+        squares = covariance.diagonal(dim1=1, dim2=2)
+        errors[rows] = squares.sqrt().masked_fill(failure[:, None] != 0, torch.nan)
     return dict(zip(table.free_names, errors.to(parameters).T, strict=True))

@@ -234,7 +234,7 @@ def _read_t1_map(source: str | None, space: _Space, grid: Grid) -> Tensor | None
     if source is None:
         return None
     t1 = space.volume(source)[grid.mask]
-    typical = float(t1[t1 > 0].median())
+    typical = float(t1[t1 > 0].median().nan_to_num(0))
     for per_second in (1, 1000):
         if _MIN_T1_S <= typical / per_second <= MAX_T1_S:
             return t1 / per_second

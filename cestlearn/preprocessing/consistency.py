@@ -45,3 +45,15 @@ def scan_cautions(scan: Scan, m0_frames: Sequence[int]) -> list[str]:
         if 0 < abs(offset) < _UNSATURATED_PPM
     ]
     return cautions
+
+
+def coverage_cautions(scan: Scan) -> list[str]:
+    """A map that misses the mask is often transposed, or belongs to another scan."""
+    cautions = []
+    if scan.t1_map_s is not None and (missing := 1 - (scan.t1_map_s > 0).float().mean()) > 0.05:
+        cautions.append(
+            f"The T1 map has no value in {missing:.0%} of the mask. Check that it fits."
+        )
+    if scan.labels is not None and not scan.regions:
+        cautions.append("No label lies inside the mask. Check that the label map fits.")
+    return cautions

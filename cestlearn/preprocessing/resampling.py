@@ -9,14 +9,14 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Spectra
 from cestlearn.core.splines import interpolate
 
-MAX_OFFSET_PPM = 10.05
+RESAMPLED_UP_TO_PPM = 10.05
 """Samples further out stay as they are. A grid out to ±100 ppm would be nearly all invented."""
 _MAX_GAP_PPM = 1.5
 
 
 def resample(spectra: Spectra, step_ppm: float) -> Spectra:
     offsets = spectra.offsets_ppm
-    inner = offsets[offsets.abs() <= MAX_OFFSET_PPM]
+    inner = offsets[offsets.abs() <= RESAMPLED_UP_TO_PPM]
     if len(inner) < 4:
         raise InputError("too few offsets lie within ±10 ppm to resample. Leave resampling off.")
     # Lines get broader, and sampling sparser, with the distance from water.

@@ -10,11 +10,12 @@ from cestlearn.core.splines import sample_weights
 from cestlearn.preprocessing.b0 import minimum_index
 
 _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
-_MIN_SAMPLES = 7
+_MIN_SAMPLES = 11
 _CENTRES = 121
 _MAX_MISMATCH = 0.1
 """At the best centre, as a share of the spectrum's variance."""
 _MIN_DEPTH_PER_ROUGHNESS = 5.0
+_MAX_DARKEST_SHARE = 0.8
 _VOXELS_PER_BATCH = 2048
 
 
@@ -29,7 +30,7 @@ def wassr_shift(signal: Tensor, offsets_ppm: Tensor) -> Tensor:
     distinct = samples.unique().numpy()
     if len(distinct) < _MIN_SAMPLES or not distinct[1] < 0 < distinct[-2]:
         raise InputError(
-            f"WASSR needs at least {_MIN_SAMPLES} offsets on both sides of water, within "
+            f"WASSR needs at least {_MIN_SAMPLES} offsets around water, within "
             f"±{_WINDOW_PPM:g} ppm. Check the WASSR offsets and their unit."
         )
     weights_at = sample_weights(samples.numpy())
@@ -51,6 +52,7 @@ def wassr_shift(signal: Tensor, offsets_ppm: Tensor) -> Tensor:
     to_centres = torch.from_numpy(weights_at(centres)).T.to(signal)
 
     def locate(batch: Tensor) -> Tensor:
+        dark = batch.amin(dim=1) < _MAX_DARKEST_SHARE * batch.amax(dim=1)
         batch = batch - batch.mean(dim=1, keepdim=True)
         mismatch = (batch @ to_differences).square().unflatten(1, (_CENTRES, -1)).sum(dim=2)
         variance = batch.square().mean(dim=1, keepdim=True)
@@ -59,7 +61,9 @@ def wassr_shift(signal: Tensor, offsets_ppm: Tensor) -> Tensor:
         share = (mismatch / variance).masked_fill(batch @ to_centres > (low + high) / 2, torch.inf)
         roughness = batch.diff(n=2, dim=1).abs().median(dim=1).values
         deep = (high - low)[:, 0] > _MIN_DEPTH_PER_ROUGHNESS * roughness
-        found = deep & (share.amin(dim=1) < _MAX_MISMATCH)
+        # The flank of a dip beyond the range is darkest at one end, give or take noise.
+        enclosed = batch[:, [0, -1]].amin(dim=1) - low[:, 0] > roughness
+        found = dark & deep & enclosed & (share.amin(dim=1) < _MAX_MISMATCH)
         return minimum_index(share).masked_fill(~found, torch.nan)
 
     steps = torch.cat([locate(batch) for batch in signal.split(_VOXELS_PER_BATCH)])

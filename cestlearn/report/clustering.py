@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 
 from cestlearn.evaluation.trials import ClusteringTrial, finite_mean
 from cestlearn.report.page import Section, embed, new_figure, write_page
@@ -69,12 +70,12 @@ def _over_ratios(means: dict[_Setting, dict[str, float]]) -> Figure:
     k, *_ = next(iter(means))
     rows, columns = (list(dict.fromkeys(setting[i] for setting in means)) for i in (1, 2))
     figure = new_figure(11, 7.5)
-    for axes, (measure, (label, style)) in zip(
+    for axes, (measure, (label, _)) in zip(
         figure.subplots(2, 2).flat, _MEASURES.items(), strict=True
     ):
         values = [[means[k, r_s, r_n][measure] for r_n in columns] for r_s in rows]
         image = axes.imshow(values, origin="lower", aspect="auto")
-        figure.colorbar(image, format=f"{{x:{style}}}")
+        figure.colorbar(image, format=ScalarFormatter(useOffset=False))
         axes.set_xticks(range(len(columns)), [f"{value:g}" for value in columns])
         axes.set_yticks(range(len(rows)), [f"{value:g}" for value in rows])
         axes.set(xlabel="R_N", ylabel="R_S", title=f"{label}, K = {k}")

@@ -106,6 +106,18 @@ def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Fi
     return figure
 
 
+def label_map(slicer: Slicer, labels: Tensor) -> Figure:
+    present, ranks = labels.unique(return_inverse=True)
+    figure = new_figure(4, 3 * slicer.aspect)
+    image = slicer.show(figure.add_subplot(), ranks.float(), (-0.5, len(present) - 0.5), "turbo")
+    image.set_cmap(image.get_cmap().resampled(len(present)))
+    ticks = range(0, len(present), math.ceil(len(present) / 12))
+    figure.colorbar(image, label="label").set_ticks(
+        ticks, labels=[str(int(present[i])) for i in ticks]
+    )
+    return figure
+
+
 def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> Figure:
     """One row per target: the references, each prediction, and each prediction minus the fit."""
     fit = comparison.references["fit"]

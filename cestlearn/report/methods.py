@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from torch import Tensor
 
 from cestlearn.core.scan import Grid
@@ -21,22 +23,21 @@ _LABELS = {
     "r_squared": ("R²", ".4f"),
     "nrmse": ("NRMSE", ".1%"),
     "contrast_kept": ("contrast kept", ".0%"),
+    "contrast": ("contrast", ".4f"),
     "cov": ("COV", ".3f"),
     "cnr": ("CNR", ".2f"),
 }
 _OF_THE_FIT = ("seconds", "iterations", "r_squared")
-_OF_A_MAP = ("nrmse", "contrast_kept", "cov", "cnr")
+_OF_A_MAP = ("nrmse", "contrast_kept", "contrast", "cov", "cnr")
 _EXPLANATION = (
     "Means over subjects, on the voxels that every method could fit. COV is taken in the healthy "
     "region, and CNR between it and the lesion. Smoothing improves both, so read them beside the "
-    "contrast kept: the lesion's mean minus the healthy region's, as a share of the reference's. "
-    "It is left out where the reference's own contrast is under 10%."
+    "contrast, which is the lesion's mean minus the healthy region's."
 )
-_REFERENCES = {
-    "truth": "The reference is the fit of the noise-free spectra.",
-    "fit": "The reference is the voxelwise fit without added noise, which has noise of its own.",
-    "none": "Measured scans have no reference, so there are no errors.",
-}
+_WITH_TRUTH = (
+    "The truth is the fit of the noise-free spectra. The contrast kept is a share of the truth's, "
+    "and is left out where that is under 10%."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ def write_methods_report(
 ) -> None:
     clean, example = _where(trials, added_noise=0), examples["none", 0]
     slicer = Slicer(example.grid, example.lesion)
-    text = f"{_EXPLANATION} {_REFERENCES[trials[0].against]}"
+    text = f"{_EXPLANATION} {_WITH_TRUTH}" if _known(trials, ["nrmse"]) else _EXPLANATION
     sections = [
         Section("Summary", text, summary_table(trials)),
         Section(
@@ -84,8 +85,11 @@ def summary_table(trials: Sequence[Trial]) -> Table:
     kinds = _distinct(trials, "noise_kind")[:2]
     shown = [t for t in _where(trials, map=trials[0].map) if t.noise_kind in kinds]
     measures = _known(shown, _LABELS)
-    prefix = dict.fromkeys(_OF_A_MAP, f"{short_name(trials[0].map)} ")
-    table = [["added noise", "method", *(prefix.get(m, "") + _LABELS[m][0] for m in measures)]]
+    first = next((measure for measure in measures if measure in _OF_A_MAP), None)
+    prefix = {first: f"{short_name(trials[0].map)}: "}
+    table = [
+        [f"{kinds[-1]} noise", "method", *(prefix.get(m, "") + _LABELS[m][0] for m in measures)]
+    ]
     for noise in _distinct(shown, "added_noise"):
         for method in _distinct(shown, "method"):
             group = _where(shown, added_noise=noise, method=method)
@@ -148,7 +152,9 @@ def _maps(slicer: Slicer, example: Example) -> Figure:
 def _bars(trials: Sequence[Trial]) -> Figure:
     """The fit's measures, then each map's. Contrast is drawn for the first map alone."""
     methods, names = _distinct(trials, "method"), _distinct(trials, "map")
-    rows = [[(names[0], m) for m in (*_OF_THE_FIT, *_known(trials, ["contrast_kept"]))]]
+    rows = [
+        [(names[0], m) for m in (*_OF_THE_FIT, *_known(trials, ["contrast_kept", "contrast"])[:1])]
+    ]
     rows += [[(name, m) for m in _known(trials, ("nrmse", "cov", "cnr"))] for name in names]
     rows = [row for row in rows if row]
     figure = new_figure(12, (0.22 * len(methods) + 0.7) * len(rows))
@@ -165,10 +171,16 @@ def _bars(trials: Sequence[Trial]) -> Figure:
                     axes.barh(position, _mean(group, measure), color=f"C{position}")
             subject = "" if measure in _OF_THE_FIT else f"{short_name(name)}: "
             axes.set_title(subject + _LABELS[measure][0], fontsize=10)
-            axes.locator_params(axis="x", nbins=4)
+            _style_scale(axes.xaxis, measure)
         panels[0].set_yticks(range(len(methods)), methods)
         panels[0].invert_yaxis()
     return figure
+
+
+def _style_scale(axis: Axis, measure: str) -> None:
+    axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    if _LABELS[measure][1].endswith("%"):
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 def _noise_sections(
@@ -188,8 +200,9 @@ def _noise_sections(
 
 
 def _noise_curves(trials: Sequence[Trial], levels: list[float]) -> Figure:
-    names, measures = _distinct(trials, "map"), _known(trials, _OF_A_MAP) or ["r_squared"]
-    figure = new_figure(3 * len(measures), 1.9 * len(names) + 0.6)
+    names = _distinct(trials, "map")
+    measures = _known(trials, ("nrmse", "contrast", "cov", "cnr")) or ["r_squared"]
+    figure = new_figure(max(3 * len(measures), 9), 1.9 * len(names) + 0.6)
     panels = figure.subplots(len(names), len(measures), sharex=True, squeeze=False)
     for row, name in zip(panels, names, strict=True):
         for axes, measure in zip(row, measures, strict=True):
@@ -198,6 +211,8 @@ def _noise_curves(trials: Sequence[Trial], levels: list[float]) -> Figure:
                 means = [_mean(_where(group, added_noise=level), measure) for level in levels]
                 axes.plot(levels, means, ".-", label=method)
             axes.set_title(f"{short_name(name)}: {_LABELS[measure][0]}", fontsize=10)
+            axes.locator_params(axis="x", nbins=4)
+            _style_scale(axes.yaxis, measure)
     for axes in panels[-1]:
         axes.set_xlabel("added noise")
     handles, labels = panels[0, 0].get_legend_handles_labels()

@@ -1,6 +1,6 @@
 """The reports of `fit` and `predict`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from cestlearn.core.scan import Grid, ParameterMaps, Spectra, amplitude_names, headline_names
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.physics.pools import PoolTable
-from cestlearn.report.maps import Slicer, map_gallery
+from cestlearn.report.maps import Slicer, label_map, map_gallery
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.plots import example_spectra
 from cestlearn.report.tables import Table, parameter_table, region_means_table, status_table
@@ -25,6 +25,7 @@ class FitDetails:
     clusters: ParameterMaps
     """Empty unless the method clusters."""
     difference_spectra: Tensor | None
+    shape_note: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class ScanReport:
     steps: list[str]
     cautions: list[str]
     fit: FitDetails | None = None
+    labels: Tensor | None = None
     regions: list[RegionSummary] = field(default_factory=list)
 
 
@@ -51,17 +53,32 @@ def write_scan_report(path: Path, report: ScanReport) -> None:
         sections.append(Section("Example spectra", text, images=[embed(spectra)]))
         sections += _derived_sections(slicer, fit)
         quality = [embed(map_gallery(slicer, fit.quality, fit.quality.names))]
-    if len({entry.region for entry in report.regions}) > 1:
-        text = "Mean ± standard deviation. regions.csv has every map."
-        sections.append(Section("Regions", text, region_means_table(report.regions, headline)))
+    if report.fit is not None and report.labels is not None and report.labels.any():
+        shown = (
+            *amplitude_names(maps.names),
+            *(n for n in report.fit.contrasts.names if "ppm" in n),
+        )
+        sections.append(_regions_section(report, report.labels, shown))
     others = [name for name in maps.names if name not in headline]
     gallery = [embed(map_gallery(slicer, maps, others))] if others else []
+    note = "" if fit is None else fit.shape_note
     sections += [
         Section("Quality", table=status_table(maps), images=quality),
-        Section("All parameters", table=parameter_table(maps), images=gallery),
+        Section("All parameters", note, parameter_table(maps), gallery),
         Section("Processing", "After normalisation:", items=report.steps),
     ]
     write_page(path, report.title, report.cautions, sections)
+
+
+def _regions_section(report: ScanReport, labels: Tensor, names: Sequence[str]) -> Section:
+    slicer = Slicer(report.grid, labels != 0)
+    return Section(
+        "Regions",
+        "Mean ± standard deviation. regions.csv has every map. Check that the labels lie where you "
+        "drew them.",
+        region_means_table(report.regions, names),
+        [embed(label_map(slicer, labels))],
+    )
 
 
 def _derived_sections(slicer: Slicer, fit: FitDetails) -> Iterator[Section]:

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from cestlearn.core.errors import about
 from cestlearn.core.scan import Scan, Spectra
@@ -29,21 +29,25 @@ from cestlearn.workflows.settings import ClusteringSweep, SimulatedData, Targets
 def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
     reading = reading_of(settings.data)
     targets = settings.targets.model_copy(update={"pca": None, "method": "kale_groupwise"})
+    water = replace(WATER_REFERENCE, exclude_ppm=())  # Resampling may use every frame.
     warm_up(targets)
     trials: list[ClusteringTrial] = []
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
         for member in progress.each(members(settings.data), "Sweeping the clustering", "subject"):
             scan, _ = acquire(member, settings, reading, targets)
-            spectra = correct_scan(
-                scan, normalise_scan(scan, reading), targets, WATER_REFERENCE
-            ).spectra
+            spectra = correct_scan(scan, normalise_scan(scan, reading), targets, water).spectra
             with about(scan.series[0].source):
                 trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
         write_csv(folder / "clustering.csv", map(asdict, trials))
         title = "KALE's clustering" + " (simulated data)" * isinstance(settings.data, SimulatedData)
         write_clustering_report(folder / REPORT, title, trials)
-    return Outcome(title, sweep_table(trials, "k"), [], settings.out / REPORT)
+    return Outcome(
+        title,
+        sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:],
+        [],
+        settings.out / REPORT,
+    )
 
 
 def _points(targets: Targets, analysis: ClusteringSweep) -> Iterator[tuple[str, Targets]]:

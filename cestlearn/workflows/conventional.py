@@ -9,7 +9,7 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
 from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, count_statuses, first_failure
 from cestlearn.fitting.clustering import Clustering
-from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.fitting.input_checks import included, used_offsets
 from cestlearn.fitting.methods import Method, fit_by_method
 from cestlearn.fitting.plausibility import fit_cautions
 from cestlearn.fitting.result import Fit
@@ -21,6 +21,7 @@ from cestlearn.preprocessing.consistency import check_b1_order
 from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.preprocessing.pipeline import Corrected, correct
+from cestlearn.preprocessing.resampling import RESAMPLED_UP_TO_PPM
 from cestlearn.workflows import progress
 from cestlearn.workflows.settings import Reading, Targets
 
@@ -69,6 +70,13 @@ def correct_scan(
     with about(f"{scan.series[0].source}, pools {targets.pools}"):
         used_offsets(levels[0].offsets_ppm, table)  # Before any slow step, and before resampling.
     may_smooth = targets.method != "robust"  # It has to see the noise to remove it.
+    offsets = levels[0].offsets_ppm
+    left_out = offsets[~included(offsets, table)]
+    if targets.resample_ppm and may_smooth and (left_out.abs() <= RESAMPLED_UP_TO_PPM).any():
+        raise InputError(
+            f"{targets.pools}: resampling would spread the frames of exclude_ppm to their "
+            "neighbours. Leave resampling off."
+        )
     corrected = correct(
         scan,
         levels,

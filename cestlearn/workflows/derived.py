@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Scan, Spectra
+from cestlearn.core.splines import interpolate
 from cestlearn.fitting import contrasts
-from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.methods import KALE_METHODS, Method
 from cestlearn.fitting.result import Fit, r_squared
 from cestlearn.fitting.uncertainty import standard_errors
@@ -19,14 +21,16 @@ from cestlearn.workflows.conventional import Evaluated
 from cestlearn.workflows.settings import Contrasts
 
 DEFAULT_OFFSETS_PPM = (3.5, -3.5)
+_CLEAR_OF_WATER_PPM = 0.5
+"""Nearer, MTRRex changes tenfold with a fitted centre that is mostly noise."""
 
 
 @dataclass
 class ContrastMaps:
     maps: dict[str, Tensor] = field(default_factory=dict)
     difference_spectra: Tensor | None = None
-    left_out: list[str] = field(default_factory=list)
-    """Why a default contrast is missing."""
+    notes: list[str] = field(default_factory=list)
+    """For the report, such as why a default contrast is missing."""
 
 
 def standard_error_maps(result: Evaluated) -> dict[str, Tensor]:
@@ -35,7 +39,12 @@ def standard_error_maps(result: Evaluated) -> dict[str, Tensor]:
     z, offsets = _fitted_part(fit, spectra)
     cost = sum_of_squares(fit.parameters, z, offsets, fit.table)
     gain = 1.0 if shift is None else noise_gain(spectra.offsets_ppm, shift)
-    errors = standard_errors(fit.parameters, cost, offsets, fit.table, gain)
+    weights, regular = None, result.corrected.spectra.offsets_ppm
+    if not torch.equal(regular, spectra.offsets_ppm):
+        regular = regular[included(regular, fit.table)]
+        spread = interpolate(torch.eye(len(offsets)), offsets, regular)
+        weights = spread @ spread.T * len(offsets) / len(regular)
+    errors = standard_errors(fit.parameters, cost, offsets, fit.table, gain, weights)
     return {f"{name}_se": values.cpu() for name, values in errors.items()}
 
 
@@ -46,17 +55,17 @@ def r_squared_against(fit: Fit, spectra: Spectra) -> Tensor:
 
 
 def _fitted_part(fit: Fit, spectra: Spectra) -> tuple[Tensor, Tensor]:
-    used = used_offsets(spectra.offsets_ppm, fit.table)
+    used = included(spectra.offsets_ppm, fit.table)
     return spectra.z[:, used].to(fit.parameters), spectra.offsets_ppm[used].to(fit.parameters)
 
 
 def difference_of(result: Evaluated, scan: Scan, method: Method) -> contrasts.LorentzianDifference:
-    """KALE has forms of its own. The other methods give the plain one, of what they fitted."""
+    """KALE has forms of its own. The other methods give the plain one."""
     fit, z = result.fit, result.corrected.spectra.z
     if method.name not in KALE_METHODS:
-        method, z = replace(method, name="voxelwise"), fit.spectra
+        method = replace(method, name="voxelwise")
     return contrasts.lorentzian_difference(
-        z.to(fit.spectra), fit.offsets_ppm, method, scan.grid.mask
+        z.to(fit.spectra), fit.offsets_ppm, method, scan.grid.mask, fit.table.exclude_ppm
     )
 
 
@@ -75,23 +84,29 @@ def contrast_maps(result: Evaluated, scan: Scan, method: Method, wanted: Contras
     except InputError as error:
         if wanted.ld_spectra:
             raise
-        found.left_out.append(f"No Lorentzian difference: {error}")
+        found.notes.append(f"No Lorentzian difference: {error}")
     for offset in wanted.contrast_ppm or DEFAULT_OFFSETS_PPM:
         maps, reasons = _maps_at(offset, fit, difference)
         if wanted.contrast_ppm and not maps:
             raise InputError(f"--contrast-ppm {offset:g}: {reasons[0]}")
         found.maps |= maps
-        found.left_out += [f"A contrast is left out, as {reason}" for reason in reasons]
+        found.notes += [f"A contrast is left out, as {reason}" for reason in reasons]
     found.maps = dict(sorted(found.maps.items(), key=lambda item: not item[0].startswith("ld")))
 
-    solutes = [pool.name for pool in fit.table.pools if pool.name != WATER]
+    solutes = []
+    for pool in fit.table.pools:
+        if pool.center.lower >= _CLEAR_OF_WATER_PPM or pool.center.upper <= -_CLEAR_OF_WATER_PPM:
+            solutes += [pool.name] * (pool.name != WATER)
+        elif pool.name != WATER:
+            found.notes.append(f"No MTRRex of {pool.name}, whose centre may lie on the water line")
     found.maps |= {f"{pool}_mtr_rex": contrasts.mtr_rex(fit, pool).cpu() for pool in solutes}
     if scan.t1_map_s is not None:
         t1_s = scan.t1_map_s
+        found.notes.append(f"AREX with a T1 map whose median is {t1_s[t1_s > 0].median():.2f} s")
         found.maps |= {f"{pool}_arex": contrasts.arex(fit, pool, t1_s).cpu() for pool in solutes}
     if wanted.ld_spectra and difference is not None:
         found.difference_spectra = difference.spectra.cpu()
-    found.left_out = list(dict.fromkeys(found.left_out))
+    found.notes = list(dict.fromkeys(found.notes))
     return found
 
 

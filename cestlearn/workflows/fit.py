@@ -12,13 +12,18 @@ from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.regions import summarise_regions
 from cestlearn.io.pool_files import load_pools
 from cestlearn.io.scans import SubjectFiles
-from cestlearn.preprocessing.consistency import scan_cautions
+from cestlearn.preprocessing.consistency import coverage_cautions, scan_cautions
 from cestlearn.report.scan import FitDetails, ScanReport
 from cestlearn.workflows.conventional import correct_and_fit, load_scan, method_of, normalise_scan
 from cestlearn.workflows.derived import contrast_maps, standard_error_maps
 from cestlearn.workflows.mapping import Source, map_subjects
 from cestlearn.workflows.run_folder import Outcome
 from cestlearn.workflows.settings import Contrasts, Output, Reading, Targets
+
+_SHARED_SHAPES = (
+    "This method shares widths and centres between voxels, so it can hide local changes in them. "
+    "Read them from the method voxelwise."
+)
 
 
 def run(
@@ -49,9 +54,11 @@ def run(
             contrasts=as_maps(contrasts.maps),
             clusters=as_maps({} if clusters is None else {"clusters": clusters.cpu()}),
             difference_spectra=None if difference is None else blank_failed(difference, status),
+            shape_note=_SHARED_SHAPES * (targets.method != "voxelwise"),
         )
         regions = {WHOLE_MASK: torch.ones_like(status, dtype=torch.bool), **scan.regions}
         measured = result.maps.by_name | details.contrasts.by_name | result.quality.by_name
+        measured |= details.standard_errors.by_name
         return ScanReport(
             title=f"Lorentzian fit: {files.subject}",
             grid=scan.grid,
@@ -60,10 +67,13 @@ def run(
                 *["Mask made from the signal"] * (files.mask is None),
                 *result.corrected.steps,
                 f"Fit of the pools {Path(targets.pools).name}, by the method {targets.method}",
-                *contrasts.left_out,
+                *contrasts.notes,
             ],
-            cautions=scan_cautions(scan, reading.m0_frames) + result.cautions,
+            cautions=scan_cautions(scan, reading.m0_frames)
+            + result.cautions
+            + coverage_cautions(scan),
             fit=details,
+            labels=scan.labels,
             regions=list(summarise_regions(files.subject, measured, regions)),
         )
 

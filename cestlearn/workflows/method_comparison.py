@@ -59,27 +59,22 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
     warm_up(plain)
     trials: list[Trial] = []
     examples: dict[tuple[str, float], Example] = {}
-    regions: set[str] = set()
+    regions: dict[str, list[str]] = {}
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
         cohort = progress.each(members(settings.data), "Comparing methods", "subject")
         for number, member in enumerate(cohort):
             scan, truth = acquire(member, settings, reading, plain)
-            levels, against, reference = normalise_scan(scan, reading), "none", {}
+            levels, reference = normalise_scan(scan, reading), {}
             if truth is not None:
                 ideal, exact = ideal_scan(scan, truth, plain)
-                against, reference = (
-                    "truth",
-                    _maps(ideal, normalise_scan(ideal, reading), exact, table),
-                )
-            elif analysis.added_noise:
-                against, reference = "fit", _maps(scan, levels, plain, table)
-            regions |= scan.regions.keys()
+                reference = _maps(ideal, normalise_scan(ideal, reading), exact, table)
+            regions[scan.subject] = list(scan.regions)
             generator = np.random.default_rng([settings.seed, number])
             for kind, sd, noisy in _noise_levels(levels, analysis, generator):
                 found = {name: _maps(scan, noisy, one, table) for name, one in variants.items()}
-                trials += _measure(scan, (kind, sd), found, against, reference, analysis)
+                trials += _measure(scan, (kind, sd), found, reference, analysis)
                 if _is_better_example(scan, examples.get((kind, sd)), analysis):
-                    shown = {against: reference} if reference else {}
+                    shown = {"truth": reference} if reference else {}
                     maps = {
                         m: {n: v.values for n, v in by.items()} for m, by in (shown | found).items()
                     }
@@ -90,15 +85,28 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
         tests = list(paired_tests(trials, baseline=analysis.methods[0]))
         write_csv(folder / "methods.csv", map(asdict, trials))
         write_csv(folder / "paired_tests.csv", map(asdict, tests), list(PairedTest.__annotations__))
-        cautions = [
-            f"No subject has the region '{name}', so the measures that need it are missing. Set "
-            f"analysis.{key} to one of the labels: {', '.join(sorted(regions)) or '(none)'}."
-            for key, name in (("lesion", analysis.lesion), ("healthy", analysis.healthy))
-            if name not in regions
-        ]
+        cautions = _region_cautions(regions, analysis)
         title = "Fitting methods" + " (simulated data)" * isinstance(settings.data, SimulatedData)
         write_methods_report(folder / REPORT, title, cautions, trials, tests, examples)
     return Outcome(title, summary_table(trials), cautions, settings.out / REPORT)
+
+
+def _region_cautions(regions: dict[str, list[str]], analysis: MethodComparison) -> list[str]:
+    labels = ", ".join(sorted({name for names in regions.values() for name in names}))
+    if not labels:
+        return ["There is no label map, so COV and CNR are missing. Add the table's labels column."]
+    cautions = []
+    for key, name in (("lesion", analysis.lesion), ("healthy", analysis.healthy)):
+        lacking = [subject for subject, names in regions.items() if name not in names]
+        if len(lacking) == len(regions):
+            cautions.append(
+                f"No subject has the region '{name}'. Set analysis.{key} to one of: {labels}."
+            )
+        elif lacking:
+            cautions.append(
+                f"The measures that need '{name}' leave out {', '.join(lacking)}, without it."
+            )
+    return cautions
 
 
 def _is_better_example(scan: Scan, current: Example | None, analysis: MethodComparison) -> bool:
@@ -141,7 +149,6 @@ def _measure(
     scan: Scan,
     noise: tuple[str, float],
     found: dict[str, dict[str, _TimedMap]],
-    against: str,
     reference: dict[str, _TimedMap],
     analysis: MethodComparison,
 ) -> Iterator[Trial]:
@@ -164,9 +171,9 @@ def _measure(
                 r_squared=float(entry.r_squared[shared].mean()),
                 n_clusters=None if fit.clusters is None else int(fit.clusters.max()),
                 n_voxels=int(shared.sum()),
-                against=against,
                 nrmse=image_quality.nrmse(values, truth),
                 contrast_kept=image_quality.contrast_kept(values, truth, lesion, healthy),
+                contrast=float(values[lesion].nanmean() - values[healthy].nanmean()),
                 cov=image_quality.coefficient_of_variation(values[healthy]),
                 cnr=image_quality.contrast_to_noise(values[lesion], values[healthy]),
             )

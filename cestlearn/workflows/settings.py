@@ -42,6 +42,8 @@ def _as_list(value: Any) -> Any:
 
 
 def _region_name(value: Any) -> Any:
+    if isinstance(value, list):
+        raise ValueError("give one label")
     return f"label_{value}" if str(value).isdecimal() else value
 
 
@@ -142,6 +144,12 @@ class MethodComparison(Settings):
     healthy: Region
     added_noise: Several[Annotated[float, Field(gt=0, le=0.1)]]
     noise_kinds: Several[Literal["gaussian", "rician"]]
+
+    @model_validator(mode="after")
+    def _check_two_regions(self) -> Self:
+        if self.lesion == self.healthy:
+            raise ValueError("lesion and healthy are the same region")
+        return self
 
 
 class ClusteringSweep(Settings):
