@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cestlearn import InputError, Parameter, PoolTable, Status, fit_spectra
+from cestlearn.fitting.methods import METHODS
 from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.presets import PRESETS
 from tests.references.scipy_fit import scipy_costs, share_as_good
@@ -141,10 +142,13 @@ import sys
 sys.modules.update(dict.fromkeys({absent.split()}))
 import cestlearn
 assert "torch" not in sys.modules
-print(float(cestlearn.fit_spectra({Z[0].tolist()}, {OFFSETS.tolist()})["amide_amplitude"]))
+for method in {METHODS}:
+    fit = cestlearn.fit_spectra([[{Z[0].tolist()}] * 2] * 2, {OFFSETS.tolist()}, method=method)
+    print(float(fit["amide_amplitude"].mean()))
 """
     printed = subprocess.check_output([sys.executable, "-c", script])
-    assert float(printed) == pytest.approx(random_parameters((4,))[0, 4], rel=1e-3)
+    expected = [random_parameters((4,))[0, 4]] * len(METHODS)
+    assert list(map(float, printed.split())) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.cuda

@@ -62,7 +62,7 @@ def _over_k(means: dict[_Setting, dict[str, float]]) -> Figure:
         axes.set(xlabel="K", title=label)
         axes.ticklabel_format(axis="y", useOffset=False)
         if measure in ("n_clusters", "seconds"):
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.1 * max(entry[measure] for entry in means.values()))
     return figure
 
 

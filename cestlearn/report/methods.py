@@ -194,7 +194,8 @@ def _noise_sections(
         slicer = Slicer(example.grid, example.lesion)
         yield Section(
             f"Added {kind.capitalize()} noise",
-            f"Means over subjects, then the maps of {example.subject} at {shown:g}.",
+            f"Means over subjects, then the maps of {example.subject} at {shown:g}. Only pca and "
+            "kale_groupwise change the Lorentzian difference, so the other ld curves coincide.",
             images=[embed(_noise_curves(own, levels)), embed(_maps(slicer, example))],
         )
 

@@ -20,6 +20,7 @@ from cestlearn.workflows.mapping import Source, map_subjects
 from cestlearn.workflows.run_folder import Outcome
 from cestlearn.workflows.settings import Contrasts, Output, Reading, Targets
 
+_PCA_CAUTION = "PCA can erase a small lesion in a noisy scan. --method robust keeps it."
 _SHARED_SHAPES = (
     "This method shares widths and centres between voxels, so it can hide local changes in them. "
     "Read them from the method voxelwise."
@@ -69,9 +70,12 @@ def run(
                 f"Fit of the pools {Path(targets.pools).name}, by the method {targets.method}",
                 *contrasts.notes,
             ],
-            cautions=scan_cautions(scan, reading.m0_frames)
-            + result.cautions
-            + coverage_cautions(scan),
+            cautions=[
+                *scan_cautions(scan, reading.m0_frames),
+                *result.cautions,
+                *coverage_cautions(scan),
+                *[_PCA_CAUTION] * (targets.pca is not None),
+            ],
             fit=details,
             labels=scan.labels,
             regions=list(summarise_regions(files.subject, measured, regions)),
