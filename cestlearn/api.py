@@ -104,7 +104,7 @@ def arex(fit: Fit, pool: str, t1_s: Array) -> Tensor:
         )
     if t1_s[t1_s > 0].median() > MAX_T1_S:
         raise InputError(f"T1 is typically {t1_s[t1_s > 0].median():g}. Give it in seconds.")
-    return contrasts.arex(fit, pool, t1_s)
+    return contrasts.arex(mtr_rex(fit, pool), t1_s)
 
 
 def load_model(path: str | Path) -> LinearProjection:

@@ -28,4 +28,4 @@ def fit_apart_from_background(
         layout = replace(layout, mask=layout.mask.masked_scatter(layout.mask, ~background))
     joined = Solution.joined([fit(z[~background], layout, fitter, on_progress), alone])
     original_order = background.byte().argsort(stable=True).argsort()
-    return Solution(*(field[original_order] for field in joined))
+    return joined.select(original_order)

@@ -106,7 +106,7 @@ def mtr_rex(fit: Fit, pool: str) -> Tensor:
     return contrast.masked_fill(labelled < MIN_Z_FOR_INVERSE, torch.nan)
 
 
-def arex(fit: Fit, pool: str, t1_s: Tensor) -> Tensor:
+def arex(mtr_rex_map: Tensor, t1_s: Tensor) -> Tensor:
     """MTRRex over T1, in 1/s. It is NaN where T1 is not positive and finite."""
-    t1_s = t1_s.to(fit.parameters)
-    return (mtr_rex(fit, pool) / t1_s).masked_fill(~((t1_s > 0) & t1_s.isfinite()), torch.nan)
+    t1_s = t1_s.to(mtr_rex_map)
+    return (mtr_rex_map / t1_s).masked_fill(~((t1_s > 0) & t1_s.isfinite()), torch.nan)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
+from cestlearn.core.scan import Grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +43,9 @@ class Layout:
         x, y, z = [*(size / min(sizes) for size in sizes), 1.0][:3]
         return cls(mask[window], (x, y, z))
 
-    def to_volume(self, values: Tensor) -> Tensor:
-        """`values` (n_voxels, n) as (x, y, z, n), with zeros outside the mask."""
-        volume = values.new_zeros(*self.mask.shape, values.shape[1])
-        volume[self.mask] = values
-        return volume
-
     def blur(self, values: Tensor, sigma: float) -> Tensor:
         """The Gaussian-weighted sum of `values` (n_voxels, n) around each voxel."""
-        volume = self.to_volume(values)
+        volume = Grid(self.mask).to_volume(values, fill=0)
         for axis, step in enumerate(self.spacing):
             source, length = volume.clone(), volume.shape[axis]
             for lag in range(1, min(length, int(3 * sigma / step) + 1)):
@@ -79,7 +74,8 @@ class Layout:
     def interpolate_from(self, coarse: "Layout", values: Tensor) -> Tensor:
         """Interpolate `values`, one row per cell of `coarsened`, linearly to these voxels."""
         factors = [wide / step for wide, step in zip(coarse.spacing, self.spacing, strict=True)]
-        weighted = coarse.to_volume(torch.column_stack([values, torch.ones_like(values[:, 0])]))
+        with_weights = torch.column_stack([values, torch.ones_like(values[:, 0])])
+        weighted = Grid(coarse.mask).to_volume(with_weights, fill=0)
         fine = torch.nn.functional.interpolate(
             weighted.movedim(3, 0)[None], scale_factor=factors, mode="trilinear"
         )[0].movedim(0, 3)[self.mask.nonzero(as_tuple=True)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cestlearn.fitting.layout import Layout
+from cestlearn.fitting.layout import Layout, sum_by_cell
 
 _SIGMA_VOXELS = 2.5
 _NOISE_MARGIN = 1.5
@@ -89,9 +89,8 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
     if layout is not None:
         coarse, cell = layout.coarsened()
     batches = torch.arange(len(z), device=z.device).split(_VOXELS_PER_BATCH)
-    n_cells, rank = int(cell.max()) + 1, basis.shape[1]
-    scatter = z.new_zeros(n_cells, rank * rank)
-    totals = z.new_zeros(n_cells, 1).index_add_(0, cell, noise.weights)
+    totals, rank = sum_by_cell(noise.weights, cell), basis.shape[1]
+    scatter = z.new_zeros(len(totals), rank * rank)
     for rows in batches:
         products = (deviations[rows, :, None] * deviations[rows, None, :]).flatten(1)
         scatter.index_add_(0, cell[rows], noise.weights[rows] * products)

@@ -143,6 +143,6 @@ def _estimate(
         members = kale.fit_members(z, hierarchy, leaves, fitter, boxes, on_progress)
         return _Estimate(members, clusters=clusters)
     on_progress(len(z))
-    by_voxel = Solution(*(field[leaf] for field in leaves))
+    by_voxel = leaves.select(leaf)
     cost = fitter.cost(z, by_voxel.parameters)
     return _Estimate(by_voxel._replace(cost=cost), means[leaf], clusters)

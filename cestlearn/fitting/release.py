@@ -24,4 +24,4 @@ def release(boxed: Solution, z: Tensor, fitter: Fitter, check_all: bool) -> Solu
         return boxed
     free = fitter.free(z[rows])
     wins = free.converged & (boxed.cost[rows] > _MAX_COST_OF_A_BOX * free.cost)
-    return boxed.with_rows(rows[wins], Solution(*(field[wins] for field in free)))
+    return boxed.with_rows(rows[wins], free.select(wins))

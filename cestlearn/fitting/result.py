@@ -7,7 +7,7 @@ from functools import cached_property
 from torch import Tensor
 
 from cestlearn.core.errors import suggest
-from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.uncertainty import standard_errors
 from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.pools import PoolTable
@@ -40,7 +40,7 @@ class Fit(Mapping[str, Tensor]):
     @cached_property
     def standard_errors(self) -> dict[str, Tensor]:
         """For each free parameter, how well the voxel's own spectrum determines it."""
-        offsets = self.offsets_ppm[used_offsets(self.offsets_ppm, self.table)]
+        offsets = self.offsets_ppm[included(self.offsets_ppm, self.table)]
         cost = self.residual.flatten().square() * len(offsets)
         errors = standard_errors(self.parameters.reshape(-1, len(self)), cost, offsets, self.table)
         return {name: values.reshape(self.status.shape) for name, values in errors.items()}

@@ -49,5 +49,8 @@ class Solution(NamedTuple):
     def joined(parts: Sequence["Solution"]) -> "Solution":
         return Solution(*map(torch.cat, zip(*parts, strict=True)))
 
+    def select(self, rows: Tensor) -> "Solution":
+        return Solution(*(field[rows] for field in self))
+
     def with_rows(self, rows: Tensor, other: "Solution") -> "Solution":
         return Solution(*(a.index_put((rows,), b) for a, b in zip(self, other, strict=True)))

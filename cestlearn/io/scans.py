@@ -81,11 +81,9 @@ def read_scan(
         companions = filter(None, (entry.offsets, entry.m0, entry.b0_map))
         source = f"{entry.images} with {', '.join(companions)}"
         offsets_ppm = read_offsets(entry.offsets, offset_unit, frequency_mhz)
-        array = read_array(entry.images)
-        with about(source):
-            frames = _as_frames(array.values, len(offsets_ppm))
-        space = space or _Space(entry.images, frames.shape[:3], array.placement)
-        images = space.frames(entry.images, Array(frames, array.placement))
+        frames = _read_frames(entry.images, len(offsets_ppm), source)
+        space = space or _Space(entry.images, frames.values.shape[:3], frames.placement)
+        images = space.frames(entry.images, frames)
         if grid is None:
             if files.mask is None:
                 with about(source):
@@ -101,10 +99,7 @@ def read_scan(
     if files.wassr and files.wassr_offsets:
         source = f"{files.wassr} with {files.wassr_offsets}"
         offsets_ppm = read_offsets(files.wassr_offsets, offset_unit, frequency_mhz)
-        array = read_array(files.wassr)
-        with about(source):
-            frames = _as_frames(array.values, len(offsets_ppm))
-        images = space.frames(files.wassr, Array(frames, array.placement))
+        images = space.frames(files.wassr, _read_frames(files.wassr, len(offsets_ppm), source))
         wassr = Series(source, images[grid.mask], offsets_ppm)
     return Scan(
         files.subject,
@@ -162,6 +157,13 @@ class _Space:
                 f"{source}: it lies on another grid than {self.source}: their affines put voxels "
                 f"up to {apart:.3g} mm apart. Resample it to that grid."
             )
+
+
+def _read_frames(images: str, n_offsets: int, source: str) -> Array:
+    """A mismatch names `source`, since the offsets may be at fault as much as the images."""
+    array = read_array(images)
+    with about(source):
+        return Array(_as_frames(array.values, n_offsets), array.placement)
 
 
 def _as_frames(values: NDArray[Any], n_offsets: int) -> NDArray[Any]:

@@ -28,7 +28,6 @@ _LABELS = {
     "cnr": ("CNR", ".2f"),
 }
 _OF_THE_FIT = ("seconds", "iterations", "r_squared")
-_OF_A_MAP = ("nrmse", "contrast_kept", "contrast", "cov", "cnr")
 _EXPLANATION = (
     "Means over subjects, on the voxels that every method could fit. COV is taken in the healthy "
     "region, and CNR between it and the lesion. Smoothing improves both, so read them beside the "
@@ -85,7 +84,7 @@ def summary_table(trials: Sequence[Trial]) -> Table:
     kinds = _distinct(trials, "noise_kind")[:2]
     shown = [t for t in _where(trials, map=trials[0].map) if t.noise_kind in kinds]
     measures = _known(shown, _LABELS)
-    first = next((measure for measure in measures if measure in _OF_A_MAP), None)
+    first = next((measure for measure in measures if measure not in _OF_THE_FIT), None)
     prefix = {first: f"{short_name(trials[0].map)}: "}
     table = [
         [f"{kinds[-1]} noise", "method", *(prefix.get(m, "") + _LABELS[m][0] for m in measures)]

@@ -10,7 +10,7 @@ from cestlearn.core.scan import Scan, Spectra
 from cestlearn.evaluation.image_quality import psnr, ssim
 from cestlearn.evaluation.trials import ClusteringTrial
 from cestlearn.fitting.contrasts import WATER_REFERENCE, lorentzian_difference
-from cestlearn.fitting.input_checks import used_offsets
+from cestlearn.fitting.input_checks import included
 from cestlearn.io.writers import write_csv
 from cestlearn.report.clustering import sweep_table, write_clustering_report
 from cestlearn.workflows import progress
@@ -67,7 +67,7 @@ def _trial(scan: Scan, spectra: Spectra, sweep: str, targets: Targets) -> Cluste
     ).reference
     assert fit.clusters is not None
     n_clusters, seconds = int(fit.clusters.max()), time.perf_counter() - start
-    used = used_offsets(spectra.offsets_ppm, WATER_REFERENCE)
+    used = included(spectra.offsets_ppm, WATER_REFERENCE)
     fitted, data = fit.fitted.cpu()[:, used], spectra.z[:, used]
     similarity = float(ssim(fitted, data, scan.grid).nanmean())
     setting = (targets.k, targets.r_s, targets.r_n)

@@ -9,7 +9,7 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
 from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, count_statuses, first_failure
 from cestlearn.fitting.clustering import Clustering
-from cestlearn.fitting.input_checks import included, used_offsets
+from cestlearn.fitting.input_checks import used_offsets
 from cestlearn.fitting.methods import Method, fit_by_method
 from cestlearn.fitting.plausibility import fit_cautions
 from cestlearn.fitting.result import Fit
@@ -67,11 +67,10 @@ def correct_and_fit(
 def correct_scan(
     scan: Scan, levels: Sequence[Spectra], targets: Targets, table: PoolTable
 ) -> Corrected:
-    with about(f"{scan.series[0].source}, pools {targets.pools}"):
-        used_offsets(levels[0].offsets_ppm, table)  # Before any slow step, and before resampling.
-    may_smooth = targets.method != "robust"  # It has to see the noise to remove it.
     offsets = levels[0].offsets_ppm
-    left_out = offsets[~included(offsets, table)]
+    with about(f"{scan.series[0].source}, pools {targets.pools}"):
+        left_out = offsets[~used_offsets(offsets, table)]  # It refuses before any slow step.
+    may_smooth = targets.method != "robust"  # It has to see the noise to remove it.
     if targets.resample_ppm and may_smooth and (left_out.abs() <= RESAMPLED_UP_TO_PPM).any():
         raise InputError(
             f"{targets.pools}: resampling would spread the frames of exclude_ppm to their "

@@ -99,11 +99,12 @@ def contrast_maps(result: Evaluated, scan: Scan, method: Method, wanted: Contras
             solutes += [pool.name] * (pool.name != WATER)
         elif pool.name != WATER:
             found.notes.append(f"No MTRRex of {pool.name}, whose centre may lie on the water line")
-    found.maps |= {f"{pool}_mtr_rex": contrasts.mtr_rex(fit, pool).cpu() for pool in solutes}
+    inverse = {pool: contrasts.mtr_rex(fit, pool).cpu() for pool in solutes}
+    found.maps |= {f"{pool}_mtr_rex": values for pool, values in inverse.items()}
     if scan.t1_map_s is not None:
         t1_s = scan.t1_map_s
         found.notes.append(f"AREX with a T1 map whose median is {t1_s[t1_s > 0].median():.2f} s")
-        found.maps |= {f"{pool}_arex": contrasts.arex(fit, pool, t1_s).cpu() for pool in solutes}
+        found.maps |= {f"{pool}_arex": contrasts.arex(inverse[pool], t1_s) for pool in solutes}
     if wanted.ld_spectra and difference is not None:
         found.difference_spectra = difference.spectra.cpu()
     found.notes = list(dict.fromkeys(found.notes))
