@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Loaded on first use, so that `--help` and config errors need not wait for torch.
 _HOMES = {
@@ -12,6 +12,7 @@ _HOMES = {
     "mtr_asymmetry": "api",
     "mtr_rex": "api",
     "arex": "api",
+    "selection_path": "api",
     "load_model": "api",
     "CestlearnError": "core.errors",
     "InputError": "core.errors",

@@ -1,5 +1,6 @@
 """The functions of `import cestlearn`. Arrays or tensors go in, and tensors come out."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -18,6 +19,8 @@ from cestlearn.fitting.result import Fit
 from cestlearn.models.linear import LinearProjection
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
+from cestlearn.selection.arguments import goal_of, moments_of
+from cestlearn.selection.path import SelectionPath
 
 # `cestlearn.io` is imported on use, so that fitting needs only torch, NumPy and SciPy.
 
@@ -105,6 +108,33 @@ def arex(fit: Fit, pool: str, t1_s: Array) -> Tensor:
     if t1_s[t1_s > 0].median() > MAX_T1_S:
         raise InputError(f"T1 is typically {t1_s[t1_s > 0].median():g}. Give it in seconds.")
     return contrasts.arex(mtr_rex(fit, pool), t1_s)
+
+
+def selection_path(
+    x: Array,
+    y: Array,
+    method: str = "rowlasso",
+    *,
+    targets: Sequence[int] | None = None,
+    weights: Sequence[float] | None = None,
+    keep: Sequence[int] = (),
+    leave_out: Sequence[int] = (),
+    groups: Sequence[Sequence[int]] | None = None,
+) -> SelectionPath:
+    """For every number of inputs, those that best predict `y`, and the model refitted on them.
+
+    Args:
+        x: (n_voxels, n_inputs). Voxels with NaN or infinity in `x` or `y` are left out.
+        y: (n_voxels, n_targets), or (n_voxels,) for one target.
+        method: "rowlasso", "exchange" (lower errors), or "lasso" (a support for each target).
+        targets: The columns of `y` that drive the selection, by default all. Models predict all.
+        weights: For each of `targets`, the weight of its standardised squared error.
+        keep, leave_out: Columns of `x` that every model has, and that none has.
+        groups: Lists of one length, of columns that are retained or dropped together.
+    """
+    moments = moments_of(x, y)
+    goal = goal_of(moments, targets, weights, keep, leave_out, groups)
+    return SelectionPath(moments, goal, method)
 
 
 def load_model(path: str | Path) -> LinearProjection:

@@ -17,7 +17,8 @@ def settings(*overrides, **options):
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_builds_and_has_an_effect(choice):
-    chosen = settings(choice, "out=x", *["data.table=t.csv"] * (choice == "data=study"))
+    required = {"data=study": ["data.table=t.csv"], "data=matrices": ["data.file=d.mat"]}
+    chosen = settings(choice, "out=x", *required.get(choice, []))
     is_default = choice.replace("=", ": ") in (config_folder() / "train.yaml").read_text()
     assert (chosen == settings("out=x")) == is_default
 

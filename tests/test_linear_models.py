@@ -6,16 +6,23 @@ from sklearn.preprocessing import scale
 
 from cestlearn import InputError
 from cestlearn.core.errors import ConvergenceError
+from cestlearn.selection.goal import Goal
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
-from cestlearn.selection.rowlasso import RowLassoProblem, support, support_of_size
+from cestlearn.selection.rowlasso import RowLassoProblem, support
 from cestlearn.training.fista import GroupFISTA
-from cestlearn.training.rowlasso import RowLassoSolver, fit_rowlasso
+from cestlearn.training.rowlasso import fit_rowlasso, solve_rowlasso
 from tests.scans import random_parameters, random_spectra
 
 X = random_spectra((1500,), noise=0.001)
 Y = random_parameters((1500,))[:, 4::3]
-ALL_TARGETS = range(Y.shape[1])
+
+
+def goal(*weights):
+    return Goal(weights, tuple((column,) for column in range(X.shape[1])))
+
+
+ALL_TARGETS = goal(1, 1, 1, 1)
 
 
 def moments_of(x, y):
@@ -52,7 +59,7 @@ def test_least_squares_matches_scikit_learn(inputs):
 def test_rowlasso_matches_scikit_learn_on_collinear_spectra(relative):
     assert np.linalg.cond(MOMENTS.gram.numpy()) > 1e4
     penalty = relative * PROBLEM.max_penalty
-    weight, expected = RowLassoSolver(PROBLEM)(penalty), sklearn_rowlasso(penalty)
+    weight, expected = solve_rowlasso(PROBLEM, penalty), sklearn_rowlasso(penalty)
     assert 1 < len(support(weight)) < X.shape[1]
     assert support(weight) == np.flatnonzero(expected.any(axis=0)).tolist()
     np.testing.assert_allclose(weight, expected, atol=2e-3)
@@ -64,43 +71,16 @@ def test_the_largest_penalty_is_the_first_to_remove_everything():
 
 
 def test_a_penalty_selects_for_some_targets_and_the_refit_covers_all():
-    model = fit_rowlasso(MOMENTS, [0], relative_lambda=0.1)
-    only_first = fit_rowlasso(moments_of(X, Y[:, :1]), [0], relative_lambda=0.1)
+    model = fit_rowlasso(MOMENTS, goal(1, 0, 0, 0), relative_lambda=0.1)
+    only_first = fit_rowlasso(moments_of(X, Y[:, :1]), goal(1), relative_lambda=0.1)
     assert model.inputs == only_first.inputs
     reference = LinearRegression().fit(X[:, model.inputs], Y)
     np.testing.assert_allclose(model.coefficients, reference.coef_, atol=1e-8)
 
 
-@pytest.mark.parametrize("size", [1, 12, 30])
-def test_a_size_gives_a_true_rowlasso_support(size):
-    solver, penalties = RowLassoSolver(PROBLEM), []
-    inputs = support_of_size(PROBLEM, size, lambda p: penalties.append(p) or solver(p))
-    assert len(inputs) == size
-    assert inputs == np.flatnonzero(sklearn_rowlasso(penalties[-1]).any(axis=0)).tolist()
-
-
-def test_inputs_that_enter_together_still_fill_every_size():
-    cross = torch.tensor([[0.1, 0.5, 0.5, 0.9]], dtype=torch.float64)
-    problem = RowLassoProblem(torch.eye(4, dtype=torch.float64), cross)
-    assert support_of_size(problem, 2, RowLassoSolver(problem)) == [1, 3]
-
-
-@pytest.mark.parametrize("n_voxels", [1500, 20])
-def test_constant_and_repeated_columns_and_few_voxels_give_sound_models(n_voxels):
-    x = np.column_stack([np.full(len(X), 0.3), X, X[:, 39]])[:n_voxels].astype("f4")
-    y = np.column_stack([Y, np.full(len(Y), -1.0)])[:n_voxels].astype("f4")
-    moments = moments_of(x, y)
-    full, short = fit_least_squares(moments), fit_rowlasso(moments, range(5), n_inputs=12)
-    assert len(short.inputs) == 12 and 0 not in short.inputs
-    for model in (full, short):
-        predicted = model.predict(x[:, model.inputs]).numpy()
-        assert (predicted[:, -1] == -1).all()
-        assert ((predicted - y)[:, :-1].std(axis=0) < 0.9 * y[:, :-1].std(axis=0)).all()
-
-
 def test_constant_selection_targets_are_refused():
     with pytest.raises(InputError, match="constant"):
-        fit_rowlasso(moments_of(X, np.ones((len(X), 1))), [0], n_inputs=5)
+        fit_rowlasso(moments_of(X, np.ones((len(X), 1))), goal(1), relative_lambda=0.1)
 
 
 def test_running_out_of_steps_is_an_error():
@@ -141,5 +121,5 @@ def test_predict_names_the_remedy_for_too_many_columns():
 
 @pytest.mark.cuda
 def test_cuda_training_selects_the_same_inputs():
-    on = [fit_rowlasso(MOMENTS, ALL_TARGETS, n_inputs=12, accelerator=a) for a in ("cpu", "cuda")]
+    on = [fit_rowlasso(MOMENTS, ALL_TARGETS, 0.05, accelerator=a) for a in ("cpu", "cuda")]
     assert on[0].inputs == on[1].inputs

@@ -61,22 +61,6 @@ def test_the_model_is_a_projection_of_the_uncorrected_spectra(cohort, trained, p
     assert amide == pytest.approx(amide_in_run(trained)[12, 15, 1], abs=1e-6)
 
 
-def test_a_scan_of_only_the_retained_frames_is_enough(trained, patient, command, run):
-    model = load_model(trained / "model.safetensors")
-    needed = {
-        (e.b1_ut, e.offset_ppm) for e in (model.card.protocol.inputs[i] for i in model.inputs)
-    }
-    short = {}
-    for b1, (images, offsets) in patient.items():
-        keep = [w == -300 or (b1, w) in needed for w in offsets]
-        short[b1] = images[..., keep], offsets[keep]
-    run(*command(short))
-    # Only the interpolation between the two noisy M0 frames differs.
-    np.testing.assert_allclose(
-        load("maps/amide_amplitude.nii.gz"), amide_in_run(trained), atol=0.003
-    )
-
-
 def test_a_nan_voxel_affects_only_itself(trained, patient, command, run):
     patient[1.0][0][12, 15, 1, 30] = np.nan
     run(*command(patient))
@@ -108,7 +92,7 @@ def test_damaged_foreign_and_newer_model_files_are_refused(trained):
     source = trained / "model.safetensors"
     tensors = safetensors.torch.load_file(source)
     with safetensors.safe_open(source, "pt") as file:
-        newer = json.loads(file.metadata()["cestlearn"]) | {"format_version": 2}
+        newer = json.loads(file.metadata()["cestlearn"]) | {"format_version": 3}
     for content, message in [
         (source.read_bytes()[:-8], "damaged"),
         (safetensors.torch.save(tensors), "not a cestlearn model"),

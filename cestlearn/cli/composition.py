@@ -22,7 +22,20 @@ from cestlearn.core.errors import InputError, suggest
 from cestlearn.workflows.settings import Experiment
 
 MAX_JOBS = 1000
-_PATH_KEYS = ("out", "run", "cache", "data.table", "targets.pools")
+_PATH_KEYS = (
+    "out",
+    "run",
+    "cache",
+    "targets.pools",
+    "data.table",
+    "data.file",
+    "data.x",
+    "data.y",
+    "data.subjects",
+    "data.test_x",
+    "data.test_y",
+    "data.offsets",
+)
 
 
 def config_folder() -> Path:
@@ -77,7 +90,11 @@ def _choices(override: str, multirun: bool) -> list[str]:
         and not re.fullmatch(r"(['\"]).*\1", value)
     ):
         # Hydra's grammar rejects `=`, commas and accents, and reads 2024_01_05 as a number.
-        is_list = multirun and key != "out" and not Path(value).exists()
+        is_list = (
+            multirun
+            and key != "out"
+            and not Path(re.sub(r"(?i)(?<=\.mat):[\w.]+$", "", value)).exists()
+        )
         return [f"{key}={_quoted(path)}" for path in (value.split(",") if is_list else [value])]
     try:
         parsed = OverridesParser.create().parse_override(override)

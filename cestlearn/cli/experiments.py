@@ -20,10 +20,13 @@ _COMMANDS: dict[str, tuple[type[Experiment], str, str]] = {
         "examples:\n"
         "  cestlearn train                      the simulated cohort\n"
         "  cestlearn train data=study data.table=subjects.csv model.n_inputs=39 out=runs/a\n"
+        "  cestlearn train model=exchange model.max_seconds=240 model.same_offsets=true\n"
         "  cestlearn train -m model=linear,rowlasso\n\n"
-        "groups: data=simulated|study  model=rowlasso|linear  targets=paper|plain\n"
-        "        split=leave_one_out|none  analysis=none|methods|clustering\n"
-        "        experiment=quick|paper|small_lesion|kale_methods|kale_noise|kale_sweep",
+        "groups: data=simulated|study|matrices  model=rowlasso|exchange|lasso|linear\n"
+        "        targets=paper|plain  split=leave_one_out|none\n"
+        "        analysis=none|path|undersampling|methods|clustering\n"
+        "        experiment=quick|paper|paper_curves|paper_undersampling|paper_maps|paper_tumour\n"
+        "          |paper_3t|paper_targets|small_lesion|kale_methods|kale_noise|kale_sweep",
     ),
     "evaluate": (
         Evaluate,

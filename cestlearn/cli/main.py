@@ -54,6 +54,8 @@ def _print_outcome(outcome: "Outcome") -> None:
     widths = [max(map(len, column)) for column in zip(*outcome.table, strict=True)]
     for row in outcome.table:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+    if outcome.notes:
+        print("", *outcome.notes, sep="\n")
     print(
         f"\n{'Report' if outcome.path.suffix == '.html' else 'Table'}: {outcome.path}", flush=True
     )

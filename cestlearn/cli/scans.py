@@ -1,4 +1,4 @@
-"""The commands that take ordinary arguments: `fit`, `predict` and `simulate`."""
+"""The commands that take ordinary arguments: `fit`, `predict`, `export` and `simulate`."""
 
 import argparse
 import re
@@ -12,6 +12,7 @@ from cestlearn.core.paths import user_path
 from cestlearn.workflows.settings import (
     PROTOCOL_DEFAULTS,
     Contrasts,
+    Export,
     Output,
     Reading,
     SimulatedData,
@@ -66,9 +67,19 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     _add_scan_arguments(predict)
     predict.set_defaults(handler=_predict, b0_map=None, **dict.fromkeys(_FIT_FILE_OPTIONS))
 
+    summary = "write a model's offset lists for the scanner, and its coefficients"
+    export = add_parser("export", help=summary, description=summary)
+    export.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
+    export.add_argument("--offset-unit", type=str.lower, metavar="ppm|hz", help="default: ppm")
+    export.add_argument("--frequency-mhz", type=float, metavar="F", help="the scanner's, for Hz")
+    _add_output_arguments(export)
+    export.set_defaults(handler=_export)
+
     summary = "write a simulated cohort with its truth maps"
     simulate = add_parser("simulate", help=summary, description=summary)
-    simulate.add_argument("--protocol", metavar="P", help="human_7t (default), human_3t or rat_7t")
+    simulate.add_argument(
+        "--protocol", metavar="P", help="human_7t (default), human_3t, deepcest_3t or rat_7t"
+    )
     simulate.add_argument("--n-healthy", type=int, metavar="N", help="default: 6")
     simulate.add_argument("--n-tumour", type=int, metavar="N", help="default: 1")
     simulate.add_argument("--n-stroke", type=int, metavar="N", help="default: 0")
@@ -133,8 +144,8 @@ def _add_scan_arguments(parser: argparse.ArgumentParser) -> None:
     _add_output_arguments(parser)
     group = parser.add_argument_group(
         "input",
-        "An array is a NIfTI file, file.mat, file.mat:Variable or file.mat:Struct.field. With "
-        "several B1 levels, give --offsets and --m0 once for all, or once for each.",
+        "An array is a NIfTI or .npy file, file.mat, file.mat:Variable or file.mat:Struct.field. "
+        "With several B1 levels, give --offsets and --m0 once for all, or once for each.",
     )
     group.add_argument("--offsets", action="append", metavar="FILE", help="one offset per frame")
     group.add_argument(
@@ -198,7 +209,7 @@ def _source(options: argparse.Namespace) -> "Source":
     from cestlearn.io.scans import SeriesFiles, SubjectFiles
 
     series = tuple(SeriesFiles(*row) for row in zip(options.images, *columns, strict=True))
-    name = re.sub(r"\.(nii(\.gz)?|mat(:.*)?)$", "", Path(options.images[0]).name, flags=re.I)
+    name = re.sub(r"\.(nii(\.gz)?|npy|mat(:.*)?)$", "", Path(options.images[0]).name, flags=re.I)
     extras = {option: getattr(options, option) for option in _FIT_FILE_OPTIONS}
     return SubjectFiles(
         name, series, options.mask, options.b1_map, options.b1_readout_map, **extras
@@ -230,6 +241,13 @@ def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
     from cestlearn.workflows import predict
 
     yield predict.run(options.model, source, reading, output)
+
+
+def _export(options: argparse.Namespace) -> Iterator["Outcome"]:
+    settings = _settings(Export, options)
+    from cestlearn.workflows import export
+
+    yield export.run(options.model, settings)
 
 
 def _simulate(options: argparse.Namespace) -> Iterator["Outcome"]:

@@ -22,7 +22,7 @@ _REMEDY = "A model works with one protocol only, so use scans that share it."
 
 @dataclass(frozen=True)
 class Input:
-    """One column of the input matrix: a normalised frame, or one of `B1_MAPS`."""
+    """One column of the input matrix: a normalised frame, one of `B1_MAPS`, or `column_N`."""
 
     kind: str
     offset_ppm: float | None = None
@@ -71,13 +71,12 @@ class Protocol:
             if kind in B1_MAPS and (b1_map := getattr(scan, kind)) is not None:
                 available[column] = b1_map
                 statuses.append(b1_map_status(b1_map))
-        missing = [_describe(self.inputs[column]) for column in columns if column not in available]
-        if missing:
-            raise ProtocolError(f"the scan lacks these inputs: {_first_few(missing)}. {_REMEDY}")
+        if missing := [self.inputs[column] for column in columns if column not in available]:
+            raise lacking(missing)
         return torch.stack([available[c] for c in columns], dim=1), first_failure(*statuses)
 
     def _frames_by_column(self, level: Spectra, n_levels: int) -> dict[int, Tensor]:
-        offsets = self._matching_level(level.b1_ut, n_levels)
+        offsets = self.levels[self.matching_level(level.b1_ut, n_levels)]
         known = torch.tensor(list(offsets.values()), dtype=torch.float64)
         nearest, matched = match_offsets(level.offsets_ppm, known)
         if not matched.all():
@@ -86,20 +85,23 @@ class Protocol:
         columns = list(offsets)
         return {columns[i]: frame for i, frame in zip(nearest.tolist(), level.z.T, strict=True)}
 
-    def _matching_level(self, b1_ut: float | None, n_levels: int) -> dict[int, float]:
+    def matching_level(self, b1_ut: float | None, n_levels: int) -> float | None:
+        """Which of `levels` a series is, in a scan of `n_levels`."""
         levels = self.levels
-        for known, offsets in levels.items():
-            if known is None or b1_ut is None:
-                if len(levels) == n_levels == 1:
-                    return offsets
-            elif math.isclose(known, b1_ut, rel_tol=0.01):
-                return offsets
+        for known in levels:
+            unstated = known is None or b1_ut is None
+            if same_level(known, b1_ut) or (unstated and len(levels) == n_levels == 1):
+                return known
         expected = " and ".join("one level" if b1 is None else f"{b1:g} µT" for b1 in levels)
         found = "is not stated" if b1_ut is None else f"is {b1_ut:g} µT"
         raise ProtocolError(
-            f"the series' B1 {found}, but the protocol has {expected}. Give one series for each "
-            f"level, with its B1 in --b1-ut or the table's b1_ut column. {_REMEDY}"
+            f"the series' B1 {found}, but the protocol has {expected}. Give each series "
+            f"its B1 in --b1-ut or the table's b1_ut column. {_REMEDY}"
         )
+
+
+def same_level(first_ut: float | None, second_ut: float | None) -> bool:
+    return bool(first_ut and second_ut and math.isclose(first_ut, second_ut, rel_tol=0.01))
 
 
 def match_offsets(offsets_ppm: Tensor, known_ppm: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,7 +114,14 @@ def list_offsets(offsets_ppm: Tensor) -> str:
     return _first_few([f"{offset:g} ppm" for offset in offsets_ppm.tolist()])
 
 
-def _describe(entry: Input) -> str:
+def lacking(inputs: Sequence[Input], what: str = "inputs") -> ProtocolError:
+    listed = _first_few(list(dict.fromkeys(map(describe, inputs))))
+    return ProtocolError(
+        f"the scan lacks these {what}: {listed}. `cestlearn export` lists what a model needs."
+    )
+
+
+def describe(entry: Input) -> str:
     if entry.kind != FRAME:
         return entry.kind
     return f"{entry.offset_ppm:g} ppm" + ("" if entry.b1_ut is None else f" at {entry.b1_ut:g} µT")

@@ -35,6 +35,11 @@ class Grid:
         return int(self.mask.sum())
 
     @property
+    def is_image(self) -> bool:
+        """A list of spectra or the rows of a matrix are none."""
+        return sum(length > 1 for length in self.mask.shape) > 1
+
+    @property
     def voxel_size(self) -> list[float] | None:
         if self.placement is None:
             return None
@@ -45,6 +50,14 @@ class Grid:
         volume = values.new_full((*self.mask.shape, *values.shape[1:]), fill)
         volume[self.mask] = values
         return volume
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """What the frames of a shortened series were in the full protocol."""
+
+    positions: Tensor
+    is_m0: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +73,7 @@ class Series:
     m0: Tensor | None = None
     """(n_voxels, 1) or (n_voxels, n_frames)."""
     b0_map_ppm: Tensor | None = None
+    excerpt: Excerpt | None = None
 
 
 @dataclass(frozen=True, eq=False)

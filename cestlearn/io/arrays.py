@@ -1,4 +1,4 @@
-"""Numeric arrays from NIfTI and MATLAB files."""
+"""Numeric arrays from NIfTI, MATLAB and NumPy files."""
 
 import math
 import re
@@ -35,15 +35,19 @@ def split_source(source: str) -> tuple[Path, str | None]:
 
 
 def read_array(source: str) -> Array:
-    """Read `file.nii`, `file.nii.gz`, `file.mat` or `file.mat:Variable`."""
+    """Read `file.nii`, `file.nii.gz`, `file.npy`, `file.mat` or `file.mat:Variable`."""
     path, variable = split_source(source)
     require_file(path)
     if path.suffix.lower() == ".mat":
         array = Array(_read_matlab(path, variable))
     elif path.name.lower().endswith((".nii", ".nii.gz")):
         array = _read_nifti(path)
+    elif path.suffix.lower() == ".npy":
+        array = Array(_read_numpy(path))
     else:
-        raise InputError(f"{path}: images must be NIfTI (.nii, .nii.gz) or MATLAB (.mat) files.")
+        raise InputError(
+            f"{path}: arrays must be NIfTI (.nii, .nii.gz), MATLAB (.mat) or NumPy (.npy) files."
+        )
     if array.values.dtype.kind not in "biuf":
         raise InputError(f"{source}: the values are not real numbers. Save their magnitude.")
     return array
@@ -81,6 +85,13 @@ def _read_nifti(path: Path) -> Array:
             raise InputError(f"{path}: its affine gives voxels no volume. Set all voxel sizes.")
         placement = Placement(image.affine, code, header.get_xyzt_units()[0])
         return Array(np.asanyarray(image.dataobj), placement)
+
+
+def _read_numpy(path: Path) -> NDArray[Any]:
+    with _parsing(path, "a NumPy file"):
+        mapped = np.lib.format.open_memmap(path, mode="r")  # It refuses pickled objects.
+        _check_size(path, mapped.shape)
+        return np.array(mapped)
 
 
 def _read_matlab(path: Path, variable: str | None) -> NDArray[Any]:

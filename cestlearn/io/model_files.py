@@ -11,12 +11,13 @@ from cestlearn import __version__
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import unit_of
+from cestlearn.core.schedule import Schedule
 from cestlearn.io.text import require_file
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.physics.pools import PoolTable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CARD_KEY = "cestlearn"
 
 
@@ -26,7 +27,7 @@ def save_model(path: Path, model: LinearProjection, card: ModelCard) -> None:
         "cestlearn_version": __version__,
         "architecture": "linear_projection",
         "retained_inputs": model.inputs,
-        "target_units": [unit_of(name) for name in card.target_names],
+        "target_units": [unit_of(name) if card.pools else None for name in card.target_names],
     }
     tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,16 +45,18 @@ def read_model(path: Path) -> tuple[LinearProjection, ModelCard]:
                 f"{path}: the model has format {fields['format_version']}, and this cestlearn "
                 f"reads up to {FORMAT_VERSION}. Upgrade cestlearn."
             )
+        schedule = fields["schedule"] if fields["format_version"] > 1 else None
         card = ModelCard(
             name=fields["name"],
             protocol=Protocol(tuple(Input(**entry) for entry in fields["protocol"]["inputs"])),
             normalisation=fields["normalisation"],
             m0_frames=tuple(fields["m0_frames"]),
             target_names=tuple(fields["target_names"]),
-            pools=PoolTable.from_dict(fields["pools"]),
+            pools=fields["pools"] and PoolTable.from_dict(fields["pools"]),
             target_settings=fields["target_settings"],
             training_subjects=fields["training_subjects"],
             simulated=fields["simulated"],
+            schedule=schedule and Schedule.from_dict(schedule),
         )
         model = LinearProjection(fields["retained_inputs"], len(card.target_names), card)
         model.load_state_dict(safetensors.torch.load(path.read_bytes()))

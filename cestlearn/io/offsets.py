@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from cestlearn.core.checks import check_offsets_in_ppm
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.protocol import match_offsets
 from cestlearn.io.arrays import read_array, split_source
 from cestlearn.io.text import read_text
 
@@ -20,11 +22,17 @@ _STARTS_WITH_NUMBER = re.compile(r"""[,\s\["]*[-+−]?\.?\d|(?i:nan|inf)\b""")
 
 
 def read_offsets(
-    source: str, unit: str | None = None, frequency_mhz: float | None = None
+    source: str,
+    unit: str | None = None,
+    frequency_mhz: float | None = None,
+    known_ppm: Sequence[float] = (),
 ) -> Tensor:
-    """The offset of each frame in ppm, in file order. Without `unit`, the file's own holds."""
+    """The offset of each frame in ppm, in file order. Without `unit`, the file's own holds.
+
+    A list drawn from `known_ppm` is in ppm, however odd its range.
+    """
     path, _ = split_source(source)
-    if path.suffix.lower() == ".mat":
+    if path.suffix.lower() in (".mat", ".npy"):
         values = read_array(source).values.squeeze()
         if values.ndim > 1 or values.size > MAX_OFFSETS:
             raise InputError(
@@ -46,7 +54,8 @@ def read_offsets(
                     "(in experiments: data.frequency_mhz)."
                 )
             offsets = offsets / frequency_mhz
-        check_offsets_in_ppm(offsets)
+        if not (known_ppm and match_offsets(offsets, offsets.new_tensor(known_ppm))[1].all()):
+            check_offsets_in_ppm(offsets)
     return offsets
 
 

@@ -1,6 +1,6 @@
 """Read a subject's files into a `Scan`, and check that they belong together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,13 +74,14 @@ def read_scan(
     make_mask: Callable[[Tensor, Tensor], Tensor],
     offset_unit: str | None = None,
     frequency_mhz: float | None = None,
+    known_ppm: Sequence[float] = (),
 ) -> Scan:
     """Without a mask file, `make_mask` gets the lowest B1 level's images and offsets."""
     space, grid, series = None, None, []
     for entry in sorted(files.series, key=lambda entry: entry.b1_ut or 0):
         companions = filter(None, (entry.offsets, entry.m0, entry.b0_map))
         source = f"{entry.images} with {', '.join(companions)}"
-        offsets_ppm = read_offsets(entry.offsets, offset_unit, frequency_mhz)
+        offsets_ppm = read_offsets(entry.offsets, offset_unit, frequency_mhz, known_ppm)
         frames = _read_frames(entry.images, len(offsets_ppm), source)
         space = space or _Space(entry.images, frames.values.shape[:3], frames.placement)
         images = space.frames(entry.images, frames)

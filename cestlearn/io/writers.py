@@ -40,18 +40,20 @@ def write_offsets(path: Path, offsets_ppm: Tensor) -> None:
     np.savetxt(path, offsets_ppm.numpy(), fmt="%g", header="offsets in ppm")
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, Cell]], header: Sequence[str] = ()) -> None:
+def write_csv(
+    path: Path, rows: Iterable[Mapping[str, Cell]], header: Sequence[str] = (), digits: int = 6
+) -> None:
     """Write rows that share their keys. `header` is needed only if there may be no rows."""
-    cells = [{key: _format(value) for key, value in row.items()} for row in rows]
+    cells = [{key: _format(value, digits) for key, value in row.items()} for row in rows]
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, header or list(cells[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(cells)
 
 
-def _format(value: Cell) -> Cell:
+def _format(value: Cell, digits: int) -> Cell:
     if isinstance(value, float):
-        return "NaN" if math.isnan(value) else f"{value:.6g}"
+        return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
     # A spreadsheet would run such text as a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
 

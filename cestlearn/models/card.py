@@ -1,10 +1,14 @@
 """What a trained model must remember besides its weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cestlearn.core.protocol import Protocol
+from cestlearn.core.schedule import ScanTime, Schedule
 from cestlearn.physics.pools import PoolTable
+
+UNSTATED = "unstated"
 
 
 @dataclass(frozen=True)
@@ -14,12 +18,21 @@ class ModelCard:
     protocol: Protocol
     """Every input that training could choose from."""
     normalisation: str
+    """It is `UNSTATED` for matrices that came without it."""
     m0_frames: tuple[int, ...]
     target_names: tuple[str, ...]
-    pools: PoolTable
+    pools: PoolTable | None
+    """None if the targets came as a matrix."""
     target_settings: dict[str, Any]
     """The corrections and the fit that made the targets."""
     training_subjects: dict[str, str]
     """Each name with a hash of the subject's images, by which evaluation knows it again."""
     simulated: bool
     """Whether the training subjects came from the simulator."""
+    schedule: Schedule | None = None
+    """The first training subject's frames. Format 1 and matrices without offsets have none."""
+
+    def scan_time(self, columns: Sequence[int] | None = None) -> ScanTime | None:
+        """Of the scan that gives these inputs, or of the full scan. None without a schedule."""
+        inputs = None if columns is None else [self.protocol.inputs[i] for i in columns]
+        return self.schedule.time(inputs) if self.schedule else None

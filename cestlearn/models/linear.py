@@ -55,3 +55,8 @@ class LinearProjection(nn.Module):
     def coefficients(self) -> Tensor:
         """(n_targets, n_inputs): the change in each target per unit of each input."""
         return self.target_scale[:, None] * self.layer.weight.detach() / self.input_scale
+
+    @property
+    def intercept(self) -> Tensor:
+        """(n_targets,), such that y = x @ coefficients.T + intercept."""
+        return self.target_mean - self.coefficients @ self.input_mean

@@ -36,7 +36,8 @@ def scan_cautions(scan: Scan, m0_frames: Sequence[int]) -> list[str]:
                 f"The B1 map's median is {typical:.2f}, far from 1. If the map is in µT, the "
                 "results are wrong: divide it by its nominal B1."
             )
-    named = {float(s.offsets_ppm[number - 1]) for s in scan.series for number in m0_frames}
+    numbered = [series for series in scan.series if series.excerpt is None]
+    named = {float(series.offsets_ppm[number - 1]) for series in numbered for number in m0_frames}
     # 0 is how many lists mark a frame without saturation.
     cautions += [
         f"An M0 frame is listed at {offset:g} ppm. If it was saturated there, every amplitude is "

@@ -9,13 +9,15 @@ from torch import Tensor
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM, check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Series, Spectra
+from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
 
 M0_MIN_OFFSET_PPM = 150.0
 BASELINE_OFFSET_PPM = 100.0
-_BASELINE_TOLERANCE_PPM = 5.0
+BASELINE_TOLERANCE_PPM = 5.0
 # The largest Z of a typical voxel. Strong saturation over a narrow range gives the low end.
 _TYPICAL_TOP = (0.3, 1.3)
+_BRIGHT_FROM_PPM = 10.0
 
 
 def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = ()) -> Spectra:
@@ -25,7 +27,8 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     "baseline" (the frames at -100 and +100 ppm) or "none". `m0_frames` counts from 1 and adds to
     the frames at 150 ppm or more. M0 frames are never part of the result.
     """
-    is_m0 = _m0_frames(series.offsets_ppm, m0_frames)
+    excerpt = series.excerpt
+    is_m0 = excerpt.is_m0 if excerpt else _m0_frames(series.offsets_ppm, m0_frames)
     reference = _reference_signal(series, method, is_m0)
     z = series.signal if reference is None else series.signal / reference
     frames, frame_offsets = z[:, ~is_m0], series.offsets_ppm[~is_m0]
@@ -34,7 +37,9 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     status = torch.zeros(len(z), dtype=torch.uint8, device=z.device)
     if reference is not None:
         status = flag(status, (reference <= 0).any(dim=1), Status.NO_SIGNAL)
-    status = first_failure(status, spectrum_status(z))
+    # A shortened scan may have so few frames that they are equal by chance.
+    with_m0 = torch.column_stack([z, z.any(dim=1)]) if excerpt else z
+    status = first_failure(status, spectrum_status(with_m0))
     # Motion correction fills with zeros where a voxel has left the field of view.
     bright = frames[status == Status.OK].mean(dim=0) > 0.5
     off_water = bright | (frame_offsets.abs() > MAX_B0_SHIFT_PPM).to(z.device)
@@ -46,12 +51,29 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
             "no voxel of the mask has a usable spectrum: each is flat, holds NaN or has an M0 of "
             "zero. Check the mask, and look for an empty frame."
         )
-    if reference is None and method == "auto":
+    # It may also have dark frames only, which these checks would take for a mistake.
+    shows_top = excerpt is None or bool(offsets_ppm.abs().max() >= _BRIGHT_FROM_PPM)
+    if shows_top and reference is None and method == "auto":
         _check_looks_normalised(measured, offsets_ppm)
-    _check_scale(measured, offsets_ppm)
+    _check_scale(measured, offsets_ppm, shows_top)
     check_water_dip(measured, offsets_ppm)
-    _check_no_m0_at_water(frames[status == Status.OK], series.offsets_ppm, is_m0)
+    if shows_top:
+        _check_no_m0_at_water(frames[status == Status.OK], series.offsets_ppm, is_m0)
     return Spectra(z, offsets_ppm, status, series.b1_ut)
+
+
+def plan_of(
+    offsets_ppm: Tensor,
+    b1_ut: float | None,
+    method: str = "auto",
+    m0_frames: Sequence[int] = (),
+    m0_file: bool = False,
+) -> SeriesPlan:
+    """What each frame of a series is for, when `normalise` gets these settings."""
+    is_m0 = _m0_frames(offsets_ppm, m0_frames)
+    normalises = _baseline_frames(offsets_ppm) if method == "baseline" else is_m0 & (not m0_file)
+    columns = (_rounded(offsets_ppm).tolist(), is_m0.tolist(), normalises.tolist())
+    return SeriesPlan(b1_ut, tuple(Frame(*row) for row in zip(*columns, strict=True)))
 
 
 def _m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
@@ -69,33 +91,45 @@ def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | No
     if method == "none":
         return None
     if method == "baseline":
-        anchors = _baseline_frames(series.offsets_ppm)
-        if anchors is None:
-            raise InputError(
-                "baseline normalisation needs frames at -100 and +100 ppm. Normalise by M0."
-            )
-        return _interpolate_over_frames(series.signal, anchors)
+        return _interpolate_over_frames(series, _baseline_frames(series.offsets_ppm))
     if series.m0 is not None:
         return series.m0
-    return _interpolate_over_frames(series.signal, is_m0) if is_m0.any() else None
+    return _interpolate_over_frames(series, is_m0) if is_m0.any() else None
 
 
-def _baseline_frames(offsets_ppm: Tensor) -> Tensor | None:
-    near = (offsets_ppm.abs() - BASELINE_OFFSET_PPM).abs() <= _BASELINE_TOLERANCE_PPM
-    return near if len(offsets_ppm[near].sign().unique()) == 2 else None
+def _near_baseline(offsets_ppm: Tensor) -> Tensor:
+    return (offsets_ppm.abs() - BASELINE_OFFSET_PPM).abs() <= BASELINE_TOLERANCE_PPM
 
 
-def _interpolate_over_frames(signal: Tensor, anchors: Tensor) -> Tensor:
-    """Follow the scanner's drift: linear between the anchor frames, constant outside them."""
-    frames, known = np.arange(len(anchors)), np.flatnonzero(anchors.numpy())
+def _has_baseline(offsets_ppm: Tensor) -> bool:
+    return len(offsets_ppm[_near_baseline(offsets_ppm)].sign().unique()) == 2
+
+
+def _baseline_frames(offsets_ppm: Tensor) -> Tensor:
+    if not _has_baseline(offsets_ppm):
+        raise InputError(
+            "baseline normalisation needs frames at -100 and +100 ppm. Normalise by M0."
+        )
+    return _near_baseline(offsets_ppm)
+
+
+def _interpolate_over_frames(series: Series, anchors: Tensor) -> Tensor:
+    """Follow the scanner's drift: linear between the anchor frames, constant outside them.
+
+    A shortened series' frames keep their places, so each gets the mix that it got in training.
+    """
+    frames = series.excerpt.positions.numpy() if series.excerpt else np.arange(len(anchors))
+    known = frames[anchors.numpy()]
     weights = np.stack([np.interp(frames, known, unit) for unit in np.eye(len(known))])
-    return signal[:, anchors] @ torch.from_numpy(weights).to(signal)
+    return series.signal[:, anchors] @ torch.from_numpy(weights).to(series.signal)
+
+
+def _rounded(offsets_ppm: Tensor) -> Tensor:
+    return offsets_ppm.double().round(decimals=4) + 0.0  # Adding zero turns -0.0 into 0.0.
 
 
 def _average_repeats(z: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
-    # Adding zero turns -0.0 into 0.0.
-    rounded = offsets_ppm.double().round(decimals=4) + 0.0
-    distinct, column, counts = rounded.unique(return_inverse=True, return_counts=True)
+    distinct, column, counts = _rounded(offsets_ppm).unique(return_inverse=True, return_counts=True)
     total = z.new_zeros(len(z), len(distinct)).index_add(1, column.to(z.device), z)
     return total / counts.to(z), distinct
 
@@ -111,7 +145,7 @@ def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
     raise InputError(
         f"the data look raw (voxels peak at {low:.3g} to {high:.3g}), but there is no M0. Give an "
         "M0 image (--m0, or the table's m0 column) or name the M0 frames (--m0-frames, or "
-        f"data.m0_frames).{baseline * (_baseline_frames(offsets_ppm) is not None)} "
+        f"data.m0_frames).{baseline * _has_baseline(offsets_ppm)} "
         "If they are Z-spectra from 0 to 1 already, set normalisation to 'none'."
     )
 
@@ -130,9 +164,9 @@ def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) ->
         )
 
 
-def _check_scale(z: Tensor, offsets_ppm: Tensor) -> None:
+def _check_scale(z: Tensor, offsets_ppm: Tensor, shows_top: bool) -> None:
     typical = float(z.amax(dim=1).median())
-    least = 0.7 if offsets_ppm.abs().max() >= 90 else _TYPICAL_TOP[0]
+    least = 0.7 if offsets_ppm.abs().max() >= 90 else _TYPICAL_TOP[0] * shows_top
     if not least <= typical <= _TYPICAL_TOP[1]:
         raise InputError(
             f"after normalisation the spectra peak at about {typical:.3g}, not near 1. Give an M0 "

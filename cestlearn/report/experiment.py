@@ -12,9 +12,11 @@ from cestlearn.models.linear import LinearProjection
 from cestlearn.report import plots
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.savings import savings_sentence, stability_sentence
 from cestlearn.report.tables import SPLIT_NAMES, error_table, region_table
 
 _MAPS_PER_SPLIT = 6
+_MAX_DRAWN_TARGETS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,45 +31,74 @@ class ExperimentReport:
     cautions: list[str]
     fold_inputs: Sequence[list[int]] = ()
 
+    @property
+    def reference(self) -> str:
+        return "the Lorentzian fit" if self.card.pools else "the given targets"
+
+    @property
+    def notes(self) -> list[str]:
+        """What the selection saves, and how stable it is."""
+        if self.card.name == "linear":
+            return []
+        inputs = self.models[self.card.name].inputs
+        notes = [savings_sentence(self.card, inputs)]
+        return notes + (
+            [stability_sentence(self.card, self.fold_inputs)] if self.fold_inputs else []
+        )
+
 
 def write_experiment_report(
     path: Path, report: ExperimentReport, scores: Sequence[Score], fit_scores: Sequence[Score]
 ) -> None:
     """`fit_scores` are the conventional fit's errors against the truth, where that is known."""
     card = report.card
-    names = headline_names(card.target_names)
+    names = drawn_names(card.target_names)
     sections = [
-        *_errors(scores, fit_scores),
+        *_errors(scores, fit_scores, report.reference),
         *_subjects(report.comparisons, scores, names),
-        Section(
-            "Coefficients",
-            "The change in each target per unit of Z, for the models trained on all training "
-            "subjects. The weights of B1 maps are not drawn.",
-            images=[embed(plots.coefficients(card, report.models, names))],
-        ),
     ]
+    if card.protocol.levels:
+        text = (
+            "The change in each target per unit of Z, for the models trained on all training "
+            "subjects. The weights of B1 maps are not drawn."
+        )
+        figure = plots.coefficients(card, report.models, names)
+        sections.append(Section("Coefficients", text, images=[embed(figure)]))
     if card.name != "linear":
         sections.append(_retained(report))
     if scores:
         text = "Errors against the fit. metrics.csv has every target."
         sections.append(Section("Subjects and regions", text, region_table(scores), folded=True))
-    facts = [
-        f"Trained on: {', '.join(card.training_subjects)}",
-        f"Inputs: {len(card.protocol.inputs)}, normalised ({card.normalisation}) but uncorrected",
-        f"Targets: {len(card.target_names)}, from a {card.target_settings['method']} fit of "
-        f"{card.target_settings['pools']}",
-        f"Before the first subject's fit: {'; '.join(report.steps) or 'no corrections'}",
-    ]
-    sections.append(Section("Method", items=facts))
+    sections.append(Section("Method", items=method_facts(card, report.steps)))
     write_page(
         path, report.title + " (simulated data)" * report.simulated, report.cautions, sections
     )
 
 
-def _errors(scores: Sequence[Score], fit_scores: Sequence[Score]) -> Iterator[Section]:
+def drawn_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    return headline_names(names)[:_MAX_DRAWN_TARGETS]
+
+
+def method_facts(card: ModelCard, steps: Sequence[str]) -> list[str]:
+    n_inputs, n_targets = len(card.protocol.inputs), len(card.target_names)
+    trained_on = f"Trained on: {', '.join(card.training_subjects)}"
+    if card.pools is None:
+        return [trained_on, f"Matrices with {n_inputs} inputs and {n_targets} targets (the 'fit')"]
+    return [
+        trained_on,
+        f"Inputs: {n_inputs}, normalised ({card.normalisation}) but uncorrected",
+        f"Targets: {n_targets}, from a {card.target_settings['method']} fit of "
+        f"{card.target_settings['pools']}",
+        f"Before the first subject's fit: {'; '.join(steps) or 'no corrections'}",
+    ]
+
+
+def _errors(
+    scores: Sequence[Score], fit_scores: Sequence[Score], reference: str
+) -> Iterator[Section]:
     if scores:
         yield Section(
-            "Error against the Lorentzian fit",
+            f"Error against {reference}",
             "NRMSE is the root mean square error over the mask, divided by the reference's mean. "
             "The B0 shift has its RMSE. Each figure is a mean over subjects.",
             error_table(scores, "fit"),
@@ -95,11 +126,12 @@ def _subjects(
             continue
         own = [s for s in scores if (s.split, s.against, s.region) == (split, "fit", WHOLE_MASK)]
         text = f"A random sample of the voxels of {', '.join(c.subject for c in group)}."
-        if len(group) > _MAPS_PER_SPLIT:
+        images = [comparison for comparison in group if comparison.grid.is_image]
+        if len(images) > _MAPS_PER_SPLIT:
             text += f" Maps follow for the first {_MAPS_PER_SPLIT}. The maps folder has them all."
         figure = embed(plots.scatter(group, own, names))
         yield Section(f"Prediction against fit ({label})", text, images=[figure])
-        for position, comparison in enumerate(group[:_MAPS_PER_SPLIT]):
+        for position, comparison in enumerate(images[:_MAPS_PER_SPLIT]):
             slicer = Slicer(comparison.grid)
             yield Section(
                 f"Maps of {comparison.subject} ({label})",
@@ -117,12 +149,14 @@ def _retained(report: ExperimentReport) -> Section:
         for b1_ut, offsets in protocol.levels.items()
     ]
     if maps := [protocol.inputs[i].kind for i in retained if protocol.inputs[i].kind != FRAME]:
-        items.append(f"maps: {', '.join(maps)}")
+        items.append(f"{'maps' if protocol.levels else 'inputs'}: {', '.join(maps)}")
+    text = " ".join(report.notes)
+    if not protocol.levels:
+        return Section("Retained inputs", text, items=items)
     mean_input = report.models["linear"].input_mean
     return Section(
         "Retained offsets",
-        f"The final model retains {len(retained)} of {len(protocol.inputs)} inputs, with offsets "
-        "in ppm. A shortened scan also needs the frames that normalise it.",
+        f"{text} These offsets are in ppm. `cestlearn export` writes the lists for the scanner.",
         items=items,
         images=[embed(plots.retained_offsets(protocol, mean_input, retained, report.fold_inputs))],
     )

@@ -23,7 +23,7 @@ _SCATTER_POINTS = 6000
 EXAMPLE_QUANTILES = {"Good fit": 0.1, "Typical fit": 0.5, "Poor fit": 0.99}
 
 
-def _offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
+def offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
     """Positive offsets on the left, as in NMR. Far offsets are compressed logarithmically."""
     low, high = min(offsets_ppm), max(offsets_ppm)
     if max(-low, high) > _MAX_LINEAR_PPM:
@@ -68,7 +68,7 @@ def example_spectra(
         bottom.plot(offsets, misfit, "k.", markersize=4)
         top.set_title(f"{title}: RMS residual {float(residual[voxel]):.4f}", fontsize=10)
         bottom.set_xlabel("offset (ppm)")
-    _offset_axis(panels[0, 0], offsets.tolist())
+    offset_axis(panels[0, 0], offsets.tolist())
     for axes, label in zip(panels[:, 0], ("Z", "pools", "data − fit"), strict=True):
         axes.set_ylabel(label)
         if axes.get_legend_handles_labels()[0]:
@@ -123,14 +123,16 @@ def coefficients(
             for index, (label, model) in enumerate(models.items()):
                 row = model.coefficients[card.target_names.index(name)].tolist()
                 points = [
-                    (offsets[i], v) for i, v in zip(model.inputs, row, strict=True) if i in offsets
+                    (offsets[i], value)
+                    for i, value in zip(model.inputs, row, strict=True)
+                    if i in offsets and (value or index == 0)
                 ]
                 style = "C0.-" if index == 0 else "C1o"
                 x, y = [point[0] for point in points], [point[1] for point in points]
                 axes.plot(x, y, style, markersize=3.5, linewidth=0.8, label=label)
         column[0].set_title(level_name(b1_ut), fontsize=10)
         column[-1].set_xlabel("offset (ppm)")
-    _offset_axis(panels[0, 0], [w for offsets in levels.values() for w in offsets.values()])
+    offset_axis(panels[0, 0], [w for offsets in levels.values() for w in offsets.values()])
     for axes, name in zip(panels[:, 0], names, strict=True):
         axes.set_ylabel(short_name(name), fontsize=9)
     figure.legend(
@@ -160,7 +162,7 @@ def retained_offsets(
             scale = axes.secondary_yaxis("right", functions=(lambda z: 4 * z, lambda s: s / 4))
             scale.set_yticks([0, 1], ["no fold", "all folds"], color="C0")
         axes.set(ylabel=f"mean Z, {level_name(b1_ut)}", ylim=(0, 1.1))
-    _offset_axis(panels[0], [w for offsets in levels.values() for w in offsets.values()])
+    offset_axis(panels[0], [w for offsets in levels.values() for w in offsets.values()])
     panels[-1].set_xlabel("offset (ppm)")
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from cestlearn.models.linear import LinearProjection
 from cestlearn.selection.moments import Moments
@@ -11,19 +12,39 @@ _SMALLEST_EIGENVALUE = 1e-12
 """Relative to the largest. Directions below it are the float32 rounding of collinear inputs."""
 
 
+def pseudo_inverse(gram: Tensor) -> Tensor:
+    return torch.linalg.pinv(gram, rtol=_SMALLEST_EIGENVALUE, hermitian=True)
+
+
 def fit_least_squares(moments: Moments, inputs: Sequence[int] | None = None) -> LinearProjection:
     """The minimum-norm solution for all targets, from `inputs` or else from every input."""
     columns = list(range(moments.n_inputs) if inputs is None else inputs)
-    gram = moments.gram[columns][:, columns]
-    inverse = torch.linalg.pinv(gram, rtol=_SMALLEST_EIGENVALUE, hermitian=True)
-    model = LinearProjection(columns, n_targets=len(moments.cross))
+    return _projection(moments, columns, _solve(moments, columns))
+
+
+def fit_separately(moments: Moments, supports: dict[int, list[int]]) -> LinearProjection:
+    """Each target in `supports` from its own inputs, and the other targets from all of those."""
+    columns = sorted(set().union(*supports.values()))
+    weight = _solve(moments, columns)
+    for target, own in supports.items():
+        weight[target] = 0
+        weight[target, [columns.index(column) for column in own]] = _solve(moments, own)[target]
+    return _projection(moments, columns, weight)
+
+
+def _solve(moments: Moments, columns: list[int]) -> Tensor:
+    return moments.cross[:, columns] @ pseudo_inverse(moments.gram[columns][:, columns])
+
+
+def _projection(moments: Moments, columns: list[int], weight: Tensor) -> LinearProjection:
+    model = LinearProjection(columns, n_targets=len(weight))
     model.load_state_dict(
         {
-            "layer.weight": moments.cross[:, columns] @ inverse,
+            "layer.weight": weight,
             "input_mean": moments.mean[columns],
             "input_scale": moments.scale[columns],
-            "target_mean": moments.mean[moments.n_inputs :],
-            "target_scale": moments.scale[moments.n_inputs :],
+            "target_mean": moments.target_mean,
+            "target_scale": moments.target_scale,
         }
     )
     return model

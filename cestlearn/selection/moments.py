@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
+from cestlearn.core.tensors import as_float_tensor
+from cestlearn.models.linear import LinearProjection
 
-_ROWS_PER_BATCH = 16384
+MAX_COLUMNS = 2000
+"""Of a matrix that a user brings. One with more is most likely transposed."""
+_ROWS_PER_BATCH = 4096
 _CONSTANT = 1e-6
 """A column that varies less than this share of its size holds only float32 rounding."""
 
@@ -24,16 +30,26 @@ class Moments:
     products: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, y: Tensor) -> Self:
-        """From finite inputs (n_voxels, n_inputs) and targets (n_voxels, n_targets)."""
-        if len(x) == 0:
-            raise InputError("no voxel is left to train on. Use a larger mask or more subjects.")
+    def of(cls, x: Tensor | NDArray[Any], y: Tensor | NDArray[Any]) -> Self:
+        """From the finite rows of inputs (n_voxels, n_inputs) and targets (n_voxels, n_targets).
+
+        They may be on any device, and are never copied whole. The moments are on the CPU.
+        """
         parts = []
-        for pair in zip(x.split(_ROWS_PER_BATCH), y.split(_ROWS_PER_BATCH), strict=True):
-            rows = torch.cat(pair, dim=1).double()
-            mean = rows.mean(dim=0)
-            rows -= mean
-            parts.append(cls(x.shape[1], len(rows), mean, rows.T @ rows))
+        for start in range(0, len(x), _ROWS_PER_BATCH):
+            left, right = (as_float_tensor(a[start : start + _ROWS_PER_BATCH]) for a in (x, y))
+            rows = torch.cat([left.detach().cpu(), right.detach().cpu()], dim=1).double()
+            if not (mean := rows.mean(dim=0)).isfinite().all():
+                rows = rows[rows.isfinite().all(dim=1)]
+                mean = rows.mean(dim=0)
+            if len(rows):
+                rows -= mean
+                parts.append(cls(x.shape[1], len(rows), mean, rows.T @ rows))
+        if not parts:
+            raise InputError(
+                "no voxel has values for all inputs and targets. Use a larger mask, and look for "
+                "a column that is NaN throughout."
+            )
         return cls.pooled(parts)
 
     @classmethod
@@ -46,11 +62,34 @@ class Moments:
         within = torch.stack([part.products for part in parts]).sum(dim=0)
         return cls(parts[0].n_inputs, int(counts.sum()), mean, within + between)
 
+    def squared_errors(self, model: LinearProjection) -> Tensor:
+        """The model's mean squared error on these voxels, for each target."""
+        coefficients = self.mean.new_zeros(self.cross.shape)
+        coefficients[:, model.inputs] = model.coefficients
+        return self.squared_errors_of(coefficients, model.intercept)
+
+    def squared_errors_of(self, coefficients: Tensor, intercept: Tensor) -> Tensor:
+        """For `coefficients` (..., n_targets, n_inputs) and `intercept` (..., n_targets)."""
+        n, covariance = self.n_inputs, self.products / self.count
+        spread = ((coefficients @ covariance[:n, :n] - 2 * covariance[n:, :n]) * coefficients).sum(
+            -1
+        )
+        bias = coefficients @ self.mean[:n] + intercept - self.target_mean
+        return (spread + covariance.diagonal()[n:]).clamp_min(0) + bias**2
+
+    @property
+    def target_mean(self) -> Tensor:
+        return self.mean[self.n_inputs :]
+
+    @property
+    def target_scale(self) -> Tensor:
+        return self.scale[self.n_inputs :]
+
     @property
     def varies(self) -> Tensor:
         return self._deviation > _CONSTANT * self.mean.abs()
 
-    @property
+    @cached_property
     def scale(self) -> Tensor:
         """Each column's standard deviation, or 1 if it is constant."""
         return torch.where(self.varies, self._deviation, 1)
@@ -69,7 +108,7 @@ class Moments:
     def _deviation(self) -> Tensor:
         return (self.products.diagonal() / self.count).sqrt()
 
-    @property
+    @cached_property
     def _correlation(self) -> Tensor:
         weight = self.varies / self.scale
         return self.products / self.count * weight * weight[:, None]

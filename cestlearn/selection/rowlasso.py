@@ -1,21 +1,19 @@
-"""The rowLASSO problem on standardised data, and the search for a support of a given size.
+"""The rowLASSO problem on standardised data.
 
     minimise  |Y - X W'|^2 / (2 n)  +  penalty * sum over inputs j of |W[:, j]|
 
 This is scikit-learn's `MultiTaskLasso` with alpha = penalty. W is a layer's weight, so an input's
 "row" of the paper's coefficient matrix is a column here.
+
+Inputs may come in groups of one width that enter and leave together. X then holds the first member
+of every group, then the second, and so on. W is reshaped to one column per group, which leaves the
+penalty as it is.
 """
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-MIN_RELATIVE_PENALTY = 1e-5
-_TIE = 1.001
-"""Inputs that enter at penalties closer than this ratio count as entering together."""
 
 
 class RowLassoProblem(NamedTuple):
@@ -24,7 +22,15 @@ class RowLassoProblem(NamedTuple):
     gram: Tensor
     """X'X / n."""
     cross: Tensor
-    """Y'X / n."""
+    """Y'X / n, reshaped to (n_targets * width, n_groups)."""
+
+    @property
+    def n_groups(self) -> int:
+        return self.cross.shape[1]
+
+    @property
+    def width(self) -> int:
+        return len(self.gram) // self.n_groups
 
     @property
     def max_penalty(self) -> float:
@@ -37,7 +43,7 @@ class RowLassoProblem(NamedTuple):
 
     def gradient(self, weight: Tensor) -> Tensor:
         """The gradient of the squared-error term."""
-        return torch.addmm(self.cross, weight, self.gram, beta=-1)
+        return (weight.reshape(-1, len(self.gram)) @ self.gram).view(weight.shape) - self.cross
 
     def violation(self, weight: Tensor, penalty: float) -> float:
         """The worst breach of the optimality conditions, as a share of the penalty."""
@@ -49,26 +55,3 @@ class RowLassoProblem(NamedTuple):
 
 def support(weight: Tensor) -> list[int]:
     return weight.norm(dim=0).nonzero()[:, 0].tolist()
-
-
-def support_of_size(
-    problem: RowLassoProblem, size: int, solve: Callable[[float], Tensor]
-) -> list[int]:
-    """Search the penalty at which `solve(penalty)` retains `size` inputs.
-
-    The search comes down from the largest penalty and then bisects. If no penalty gives that size,
-    because inputs enter together or the path ends early, the last solution decides: retained
-    inputs rank by their weights' norm, and the others after them by how near they are to entering.
-    """
-    too_few, too_many = problem.max_penalty, None
-    floor = MIN_RELATIVE_PENALTY * problem.max_penalty
-    while True:
-        penalty = max(too_few / 4, floor) if too_many is None else math.sqrt(too_few * too_many)
-        weight = solve(penalty)
-        found = len(support(weight))
-        too_few, too_many = (penalty, too_many) if found < size else (too_few, penalty)
-        if found == size or too_few < _TIE * (too_many or floor):
-            break
-    norms = weight.norm(dim=0)
-    rank = torch.where(norms > 0, norms, problem.gradient(weight).norm(dim=0) - 2 * penalty)
-    return sorted(rank.argsort(descending=True, stable=True)[:size].tolist())

@@ -24,6 +24,8 @@ class Acquisition:
     cest: Saturation
     wassr: Saturation | None = None
     rat: bool = False
+    frame_s: float | None = None
+    """The mean time of a frame, where it is published."""
 
 
 _LINEAR_CEST_PPM = (
@@ -31,6 +33,10 @@ _LINEAR_CEST_PPM = (
     -0.9, -0.6, -0.4, 0, 0.4, 0.6, 0.95, 1.1, 1.25, 1.4, 1.55, 1.7, 1.85, 2, 2.15, 2.3, 2.45, 2.6,
     2.75, 2.9, 3.05, 3.2, 3.35, 3.5, 3.65, 3.8, 3.95, 4.1, 4.25, 4.4, 4.7, 5.25, 6.25, 8, 12, 20,
     50, 100, -300,
+)  # fmt: skip
+_DEEPCEST_PPM = (
+    -300, -100, -50, -40, -30, -20, *(step / 2 for step in range(-20, -1)), -0.6, -0.4, -0.2, 0,
+    0.2, 0.4, 0.6, *(step / 2 for step in range(2, 21)), 20, 30, 40, 50, 100,
 )  # fmt: skip
 _KALE_HUMAN_PPM = (
     -1560, -10, -8, -6, -5, -4, -3.5, -3, -2.1, -1, -0.5, 0.5, 0.8, 1, 1.2, 1.7, 1.9, 2.1, 2.3, 2.5,
@@ -41,9 +47,17 @@ _KALE_RAT_PPM = (-300, *(step * 4 / 10 for step in range(-25, 26)))
 _WASSR = Saturation(tuple(step / 10 for step in range(-10, 11)), (0.5,), 0.5)
 
 PROTOCOLS = {
-    # The linear CEST paper's, with 120 Gaussian pulses.
+    # The linear CEST paper's, with 120 Gaussian pulses. Its 112 frames take 13 min 24 s.
     "human_7t": Acquisition(
-        298.0, TISSUES, (160, 200, 30), Saturation(_LINEAR_CEST_PPM, (0.72, 1.0), 2.99, 0.95)
+        298.0,
+        TISSUES,
+        (160, 200, 30),
+        Saturation(_LINEAR_CEST_PPM, (0.72, 1.0), 2.99, 0.95),
+        frame_s=804 / 112,
+    ),
+    # Its 3 T scans, with 80 Gaussian pulses, as kherz/pulseq-cest-library lists them.
+    "deepcest_3t": Acquisition(
+        123.26, TISSUES_3T, (160, 200, 30), Saturation(_DEEPCEST_PPM, (0.9,), 3.22, 0.873)
     ),
     # The two of the KALE paper.
     "human_3t": Acquisition(

@@ -1,20 +1,21 @@
 """Subjects ready for training or scoring: uncorrected inputs beside fitted targets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from torch import Tensor
 
 from cestlearn.core.errors import about
 from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Scan, Spectra
-from cestlearn.core.status import Status, flag
+from cestlearn.core.schedule import SeriesPlan
+from cestlearn.core.status import Status
 from cestlearn.core.tensors import content_hash
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.subjects import read_subjects
 from cestlearn.physics.pools import PoolTable
 from cestlearn.preprocessing.consistency import scan_cautions
+from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.simulation.subjects import Truth
 from cestlearn.workflows import progress
 from cestlearn.workflows.cache import FittedTargets, cached
@@ -23,7 +24,14 @@ from cestlearn.workflows.conventional import (
     load_scan,
     normalise_scan,
 )
-from cestlearn.workflows.settings import Experiment, Reading, SimulatedData, StudyData, Targets
+from cestlearn.workflows.settings import (
+    Data,
+    Experiment,
+    MatrixData,
+    Reading,
+    SimulatedData,
+    Targets,
+)
 from cestlearn.workflows.simulate import Recipe, recipes, truth_maps
 
 Member = Recipe | SubjectFiles
@@ -43,20 +51,22 @@ class Subject:
     references: dict[str, ParameterMaps]
     steps: list[str]
     cautions: list[str]
-    targets_within: Callable[[Tensor], ParameterMaps] | None
-    """For a lone training subject: its targets as if the mask held only the given voxels."""
+    plans: tuple[SeriesPlan, ...] = ()
+    scan: tuple[Scan, list[Spectra]] | None = None
+    """The scan and its normalised levels, where they are needed again."""
 
     @property
     def targets(self) -> ParameterMaps:
         return self.references["fit"]
 
-    def pairs(self, targets: ParameterMaps) -> tuple[Tensor, Tensor]:
-        """The inputs and `targets` of the voxels that have both."""
-        voxels = targets.usable & (self.input_status == Status.OK)
-        return self.x[voxels], targets.values[voxels]
+    def pairs(self, among: Tensor | bool = True) -> tuple[Tensor, Tensor]:
+        """The inputs and targets of the voxels that have both."""
+        voxels = self.targets.usable & (self.input_status == Status.OK) & among
+        return self.x[voxels], self.targets.values[voxels]
 
 
-def members(data: SimulatedData | StudyData) -> list[Member]:
+def members(data: Data) -> list[Member]:
+    assert not isinstance(data, MatrixData)
     return list(
         recipes(data)
         if isinstance(data, SimulatedData)
@@ -64,7 +74,8 @@ def members(data: SimulatedData | StudyData) -> list[Member]:
     )
 
 
-def reading_of(data: SimulatedData | StudyData) -> Reading:
+def reading_of(data: Data) -> Reading:
+    assert not isinstance(data, MatrixData)
     return data if isinstance(data, Reading) else Reading(normalisation=data.normalisation)
 
 
@@ -79,16 +90,11 @@ def prepare(
     targets: Targets,
     table: PoolTable,
     protocol: Protocol | None = None,
+    keep_scans: bool = False,
 ) -> Iterator[Subject]:
     """Without a `protocol`, the first subject's holds for all."""
     names = target_names(targets, table)
     owner = "the run"
-    training = [member for member in cohort if member.role == "train"]
-
-    def fit_within(scan: Scan, levels: list[Spectra], voxels: Tensor) -> ParameterMaps:
-        inside = [replace(s, status=flag(s.status, ~voxels, Status.OUTSIDE_MASK)) for s in levels]
-        return correct_and_fit(scan, inside, targets, table).maps.select(names)
-
     for member in progress.each(cohort, "Fitting targets", "subject"):
         scan, truth = acquire(member, experiment, reading, targets)
         levels = normalise_scan(scan, reading)
@@ -116,7 +122,17 @@ def prepare(
             references=references,
             steps=fitted.steps,
             cautions=[f"{scan.subject}: {caution}" for caution in cautions + fitted.cautions],
-            targets_within=partial(fit_within, scan, levels) if training == [member] else None,
+            plans=tuple(
+                plan_of(
+                    s.offsets_ppm,
+                    s.b1_ut,
+                    reading.normalisation,
+                    reading.m0_frames,
+                    s.m0 is not None,
+                )
+                for s in scan.series
+            ),
+            scan=(scan, levels) if keep_scans else None,
         )
 
 

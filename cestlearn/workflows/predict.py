@@ -8,30 +8,30 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.status import Status
 from cestlearn.io.model_files import read_model
 from cestlearn.io.scans import SubjectFiles
-from cestlearn.models.card import ModelCard
+from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import ScanReport
-from cestlearn.workflows.conventional import failure_cautions, load_scan, normalise_scan
+from cestlearn.workflows.conventional import failure_cautions, normalise_scan
 from cestlearn.workflows.mapping import Source, map_subjects
 from cestlearn.workflows.run_folder import MODEL, Outcome
 from cestlearn.workflows.scoring import predict_maps
 from cestlearn.workflows.settings import Output, Reading
+from cestlearn.workflows.shortened import load_for_model
 
 _FAR_FROM_TRAINING_SD = 3.0
 
 
 def run(model_path: Path, source: Source, reading: Reading, output: Output) -> Outcome:
-    model_path = model_path / MODEL if model_path.is_dir() else model_path
-    model, card = read_model(model_path)
+    model, card = open_model(model_path)
     reading = reading_for(card, reading)
 
     def predict_subject(files: SubjectFiles) -> ScanReport:
-        scan = load_scan(files, reading)
+        scan, cautions = load_for_model(files, reading, card, model.inputs)
         levels = normalise_scan(scan, reading)
         with about(f"{scan.series[0].source} does not suit {model_path}"):
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
-        cautions = scan_cautions(scan, reading.m0_frames) + failure_cautions(status)
+        cautions += scan_cautions(scan, reading.m0_frames) + failure_cautions(status)
         cautions += domain_cautions(model, x[status == Status.OK])
         if card.simulated:
             cautions.append("The model was trained on simulated data, and is not for real scans.")
@@ -50,8 +50,19 @@ def run(model_path: Path, source: Source, reading: Reading, output: Output) -> O
     return map_subjects("predict", source, output, config, predict_subject)
 
 
+def open_model(path: Path) -> tuple[LinearProjection, ModelCard]:
+    """From a model file or its run folder."""
+    return read_model(path / MODEL if path.is_dir() else path)
+
+
 def reading_for(card: ModelCard, given: Reading) -> Reading:
     """Inputs must be normalised as they were in training."""
+    if card.normalisation == UNSTATED:
+        raise InputError(
+            "the model was trained on matrices, and it is not known how scans become their "
+            "columns. Train with data.offsets and data.normalisation, or apply the model to "
+            "matrices: with evaluate, in Python, or through its exported coefficients."
+        )
     if given.normalisation == "baseline" != card.normalisation:
         raise InputError(
             "the model was trained on spectra normalised by M0, not by the baseline. Leave the "

@@ -4,7 +4,7 @@ import json
 import platform
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -36,6 +36,7 @@ class Outcome:
     """The first row is the header."""
     cautions: list[str]
     path: Path
+    notes: Sequence[str] = ()
 
 
 @contextmanager

@@ -53,12 +53,11 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     progress.say("Drawing the report")
     fit_scores = _conventional_scores(comparisons, len(report.card.protocol.inputs))
     write_experiment_report(folder / REPORT, report, scores, fit_scores)
-    if not scores:
-        return Outcome(
-            "The model is trained, and nothing was held out.", [], report.cautions, out / REPORT
-        )
-    title = "NRMSE against the Lorentzian fit" + " (simulated data)" * report.simulated
-    return Outcome(title, error_table(scores, "fit"), report.cautions, out / REPORT)
+    title, table = "The model is trained, and nothing was held out.", []
+    if scores:
+        title = f"NRMSE against {report.reference}" + " (simulated data)" * report.simulated
+        table = error_table(scores, "fit")
+    return Outcome(title, table, report.cautions, out / REPORT, report.notes)
 
 
 def _conventional_scores(comparisons: Sequence[Comparison], n_inputs: int) -> list[Score]:

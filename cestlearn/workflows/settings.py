@@ -10,21 +10,25 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
+from cestlearn.core.input_patterns import InputPattern
 from cestlearn.core.paths import user_path
 
 MAX_SIMULATED_VOXELS = 50_000_000
 PROTOCOL_DEFAULTS = {
     "human_7t": ((64, 80, 10), "five_pool_7t"),
     "human_3t": ((93, 110, 5), "four_pool_3t"),
+    "deepcest_3t": ((64, 80, 10), "four_pool_3t"),
     "rat_7t": ((64, 64, 1), "five_pool_kale"),
 }
 """The matrix of each simulated protocol, and the pools that suit it."""
+_BUDGETS = ("n_inputs", "relative_lambda", "max_seconds", "max_error", "max_error_ratio")
 
 
 def _pca_choice(value: Any) -> Any:
@@ -47,11 +51,17 @@ def _region_name(value: Any) -> Any:
     return f"label_{value}" if str(value).isdecimal() else value
 
 
+def _input_pattern(value: Any) -> str:
+    InputPattern.parse(str(value))
+    return str(value)
+
+
 def _without_repeats(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(values))
 
 
 UserPath = Annotated[Path, AfterValidator(user_path)]
+Frequency = Annotated[float, Field(ge=1, le=2000)]
 Side = Annotated[int, Field(ge=8)]
 MethodName = Literal["voxelwise", "kale", "kale_groupwise", "ideal", "robust"]
 Branches = Annotated[int, Field(ge=2, le=200)]
@@ -60,9 +70,12 @@ Item = TypeVar("Item")
 Several = Annotated[
     tuple[Item, ...],
     BeforeValidator(_as_list),
-    Field(max_length=100),
+    Field(max_length=1000),
     AfterValidator(_without_repeats),
 ]
+InputPatterns = Several[Annotated[str, BeforeValidator(_input_pattern)]]
+SelectionName = Literal["rowlasso", "exchange", "lasso"]
+MapName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,60}$")]
 
 
 class Settings(BaseModel):
@@ -73,19 +86,67 @@ class Reading(Settings):
     """How files become Z-spectra."""
 
     offset_unit: Literal["ppm", "hz"] | None = None
-    frequency_mhz: Annotated[float, Field(ge=1, le=2000)] | None = None
+    frequency_mhz: Frequency | None = None
     normalisation: Literal["auto", "baseline", "none"] = "auto"
     m0_frames: Annotated[tuple[PositiveInt, ...], BeforeValidator(_as_list)] = ()
 
 
-class StudyData(Reading):
+class Timing(Settings):
+    """What one frame adds to the scan, with its recovery, saturation and readout."""
+
+    frame_s: PositiveFloat | None = None
+    m0_frame_s: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _check_frame_time(self) -> Self:
+        if self.m0_frame_s and not self.frame_s:
+            raise ValueError("m0_frame_s needs frame_s, the time of the other frames")
+        return self
+
+
+class StudyData(Reading, Timing):
     name: Literal["study"] = "study"
     table: UserPath
 
 
-class SimulatedData(Settings):
+class MatrixData(Timing):
+    """Inputs and targets that were made elsewhere."""
+
+    name: Literal["matrices"] = "matrices"
+    file: str | None = None
+    x: str | None = None
+    y: str | None = None
+    subjects: str | None = None
+    test_x: str | None = None
+    test_y: str | None = None
+    target_names: Annotated[tuple[MapName, ...], BeforeValidator(_as_list)] = ()
+    offsets: str | None = None
+    b1_ut: Several[PositiveFloat] = ()
+    b1_maps: Several[Literal["b1_map", "b1_readout_map"]] = ()
+    normalisation: Literal["auto", "baseline"] | None = None
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        own = (self.x, self.y, self.test_x, self.test_y, self.offsets, self.b1_ut, self.b1_maps)
+        if self.file and (any(own) or self.target_names):
+            raise ValueError(
+                "data.file has a fixed layout. For another one, give data.x and data.y"
+            )
+        if not (self.file or (self.x and self.y)):
+            raise ValueError(
+                "give data.x and data.y, or data.file in the linear CEST demo's layout"
+            )
+        if bool(self.test_x) != bool(self.test_y):
+            raise ValueError("give both data.test_x and data.test_y, or neither")
+        described = self.b1_ut or self.b1_maps or self.normalisation or self.frame_s
+        if described and not (self.offsets or self.file):
+            raise ValueError("B1, normalisation and timing need data.offsets")
+        return self
+
+
+class SimulatedData(Timing):
     name: Literal["simulated"] = "simulated"
-    protocol: Literal["human_7t", "human_3t", "rat_7t"] = "human_7t"
+    protocol: Literal["human_7t", "human_3t", "deepcest_3t", "rat_7t"] = "human_7t"
     n_healthy: NonNegativeInt = 6
     n_tumour: NonNegativeInt = 1
     n_stroke: NonNegativeInt = 0
@@ -106,6 +167,9 @@ class SimulatedData(Settings):
                 f"simulate at least one subject, and at most {MAX_SIMULATED_VOXELS:,} voxels in all"
             )
         return self
+
+
+Data = SimulatedData | StudyData | MatrixData
 
 
 class Targets(Settings):
@@ -159,22 +223,60 @@ class ClusteringSweep(Settings):
     r_n: Annotated[Several[PositiveFloat], Field(min_length=1)]
 
 
+class PathAnalysis(Settings):
+    name: Literal["path"] = "path"
+    methods: Annotated[Several[Literal[SelectionName, "rowlasso_all"]], Field(min_length=1)]
+    n_random: Annotated[int, Field(ge=0, le=1000)]
+    sizes: Annotated[Several[PositiveInt], Field(max_length=6)]
+
+
+class Undersampling(Settings):
+    name: Literal["undersampling"] = "undersampling"
+    correct_first: bool
+
+
 class Linear(Settings):
     name: Literal["linear"] = "linear"
 
 
-class RowLasso(Settings):
-    name: Literal["rowlasso"] = "rowlasso"
+class Selection(Settings):
+    """What the models that drop inputs share: a budget, targets and constraints."""
+
+    name: SelectionName
     n_inputs: PositiveInt | None = None
-    relative_lambda: Annotated[float, Field(gt=0, lt=1)] | None = None
-    selection_targets: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
-    tolerance: Annotated[float, Field(gt=0, le=0.1)] = 1e-4
+    max_seconds: PositiveFloat | None = None
+    max_error: PositiveFloat | None = None
+    max_error_ratio: Annotated[float, Field(ge=1)] | None = None
+    selection_targets: Several[str] = ()
+    target_weights: dict[str, NonNegativeFloat] | None = None
+    keep: InputPatterns = ()
+    leave_out: InputPatterns = ()
+    same_offsets: bool = False
+    b1_ut: PositiveFloat | None = None
+
+    @property
+    def budgets(self) -> list[str]:
+        return [name for name in _BUDGETS if getattr(self, name, None) is not None]
 
     @model_validator(mode="after")
-    def _check_one_size(self) -> Self:
-        if self.n_inputs is not None and self.relative_lambda is not None:
-            raise ValueError("set either n_inputs or relative_lambda, not both")
+    def _check_one_budget(self) -> Self:
+        if len(self.budgets) > 1:
+            raise ValueError(f"set either {self.budgets[0]} or {self.budgets[1]}, not both")
         return self
+
+
+class RowLasso(Selection):
+    name: Literal["rowlasso"] = "rowlasso"
+    relative_lambda: Annotated[float, Field(gt=0, lt=1)] | None = None
+    tolerance: Annotated[float, Field(gt=0, le=0.1)] = 1e-4
+
+
+class Exchange(Selection):
+    name: Literal["exchange"] = "exchange"
+
+
+class Lasso(Selection):
+    name: Literal["lasso"] = "lasso"
 
 
 class Splitting(Settings):
@@ -193,26 +295,48 @@ class Output(Settings):
 
 
 class Experiment(Output):
-    data: Annotated[SimulatedData | StudyData, Field(discriminator="name")]
+    data: Annotated[Data, Field(discriminator="name")]
     seed: NonNegativeInt = 0
     cache: UserPath | None = None
 
 
 class Train(Experiment):
     targets: Targets
-    model: Annotated[Linear | RowLasso, Field(discriminator="name")]
+    model: Annotated[Linear | RowLasso | Exchange | Lasso, Field(discriminator="name")]
     split: Splitting = Splitting()
     trainer: Trainer = Trainer()
     analysis: Annotated[
-        NoAnalysis | MethodComparison | ClusteringSweep, Field(discriminator="name")
+        NoAnalysis | MethodComparison | ClusteringSweep | PathAnalysis | Undersampling,
+        Field(discriminator="name"),
     ] = NoAnalysis()
 
     @model_validator(mode="after")
-    def _check_method_is_used(self) -> Self:
-        if self.analysis.name != "none" and self.targets.method != "voxelwise":
+    def _check_nothing_is_ignored(self) -> Self:
+        analysis = self.analysis.name
+        if analysis in ("methods", "clustering") and self.targets.method != "voxelwise":
             raise ValueError("an analysis ignores targets.method. To choose, set analysis.methods")
+        if isinstance(self.data, MatrixData) and analysis not in ("none", "path"):
+            raise ValueError(f"analysis={analysis} fits spectra, so it needs scans, not matrices")
+        if analysis in ("path", "undersampling"):
+            if not isinstance(self.model, Selection):
+                raise ValueError(f"analysis={analysis} selects inputs, so drop model=linear")
+            if self.model.budgets:
+                raise ValueError(
+                    f"analysis={analysis} sets the sizes. Drop model.{self.model.budgets[0]}"
+                )
         return self
 
 
 class Evaluate(Experiment):
     run: UserPath
+
+
+class Export(Output):
+    offset_unit: Literal["ppm", "hz"] = "ppm"
+    frequency_mhz: Frequency | None = None
+
+    @model_validator(mode="after")
+    def _check_frequency(self) -> Self:
+        if (self.offset_unit == "hz") != (self.frequency_mhz is not None):
+            raise ValueError("for Hz, give both --offset-unit hz and the scanner's --frequency-mhz")
+        return self

@@ -1,2 +1,2 @@
-# Train a model. The other choices study the fit itself, and train nothing.
+# Train a model. The other choices compare fits or selections, and save none.
 name: none

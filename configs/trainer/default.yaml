@@ -1,2 +1,2 @@
-accelerator: cpu  # or cuda
-max_steps: 200000  # per penalty; reaching it is an error
+accelerator: cpu  # or cuda. Both keys apply to model.relative_lambda
+max_steps: 200000  # reaching it is an error

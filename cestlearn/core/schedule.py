@@ -1,0 +1,91 @@
+"""A protocol as the scanner runs it: every frame in order, and the time that it takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from cestlearn.core.protocol import OFFSET_TOLERANCE_PPM, Input
+
+
+@dataclass(frozen=True)
+class Frame:
+    offset_ppm: float
+    is_m0: bool
+    normalises: bool
+
+
+@dataclass(frozen=True)
+class SeriesPlan:
+    """One B1 level's frames, in acquisition order."""
+
+    b1_ut: float | None
+    frames: tuple[Frame, ...]
+
+    @property
+    def has_reference(self) -> bool:
+        """If not, M0 is acquired apart from this list."""
+        return any(frame.normalises for frame in self.frames)
+
+    def needed(self, inputs: Sequence[Input]) -> list[int]:
+        """The frames of `inputs` with all their repeats, and those that normalise them."""
+        offsets = {e.offset_ppm for e in inputs if e.b1_ut == self.b1_ut} - {None}
+        return [
+            position
+            for position, frame in enumerate(self.frames)
+            if offsets and (frame.normalises or (not frame.is_m0 and frame.offset_ppm in offsets))
+        ]
+
+    def locate(self, offsets_ppm: Sequence[float], among: Sequence[int]) -> list[int] | None:
+        """The positions of `offsets_ppm`, if they are frames of `among` in the same order."""
+        remaining, positions = iter(among), []
+        for offset in offsets_ppm:
+            same = (p for p in remaining if _same_offset(self.frames[p].offset_ppm, offset))
+            if (position := next(same, None)) is None:
+                return None
+            positions.append(position)
+        return positions
+
+
+@dataclass(frozen=True)
+class ScanTime:
+    n_frames: int
+    seconds: float | None
+    """None if the time of a frame is unknown."""
+
+    def speed_up(self, full: "ScanTime") -> float:
+        """Without a time, all frames count the same."""
+        ours, theirs = self.seconds or self.n_frames, full.seconds or full.n_frames
+        return theirs / ours if ours else float("inf")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    series: tuple[SeriesPlan, ...]
+    """In the order of `Protocol.levels`."""
+    frame_s: float | None = None
+    m0_frame_s: float | None = None
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        series = tuple(
+            SeriesPlan(plan["b1_ut"], tuple(Frame(**frame) for frame in plan["frames"]))
+            for plan in fields["series"]
+        )
+        return cls(series, fields["frame_s"], fields["m0_frame_s"])
+
+    def time(self, inputs: Sequence[Input] | None = None) -> ScanTime:
+        """Of the scan that gives `inputs`, or of the whole scan. B1 maps are not CEST frames."""
+        n_frames = n_m0 = 0
+        for plan in self.series:
+            positions = range(len(plan.frames)) if inputs is None else plan.needed(inputs)
+            m0_apart = bool(positions) and not plan.has_reference
+            n_frames += len(positions) + m0_apart
+            n_m0 += sum(plan.frames[position].is_m0 for position in positions) + m0_apart
+        if self.frame_s is None:
+            return ScanTime(n_frames, None)
+        seconds = (n_frames - n_m0) * self.frame_s + n_m0 * (self.m0_frame_s or self.frame_s)
+        return ScanTime(n_frames, round(seconds, 6))
+
+
+def _same_offset(first_ppm: float, second_ppm: float) -> bool:
+    return abs(first_ppm - second_ppm) <= OFFSET_TOLERANCE_PPM

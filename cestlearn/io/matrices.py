@@ -1,0 +1,79 @@
+"""Inputs and targets that were made elsewhere: matrices, or images with the columns last."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.scan import Grid
+from cestlearn.core.tensors import as_float_tensor
+from cestlearn.io.arrays import read_array
+
+MAX_INPUTS = 2000
+MAX_TARGETS = 100
+MAX_SUBJECTS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    grid: Grid
+    """For a matrix, its rows along the first axis."""
+    x: Tensor
+    y: Tensor
+    """Both have one row for each voxel of the grid's mask."""
+
+
+def read_pairs(x_source: str, y_source: str, n_targets: int | None = None) -> Pairs:
+    """The mask has the voxels where both hold numbers, and neither only zeros.
+
+    With `n_targets`, later columns of the targets are dropped.
+    """
+    inputs, y = read_array(x_source), read_array(y_source).values
+    x = inputs.values
+    shape = x.shape[:-1]
+    own, given = ([n for n in lengths if n > 1] for lengths in (shape, y.shape))
+    if not 2 <= x.ndim <= 4 or given[: len(own)] != own or len(given) > len(own) + 1:
+        raise InputError(
+            f"{x_source} has shape {x.shape} and {y_source} {y.shape}. Give both with the voxels "
+            "first and the columns last."
+        )
+    shape = (*shape, 1, 1)[:3]
+    x, y = x.reshape(*shape, -1), y.reshape(*shape, -1)[..., :n_targets]
+    for source, values, limit in ((x_source, x, MAX_INPUTS), (y_source, y, MAX_TARGETS)):
+        if values.shape[3] > limit:
+            raise InputError(
+                f"{source}: {values.shape[3]:,} columns are past the limit of {limit:,}. Put the "
+                "voxels in the rows."
+            )
+    mask = np.isfinite(x).all(axis=3) & np.isfinite(y).all(axis=3) & x.any(axis=3)
+    if y.shape[3] > 1:  # One target alone may well be zero.
+        mask &= y.any(axis=3)
+    if not mask.any():
+        raise InputError(
+            f"{x_source} with {y_source}: no voxel has values for all inputs and targets. Look "
+            "for a column that is NaN throughout."
+        )
+    grid = Grid(torch.from_numpy(np.ascontiguousarray(mask)), inputs.placement)
+    return Pairs(grid, as_float_tensor(x[mask]), as_float_tensor(y[mask]))
+
+
+def split_by_subject(pairs: Pairs, source: str) -> dict[int, Pairs]:
+    """`source` has a subject's number for each row of the matrices."""
+    numbers, mask = read_array(source).values.squeeze(), pairs.grid.mask
+    if numbers.shape != mask.squeeze().shape:
+        raise InputError(
+            f"{source}: its shape {numbers.shape} does not give one subject number for each of "
+            f"the {tuple(mask.squeeze().shape)} voxels."
+        )
+    by_row = torch.from_numpy(numbers.reshape(mask.shape)[mask.numpy()].astype(np.float64))
+    present = by_row.unique()
+    if len(present) > MAX_SUBJECTS or not (present.frac() == 0).all():
+        raise InputError(f"{source}: give whole numbers, for up to {MAX_SUBJECTS:,} subjects.")
+    subjects = {}
+    for number in present.tolist():
+        rows = by_row == number
+        grid = Grid(pairs.grid.to_volume(rows, fill=False), pairs.grid.placement)
+        subjects[int(number)] = Pairs(grid, pairs.x[rows], pairs.y[rows])
+    return subjects

@@ -1,0 +1,189 @@
+"""The report of `analysis=path`."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from cestlearn.core.protocol import Protocol
+from cestlearn.core.scan import is_position
+from cestlearn.evaluation.curves import STANDARDISED, Curve, by_split, mean_error
+from cestlearn.evaluation.metrics import WHOLE_MASK, Comparison, Score
+from cestlearn.models.card import ModelCard
+from cestlearn.report import plots
+from cestlearn.report.experiment import drawn_names, method_facts
+from cestlearn.report.maps import Slicer, comparison_maps
+from cestlearn.report.page import Section, embed, new_figure, write_page
+from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, short_name
+
+_STYLES = {
+    "random": ("0.45", "random subsets, mean ± SD"),
+    "rowlasso": ("C1", "rowLASSO"),
+    "exchange": ("C0", "exchange"),
+    "rowlasso_all": ("C3", "rowLASSO for all targets"),
+    "lasso": ("C2", "LASSO, inputs for each target"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class PathReport:
+    card: ModelCard
+    driving: list[str]
+    sizes: list[int]
+    """Those for maps and tables."""
+    curves: Sequence[Curve]
+    retained: Mapping[str, Mapping[int, list[int]]]
+    """By method and size, selected on all training subjects."""
+    comparisons: Sequence[Comparison]
+    """With the models "linear" and "<method> <size>"."""
+    scores: Sequence[Score]
+    steps: list[str]
+    cautions: list[str]
+
+    @property
+    def title(self) -> str:
+        return "Error against the number of inputs" + " (simulated data)" * self.card.simulated
+
+
+def write_path_report(path: Path, report: PathReport) -> None:
+    names = drawn_names(report.card.target_names)
+    text = (
+        "Held-out NRMSE against the fit, as means over subjects. The standardised error is the RMS "
+        f"over {', '.join(report.driving)}, each in standard deviations of the training data. The "
+        "ratio of scan time counts the frames that normalise the scan, and no B1 maps."
+    )
+    sections = [Section("Summary", text, summary_table(report))]
+    for split, by_method in by_split(report.curves).items():
+        text = "Each fold selects afresh. The dashed line is the linear model with all inputs."
+        figure = _error_curves(by_method, [*names, STANDARDISED])
+        sections.append(Section(f"Errors ({SPLIT_NAMES[split]})", text, images=[embed(figure)]))
+    for position, (method, retained) in enumerate(report.retained.items()):
+        sections.append(
+            Section(
+                f"Inputs at each size: {_STYLES[method][1]}",
+                "Selected on all training subjects. selections.csv lists them.",
+                images=[embed(_retained_chart(report.card.protocol, retained))],
+                folded=position > 1,
+            )
+        )
+    sections += [
+        *_examples(report, names),
+        Section("Method", items=method_facts(report.card, report.steps)),
+    ]
+    write_page(path, report.title, report.cautions, sections)
+
+
+def summary_table(report: PathReport) -> Table:
+    names = drawn_names(report.card.target_names)
+    header = ["subjects", "model", "size", "inputs", "time ratio", *map(short_name, names)]
+    table = [[*header, STANDARDISED]]
+    every, full = list(range(len(report.card.protocol.inputs))), report.card.scan_time()
+    for split, by_method in by_split(report.curves).items():
+        for method, curves in by_method.items():
+            for size in curves[0].sizes if method == "linear" else report.sizes:
+                inputs = every if method == "linear" else report.retained.get(method, {}).get(size)
+                time = report.card.scan_time(inputs) if inputs else None
+                ratio = f"{time.speed_up(full):.2f}" if time and full else ""
+                *errors, standardised = (
+                    float(mean_error(curves, name)[:, curves[0].sizes.index(size)].mean())
+                    for name in (*names, STANDARDISED)
+                )
+                row = [
+                    SPLIT_NAMES[split],
+                    method,
+                    str(size),
+                    str(len(inputs or range(size))),
+                    ratio,
+                ]
+                table.append([*row, *map(format_error, names, errors), f"{standardised:.3f}"])
+    return table
+
+
+def _error_curves(by_method: Mapping[str, Sequence[Curve]], names: Sequence[str]) -> Figure:
+    n_rows = math.ceil(len(names) / 3)
+    figure = new_figure(12, 3.1 * n_rows + 0.5)
+    for position, name in enumerate(names, 1):
+        axes = figure.add_subplot(n_rows, 3, position)
+        axes.axhline(float(mean_error(by_method["linear"], name)), color="k", ls="--", lw=0.8)
+        for method, (colour, label) in _STYLES.items():
+            if method in by_method:
+                draws, sizes = mean_error(by_method[method], name), by_method[method][0].sizes
+                mean, spread = draws.mean(dim=0), draws.std(dim=0, correction=0)
+                axes.plot(sizes, mean, color=colour, label=label, linewidth=1.3)
+                axes.fill_between(
+                    sizes, mean - spread, mean + spread, color=colour, alpha=0.2, lw=0
+                )
+        label_errors(axes, name)
+        axes.set_xlabel("inputs")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
+    return figure
+
+
+def label_errors(axes: Axes, name: str) -> None:
+    axes.set_title(short_name(name), fontsize=10)
+    axes.set_ylim(bottom=0)
+    axes.grid(alpha=0.3)
+    if name == STANDARDISED or is_position(name):
+        axes.set_ylabel("RMSE (SD)" if name == STANDARDISED else "RMSE (ppm)")
+    else:
+        axes.set_ylabel("NRMSE")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _retained_chart(protocol: Protocol, retained: Mapping[int, list[int]]) -> Figure:
+    """One row for each size, and one panel for the other inputs and for each B1 level."""
+    others = {c: e.kind for c, e in enumerate(protocol.inputs) if e.offset_ppm is None}
+    panels = {"": others} if others else {}
+    for b1_ut, offsets in protocol.levels.items():
+        order = sorted(offsets, key=offsets.__getitem__, reverse=True)
+        panels[f"{plots.level_name(b1_ut)}: offset (ppm)"] = {c: f"{offsets[c]:g}" for c in order}
+    sizes = list(retained)
+    half_step = (sizes[1] - sizes[0] if len(sizes) > 1 else 1) / 2
+    figure = new_figure(12, 6)
+    widths = [len(columns) for columns in panels.values()]
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False, width_ratios=widths)[0]
+    for axes, (title, columns) in zip(row, panels.items(), strict=True):
+        axes.imshow(
+            np.array([np.isin(list(columns), inputs) for inputs in retained.values()]),
+            cmap=ListedColormap(["#f1f3f5", "C0"]),
+            vmin=0,
+            vmax=1,
+            origin="lower",
+            aspect="auto",
+            interpolation="nearest",
+            extent=(-0.5, len(columns) - 0.5, sizes[0] - half_step, sizes[-1] + half_step),
+        )
+        stride = math.ceil(len(protocol.inputs) / 110)
+        labels = list(columns.values())[::stride]
+        axes.set_xticks(range(0, len(columns), stride), labels, rotation=90, fontsize=6.5)
+        axes.set_xlabel(title)
+    row[0].set_ylabel("size")
+    row[0].yaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def _examples(report: PathReport, names: Sequence[str]) -> Iterator[Section]:
+    """The first subject of each split, by the first method."""
+    method = next(iter(report.retained))
+    for whole in reversed({c.split: c for c in reversed(report.comparisons)}.values()):
+        shown = [p for p in whole.predictions if p.model.split()[0] in ("linear", method)]
+        comparison = replace(whole, predictions=tuple(shown))
+        key = (whole.subject, "fit", WHOLE_MASK)
+        scores = [s for s in report.scores if (s.subject, s.against, s.region) == key]
+        figures, caption = [plots.scatter([comparison], scores, names)], ""
+        if whole.grid.is_image:
+            slicer, fit_only = Slicer(whole.grid), {"fit": whole.references["fit"]}
+            figures.insert(
+                0, comparison_maps(slicer, replace(comparison, references=fit_only), names)
+            )
+            caption = slicer.caption
+        heading = f"{whole.subject} ({SPLIT_NAMES[whole.split]})"
+        yield Section(heading, caption, images=[embed(figure) for figure in figures])

@@ -1,0 +1,32 @@
+"""What a selection saves, and how stable it is, in words."""
+
+from collections.abc import Sequence
+
+from cestlearn.evaluation.stability import stability
+from cestlearn.models.card import ModelCard
+
+
+def savings_sentence(card: ModelCard, inputs: Sequence[int]) -> str:
+    """The paper's ratio counts B1 maps and no M0 frames, so the ratio of time stands beside it."""
+    total = len(card.protocol.inputs)
+    text = f"The model retains {len(inputs)} of {total} inputs (ratio {total / len(inputs):.2f})."
+    time, full = card.scan_time(inputs), card.scan_time()
+    if time is None or full is None:
+        return text
+    text += f" With those for normalisation, the scan has {time.n_frames} of {full.n_frames} frames"
+    if time.seconds is None or full.seconds is None:
+        return f"{text} (ratio of scan time {time.speed_up(full):.2f}, if all take equally long)."
+    return (
+        f"{text} and takes {time.seconds:.0f} of {full.seconds:.0f} s (ratio of scan time "
+        f"{time.speed_up(full):.2f})."
+    )
+
+
+def stability_sentence(card: ModelCard, folds: Sequence[Sequence[int]]) -> str:
+    found = stability(card.protocol, folds)
+    adjacent = f", or {found.shared_or_adjacent:.0%} with adjacent offsets"
+    return (
+        f"All {len(folds)} folds retain {found.n_in_all} of the same inputs. Two folds share "
+        f"{found.shared:.0%} of theirs{adjacent * bool(card.protocol.levels)}; chance gives "
+        f"{found.by_chance:.0%}."
+    )

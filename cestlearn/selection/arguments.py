@@ -1,0 +1,67 @@
+"""The arguments of `selection_path`, checked and turned into moments and a goal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.selection.goal import Goal
+from cestlearn.selection.moments import MAX_COLUMNS, Moments
+
+
+def moments_of(x: ArrayLike | Tensor, y: ArrayLike | Tensor) -> Moments:
+    inputs, targets = (a if isinstance(a, Tensor) else np.asarray(a) for a in (x, y))
+    targets = targets[:, None] if targets.ndim == 1 else targets
+    if not (inputs.ndim == targets.ndim == 2 and len(inputs) == len(targets)):
+        raise InputError(
+            f"x has shape {tuple(inputs.shape)} and y {tuple(targets.shape)}. Give matrices with "
+            "one row for each voxel, as in image[mask]."
+        )
+    if not all(0 < a.shape[1] <= MAX_COLUMNS for a in (inputs, targets)):
+        raise InputError(f"x and y need 1 to {MAX_COLUMNS:,} columns. Put the voxels in the rows.")
+    return Moments.of(inputs, targets)
+
+
+def goal_of(
+    moments: Moments,
+    targets: Sequence[int] | None,
+    weights: Sequence[float] | None,
+    keep: Sequence[int],
+    leave_out: Sequence[int],
+    groups: Sequence[Sequence[int]] | None,
+) -> Goal:
+    n_targets, n_inputs = moments.cross.shape
+    driving = _columns(range(n_targets) if targets is None else targets, n_targets, "targets")
+    given = np.ones(len(driving)) if weights is None else np.ravel(np.asarray(weights, float))
+    if len(given) != len(driving) or not ((given >= 0).all() and 0 < given.sum() < np.inf):
+        raise InputError(
+            f"give a weight for each of the {len(driving)} targets: none below 0, and one above."
+        )
+    by_target = np.zeros(n_targets)
+    by_target[driving] = given
+
+    kept = set(_columns(keep, n_inputs, "keep"))
+    unwanted = set(_columns(leave_out, n_inputs, "leave_out"))
+    listed = np.arange(n_inputs)[:, None] if groups is None else groups
+    tied = [tuple(_columns(group, n_inputs, "groups")) for group in listed]
+    members = [column for group in tied for column in group]
+    if len({len(group) for group in tied}) > 1 or len(set(members)) < len(members):
+        raise InputError("the groups must have one length, and no column in common.")
+    if loose := set(range(n_inputs)) - kept - unwanted - set(members):
+        raise InputError(f"column {min(loose)} is in no group. Add it to one, keep or leave_out.")
+    kept, unwanted = (s.union(*(g for g in tied if s & set(g))) for s in (kept, unwanted))
+    if both := kept & unwanted:
+        raise InputError(f"column {min(both)} would be both kept and left out. Choose one.")
+    free = tuple(group for group in tied if group and group[0] not in kept | unwanted)
+    return Goal(tuple(by_target.tolist()), free, tuple(sorted(kept)))
+
+
+def _columns(given: Any, count: int, name: str) -> list[int]:
+    columns = np.ravel(given.tolist() if isinstance(given, Tensor) else given)
+    in_range = columns.dtype.kind in "iu" and ((-count <= columns) & (columns < count)).all()
+    if columns.size and not in_range:
+        raise InputError(f"{name} must list column numbers from 0 to {count - 1}.")
+    return list((columns % count).tolist())

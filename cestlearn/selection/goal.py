@@ -1,0 +1,82 @@
+"""What a selection aims at and may choose from, and the rowLASSO problem that this leaves."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.selection.least_squares import pseudo_inverse
+from cestlearn.selection.moments import Moments
+from cestlearn.selection.rowlasso import RowLassoProblem
+
+_NOTHING_NEW = 1e-10
+"""A share of variance that is no more than the float32 rounding of a copy."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    weights: tuple[float, ...]
+    """Of each standardised target's squared error. At 0, a target does not drive the selection."""
+    groups: tuple[tuple[int, ...], ...]
+    """The inputs to choose from, in groups of one width that are retained or dropped whole."""
+    keep: tuple[int, ...] = ()
+
+    @property
+    def targets(self) -> list[int]:
+        return [target for target, weight in enumerate(self.weights) if weight > 0]
+
+    @property
+    def sizes(self) -> range:
+        """The numbers of inputs that a selection can have."""
+        width, kept = len(self.groups[0]) if self.groups else 1, len(self.keep)
+        return range(kept or width, kept + width * len(self.groups) + 1, width)
+
+    def check(self, moments: Moments) -> None:
+        if not moments.varies[moments.n_inputs :][self.targets].any():
+            raise InputError(
+                "the targets that drive the selection are constant, so no input is better than "
+                "another. Choose other targets (in experiments: model.selection_targets), or widen "
+                "the pools' bounds."
+            )
+        if not moments.varies[[*self.keep, *(i for group in self.groups for i in group)]].any():
+            raise InputError(
+                "no input that may be retained varies between voxels. Leave out fewer."
+            )
+
+    def standardised_error(self, squared_errors: Tensor, moments: Moments) -> Tensor:
+        """The weighted RMS of errors (..., n_targets), in standard deviations of `moments`."""
+        weights = squared_errors.new_tensor(self.weights)[self.targets]
+        relative = (squared_errors / moments.target_scale**2)[..., self.targets]
+        return (relative @ weights / weights.sum()).sqrt()
+
+
+class Candidates:
+    """A goal's groups, as a problem in which the kept inputs have explained what they can."""
+
+    def __init__(self, moments: Moments, goal: Goal):
+        self.goal = goal
+        keep, gram = list(goal.keep), moments.gram
+        weights = gram.new_tensor(goal.weights)[goal.targets, None]
+        cross = (weights / weights.sum()).sqrt() * moments.cross[goal.targets]
+        through_kept = pseudo_inverse(gram[keep][:, keep]) @ gram[keep]
+        gram, cross = gram - gram[:, keep] @ through_kept, cross - cross[:, keep] @ through_kept
+
+        members = torch.tensor(goal.groups or [[]], dtype=torch.long)
+        same = moments.gram[members[:, None], members].square() > 1 - _NOTHING_NEW
+        is_copy = same.all(dim=2).tril(-1).any(dim=1)
+        useful = (gram.diagonal()[members] > _NOTHING_NEW).any(dim=1) & ~is_copy
+        columns = members[useful].T.flatten()
+        self._groups = [*members[useful].tolist(), *members[~useful].tolist()]
+        self.problem = None
+        """None if no group could lower the error."""
+        if cross[:, columns].square().sum() > _NOTHING_NEW:
+            shape = (-1, int(useful.sum()))
+            self.problem = RowLassoProblem(
+                gram[columns][:, columns], cross[:, columns].reshape(shape)
+            )
+
+    def inputs(self, groups: Iterable[int]) -> list[int]:
+        """The kept inputs and those of `groups`. Useless groups follow the problem's."""
+        return sorted([*self.goal.keep, *(i for group in groups for i in self._groups[group])])

@@ -1,0 +1,139 @@
+"""Which voxels each model trains on, and which it is scored on."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from torch import Tensor
+
+from cestlearn.core.errors import InputError, about
+from cestlearn.core.scan import Grid, ParameterMaps
+from cestlearn.core.status import Status, flag
+from cestlearn.evaluation.metrics import Comparison
+from cestlearn.evaluation.splits import Split, spatial_folds
+from cestlearn.selection.moments import Moments
+from cestlearn.workflows.cohort import Subject
+from cestlearn.workflows.conventional import correct_and_fit
+from cestlearn.workflows.scoring import Models, compare
+from cestlearn.workflows.settings import Train
+from cestlearn.workflows.study import Study
+
+MAX_INNER_FOLDS = 5
+_MIN_VOXELS_PER_INPUT = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    name: str | None
+    """What is held out, or None for the final model."""
+    parts: dict[str, Moments]
+    """Of each training subject."""
+    inner: Callable[[], list[tuple[Moments, Moments]]]
+    """Folds within the training voxels: what each trains on, and what it holds out."""
+    scored: Sequence[Subject]
+    split: Split
+    voxels: Tensor | bool = True
+    """The part of the scored subjects that is held out."""
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.pooled(list(self.parts.values()))
+
+
+def make_folds(study: Study, settings: Train) -> list[Fold]:
+    """The folds of the cross-validation, then the final one, which scores the test subjects."""
+    training, n_blocks = study.with_role("train"), settings.split.spatial_folds
+    by_name = {subject.name: Moments.of(*subject.pairs()) for subject in training}
+
+    def trained_on(subjects: Sequence[Subject]) -> tuple[dict[str, Moments], Callable]:
+        parts = {subject.name: by_name[subject.name] for subject in subjects}
+        if len(subjects) == 1:
+            return parts, partial(_inner_blocks, subjects[0], n_blocks)
+        return parts, partial(_inner_subjects, list(parts.values()))
+
+    folds = []
+    if settings.split.name != "none" and len(training) > 1:
+        for subject in training:
+            others = [other for other in training if other is not subject]
+            folds.append(Fold(subject.name, *trained_on(others), [subject], Split.LEFT_OUT))
+    elif settings.split.name != "none":
+        with about(training[0].name):
+            blocks = spatial_folds(training[0].grid, n_blocks)
+        for number, (voxels, held_out) in enumerate(blocks, 1):
+            part = _within(training[0], voxels, study, settings)
+            parts, inner = (
+                {part.name: Moments.of(*part.pairs())},
+                partial(_inner_blocks, part, n_blocks),
+            )
+            folds.append(Fold(f"block_{number}", parts, inner, training, Split.BLOCKED, held_out))
+    return [*folds, Fold(None, *trained_on(training), study.with_role("test"), Split.TEST)]
+
+
+def scored_folds(study: Study, settings: Train) -> list[Fold]:
+    """For an analysis, which has nothing to show without held-out voxels."""
+    if settings.split.name == "none" and not study.with_role("test"):
+        raise InputError("with split=none, an analysis needs a test subject. Drop split=none.")
+    return make_folds(study, settings)
+
+
+def fold_cautions(folds: Sequence[Fold]) -> list[str]:
+    cautions = []
+    if folds[0].split == Split.BLOCKED:
+        cautions.append(
+            "With one training subject the hold-out is spatially blocked, within that subject. "
+            "Expect larger errors on other subjects."
+        )
+    if any(fold.moments.count < _MIN_VOXELS_PER_INPUT * fold.moments.n_inputs for fold in folds):
+        cautions.append(
+            f"Some training sets have fewer than {_MIN_VOXELS_PER_INPUT} voxels per input, so "
+            "the models may fit noise. Add subjects, or retain fewer inputs."
+        )
+    return cautions
+
+
+def held_out_comparisons(trained: Iterable[tuple[Fold, Models]]) -> list[Comparison]:
+    """One for each scored subject. With blocks, each voxel comes from the fold that held it out."""
+    merged: dict[str, Comparison] = {}
+    for fold, models in trained:
+        for subject in fold.scored:
+            comparison = compare(subject, fold.split, models)
+            first = merged.setdefault(subject.name, comparison)
+            if first is not comparison:
+                pairs = list(zip(first.predictions, comparison.predictions, strict=True))
+                for whole, part in pairs:
+                    whole.maps.values[fold.voxels] = part.maps.values[fold.voxels]
+                largest = [replace(a, n_inputs=max(a.n_inputs, b.n_inputs)) for a, b in pairs]
+                merged[subject.name] = replace(first, predictions=tuple(largest))
+    return list(merged.values())
+
+
+def _within(subject: Subject, voxels: Tensor, study: Study, settings: Train) -> Subject:
+    """The subject as if its mask held only `voxels`."""
+
+    def masked(status: Tensor) -> Tensor:
+        return flag(status, ~voxels, Status.OUTSIDE_MASK)
+
+    targets = subject.targets
+    if subject.scan and study.card.pools:
+        # Fitted afresh, because PCA over the whole mask has seen the other voxels.
+        scan, levels = subject.scan
+        levels = [replace(level, status=masked(level.status)) for level in levels]
+        targets = correct_and_fit(scan, levels, settings.targets, study.card.pools).maps
+    maps = ParameterMaps(targets.names, targets.values, masked(targets.status))
+    return replace(subject, references={"fit": maps.select(subject.targets.names)})
+
+
+def _inner_subjects(parts: Sequence[Moments]) -> list[tuple[Moments, Moments]]:
+    n_folds = min(len(parts), MAX_INNER_FOLDS)
+    shares = [Moments.pooled(parts[start::n_folds]) for start in range(n_folds)]
+    return [(Moments.pooled([s for s in shares if s is not held]), held) for held in shares]
+
+
+def _inner_blocks(subject: Subject, n_blocks: int) -> list[tuple[Moments, Moments]]:
+    usable = subject.targets.usable & (subject.input_status == Status.OK)
+    x, y = subject.pairs()
+    with about(f"{subject.name}, in the inner folds"):
+        blocks = spatial_folds(Grid(subject.grid.to_volume(usable, fill=False)), n_blocks)
+    return [
+        (Moments.of(x[train], y[train]), Moments.of(x[held], y[held])) for train, held in blocks
+    ]

@@ -1,0 +1,97 @@
+"""The subjects of a training run, checked against each other, and the card of its models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.protocol import B1_MAPS
+from cestlearn.core.schedule import Schedule
+from cestlearn.io.pool_files import load_pools
+from cestlearn.models.card import UNSTATED, ModelCard
+from cestlearn.simulation.protocols import PROTOCOLS
+from cestlearn.workflows.cohort import Member, Subject, members, prepare, reading_of, target_names
+from cestlearn.workflows.matrices import matrix_subjects
+from cestlearn.workflows.selecting import target_weights
+from cestlearn.workflows.settings import MatrixData, Selection, SimulatedData, Train
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    subjects: list[Subject]
+    card: ModelCard
+
+    def with_role(self, role: str) -> list[Subject]:
+        return [subject for subject in self.subjects if subject.role == role]
+
+    @property
+    def cautions(self) -> list[str]:
+        return [caution for subject in self.subjects for caution in subject.cautions]
+
+
+def load_study(settings: Train, keep_scans: bool = False) -> Study:
+    """Mistakes in the settings are refused before the targets are fitted, where they can be."""
+    data, frame_s = settings.data, settings.data.frame_s
+    if isinstance(data, SimulatedData):
+        frame_s = frame_s or PROTOCOLS[data.protocol].frame_s
+    if isinstance(settings.model, Selection) and settings.model.max_seconds and not frame_s:
+        raise InputError("model.max_seconds needs the time of one frame. Set data.frame_s.")
+
+    m0_frames: tuple[int, ...] = ()
+    if isinstance(data, MatrixData):
+        subjects, table, fit = matrix_subjects(data), None, {}
+        normalisation = data.normalisation or UNSTATED
+    else:
+        table, reading = load_pools(settings.targets.pools), reading_of(data)
+        if isinstance(settings.model, Selection):
+            target_weights(settings.model, target_names(settings.targets, table))
+        # Training subjects come first, so that a test subject never defines the protocol.
+        cohort = sorted(members(data), key=lambda member: member.role != "train")
+        _check_cohort(cohort)
+        keep_scans |= sum(member.role == "train" for member in cohort) == 1  # For its blocks.
+        subjects = list(
+            prepare(cohort, settings, reading, settings.targets, table, None, keep_scans)
+        )
+        fit = settings.targets.model_dump() | {"pools": Path(settings.targets.pools).name}
+        normalisation, m0_frames = reading.normalisation, reading.m0_frames
+    _check_no_copies(subjects)
+    first = subjects[0]
+    card = ModelCard(
+        name=settings.model.name,
+        protocol=first.protocol,
+        normalisation=normalisation,
+        m0_frames=m0_frames,
+        target_names=first.targets.names,
+        pools=table,
+        target_settings=fit,
+        training_subjects={s.name: s.fingerprint for s in subjects if s.role == "train"},
+        simulated=isinstance(data, SimulatedData),
+        schedule=Schedule(first.plans, frame_s, data.m0_frame_s) if first.plans else None,
+    )
+    return Study(subjects, card)
+
+
+def _check_cohort(cohort: Sequence[Member]) -> None:
+    first = cohort[0]
+    if first.role != "train":
+        raise InputError("every subject has the role 'test'. Give at least one the role 'train'.")
+    for kind in B1_MAPS:
+        has_map = getattr(first, kind, None) is not None
+        for other in cohort:
+            if other.role == "train" and (getattr(other, kind, None) is not None) != has_map:
+                raise InputError(
+                    f"of the subjects '{first.subject}' and '{other.subject}', only one has a "
+                    f"{kind}. It is an input of the model, so give it for all or for none."
+                )
+
+
+def _check_no_copies(subjects: Sequence[Subject]) -> None:
+    """Two animals in one image are two subjects, but only if their masks do not overlap."""
+    for first, second in combinations(subjects, 2):
+        same_images = first.role == "train" and first.fingerprint == second.fingerprint
+        if same_images and (first.grid.mask & second.grid.mask).any():
+            raise InputError(
+                f"the subjects '{first.name}' and '{second.name}' have the same spectra, so "
+                "neither can be held out. Check their rows in the table."
+            )

@@ -1,0 +1,117 @@
+"""`analysis=undersampling`: is a plain fit of fewer offsets as good as a learned selection?"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+
+import torch
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.protocol import match_offsets
+from cestlearn.core.scan import Spectra
+from cestlearn.evaluation.metrics import Prediction
+from cestlearn.io.writers import Cell, write_csv
+from cestlearn.physics.pools import PoolTable
+from cestlearn.report.undersampling import (
+    Acceleration,
+    summary_table,
+    write_undersampling_report,
+)
+from cestlearn.selection.budgets import size_within_inputs
+from cestlearn.selection.path import SelectionPath
+from cestlearn.workflows import progress
+from cestlearn.workflows.cohort import Subject
+from cestlearn.workflows.conventional import correct_and_fit, correct_scan, fit_corrected
+from cestlearn.workflows.folds import fold_cautions, held_out_comparisons, scored_folds
+from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
+from cestlearn.workflows.selecting import goal_of
+from cestlearn.workflows.settings import Selection, Targets, Train, Undersampling
+from cestlearn.workflows.study import load_study
+
+_PATTERNS = {1.5: ("011", "101", "110"), 2.0: ("10", "01"), 3.0: ("100", "010", "001")}
+"""For each reduction factor, which of the ascending offsets are kept, repeating."""
+
+
+def run(settings: Train, analysis: Undersampling) -> Outcome:
+    assert isinstance(settings.model, Selection)
+    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
+        study = load_study(settings, keep_scans=True)
+        card, folds = study.card, scored_folds(study, settings)
+        assert card.pools is not None
+        goal = goal_of(settings.model, card, folds[-1].moments)
+        sizes = [size_within_inputs(goal, round(len(card.protocol.inputs) / r)) for r in _PATTERNS]
+        trained = []
+        for fold in progress.each(folds, "Selecting", "fold"):
+            path = SelectionPath(fold.moments, goal, card.name)
+            models = {f"{index}": path[size] for index, size in enumerate(sizes)}
+            trained.append((fold, models))
+        learned = held_out_comparisons(trained)
+
+        subjects = {subject.name: subject for subject in study.subjects}
+        fits, refusals = {}, {}
+        for comparison in progress.each(learned, "Fitting fewer offsets", "subject"):
+            subject = subjects[comparison.subject]
+            for pattern, result in _fits(subject, settings.targets, card.pools, analysis):
+                if isinstance(result, InputError):
+                    refusals[pattern] = f"The pattern {pattern} is left out: {result}"
+                else:
+                    fits[pattern, subject.name] = replace(comparison, predictions=(result,))
+        accelerations = [
+            Acceleration(
+                factor,
+                [
+                    replace(c, predictions=(replace(c.predictions[index], model=card.name),))
+                    for c in learned
+                ],
+                {p: [fits[p, c.subject] for c in learned] for p in patterns if p not in refusals},
+            )
+            for index, (factor, patterns) in enumerate(_PATTERNS.items())
+        ]
+        cautions = [*study.cautions, *fold_cautions(folds), *refusals.values()]
+        write_csv(folder / "metrics.csv", _rows(accelerations))
+        title = "Fewer offsets: fitted, or learned" + " (simulated data)" * card.simulated
+        write_undersampling_report(
+            folder / REPORT, title, cautions, accelerations, analysis.correct_first
+        )
+    return Outcome(title, summary_table(accelerations), cautions, settings.out / REPORT)
+
+
+def _fits(
+    subject: Subject, targets: Targets, table: PoolTable, analysis: Undersampling
+) -> Iterator[tuple[str, Prediction | InputError]]:
+    """Each pattern's fit, or why the pattern cannot determine the pools."""
+    assert subject.scan is not None
+    scan, levels = subject.scan
+    acquired = min((level.offsets_ppm for level in levels), key=len)
+    corrected = None
+    if analysis.correct_first:
+        # Resampling would put offsets there that the patterns do not count.
+        corrected = correct_scan(
+            scan, levels, targets.model_copy(update={"resample_ppm": None}), table
+        )
+    for pattern in (pattern for patterns in _PATTERNS.values() for pattern in patterns):
+        kept = acquired[[pattern[i % len(pattern)] == "1" for i in range(len(acquired))]]
+        try:
+            if corrected:
+                fewer = replace(corrected, spectra=_only(corrected.spectra, kept))
+                maps = fit_corrected(scan, fewer, targets, table).maps
+            else:
+                maps = correct_and_fit(scan, [_only(s, kept) for s in levels], targets, table).maps
+        except InputError as error:
+            yield pattern, error
+        else:
+            n_inputs = len(kept) * len(levels) + (scan.b1_map is not None and len(levels) > 1)
+            yield (
+                pattern,
+                Prediction(f"fit {pattern}", n_inputs, maps.select(subject.targets.names)),
+            )
+
+
+def _only(spectra: Spectra, offsets_ppm: torch.Tensor) -> Spectra:
+    kept = match_offsets(spectra.offsets_ppm, offsets_ppm)[1]
+    return replace(spectra, z=spectra.z[:, kept], offsets_ppm=spectra.offsets_ppm[kept])
+
+
+def _rows(accelerations: Sequence[Acceleration]) -> Iterator[dict[str, Cell]]:
+    for acceleration in accelerations:
+        for scores in acceleration.scores.values():
+            yield from (asdict(entry) | {"factor": acceleration.factor} for entry in scores)

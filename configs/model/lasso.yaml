@@ -1,0 +1,7 @@
+# Each selection target gets its own n_inputs inputs. The scan needs all of them.
+defaults:
+  - exchange
+  - _self_
+
+name: lasso
+selection_targets: [all]
