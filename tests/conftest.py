@@ -23,7 +23,9 @@ def work_in_empty_folder(tmp_path, monkeypatch):
 def without_figures(monkeypatch):
     """Drawing takes most of a small run's time. The tests of the reports leave it in."""
     monkeypatch.setattr("cestlearn.workflows.scoring.write_experiment_report", lambda *_: None)
-    for module, name in (("method_comparison", "methods"), ("clustering_sweep", "clustering")):
+    analyses = {"method_comparison": "methods", "clustering_sweep": "clustering"}
+    analyses |= {"path_analysis": "path", "undersampling": "undersampling"}
+    for module, name in analyses.items():
         monkeypatch.setattr(f"cestlearn.workflows.{module}.write_{name}_report", lambda *_: None)
     monkeypatch.setattr("cestlearn.workflows.mapping.write_scan_report", lambda *_: None)
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from cestlearn.core.checks import check_offsets_in_ppm
 from cestlearn.core.errors import InputError
 from cestlearn.core.status import Status
-from cestlearn.physics.pools import WATER, PoolTable
+from cestlearn.physics.pools import PoolTable
 
 
 def check_shapes(z: Tensor, offsets_ppm: Tensor) -> None:
@@ -36,11 +36,7 @@ def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
         )
     check_offsets_in_ppm(offsets_ppm)
     for pool in table.pools:
-        center = pool.center.start
-        if pool.relative_to_water:
-            center += table.parameters[f"{WATER}_center"].start
-        # Water is deep enough to be fitted from its flanks.
-        reach = max(1.0 if pool.name == WATER else 0.5, pool.width.start / 4)
+        center, reach = table.window(pool)
         if (samples - center).abs().min() > reach:
             raise InputError(
                 f"the {pool.name} pool at {center:g} ppm has no sample within {reach:g} ppm, so "

@@ -93,6 +93,14 @@ class PoolTable:
     def water_index(self) -> int | None:
         return next((i for i, pool in enumerate(self.pools) if pool.name == WATER), None)
 
+    def window(self, pool: Pool) -> tuple[float, float]:
+        """The pool's centre, and how near to it a sample must lie to see the pool, in ppm."""
+        center = pool.center.start
+        if pool.relative_to_water:
+            center += self.parameters[f"{WATER}_center"].start
+        # Water is deep enough to be seen from its flanks.
+        return center, max(1.0 if pool.name == WATER else 0.5, pool.width.start / 4)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 

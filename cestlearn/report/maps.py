@@ -122,7 +122,7 @@ def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]
     """One row per target: the references, each prediction, and each prediction minus the fit."""
     fit = comparison.references["fit"]
     shown = {key: comparison.references[key] for key in sorted(comparison.references, reverse=True)}
-    shown |= {f"{p.model}\n{p.n_inputs} inputs": p.maps for p in comparison.predictions}
+    shown |= {f"{p.model}\n({p.n_inputs} inputs)": p.maps for p in comparison.predictions}
     n_columns = len(shown) + len(comparison.predictions)
     figure = new_figure(1.75 * n_columns + 1.8, _PANEL_INCHES * 0.85 * len(names) + 0.3)
     panels = figure.subplots(len(names), n_columns, squeeze=False)

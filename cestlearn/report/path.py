@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby, product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from cestlearn.report import plots
 from cestlearn.report.experiment import drawn_names, method_facts
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, new_figure, write_page
-from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, short_name
+from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, region_table, short_name
 
 _STYLES = {
     "random": ("0.45", "random subsets, mean ± SD"),
@@ -72,8 +73,10 @@ def write_path_report(path: Path, report: PathReport) -> None:
                 folded=position > 1,
             )
         )
+    text = "Errors against the fit. A lesion can vanish while the whole mask's error hardly moves."
     sections += [
         *_examples(report, names),
+        Section("Subjects and regions", text, region_table(report.scores), folded=True),
         Section("Method", items=method_facts(report.card, report.steps)),
     ]
     write_page(path, report.title, report.cautions, sections)
@@ -129,7 +132,7 @@ def _error_curves(by_method: Mapping[str, Sequence[Curve]], names: Sequence[str]
 
 def label_errors(axes: Axes, name: str) -> None:
     axes.set_title(short_name(name), fontsize=10)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     axes.grid(alpha=0.3)
     if name == STANDARDISED or is_position(name):
         axes.set_ylabel("RMSE (SD)" if name == STANDARDISED else "RMSE (ppm)")
@@ -171,19 +174,24 @@ def _retained_chart(protocol: Protocol, retained: Mapping[int, list[int]]) -> Fi
 
 
 def _examples(report: PathReport, names: Sequence[str]) -> Iterator[Section]:
-    """The first subject of each split, by the first method."""
-    method = next(iter(report.retained))
-    for whole in reversed({c.split: c for c in reversed(report.comparisons)}.values()):
+    """The first subject of each split, by each method."""
+    firsts = [next(group) for _, group in groupby(report.comparisons, lambda c: c.split)]
+    for whole, method in product(firsts, report.retained):
         shown = [p for p in whole.predictions if p.model.split()[0] in ("linear", method)]
-        comparison = replace(whole, predictions=tuple(shown))
+        fit_only = {"fit": whole.references["fit"]}
+        comparison = replace(whole, references=fit_only, predictions=tuple(shown))
         key = (whole.subject, "fit", WHOLE_MASK)
         scores = [s for s in report.scores if (s.subject, s.against, s.region) == key]
         figures, caption = [plots.scatter([comparison], scores, names)], ""
         if whole.grid.is_image:
-            slicer, fit_only = Slicer(whole.grid), {"fit": whole.references["fit"]}
-            figures.insert(
-                0, comparison_maps(slicer, replace(comparison, references=fit_only), names)
+            slicer = Slicer(whole.grid)
+            figures, caption = (
+                [comparison_maps(slicer, comparison, names), *figures],
+                slicer.caption,
             )
-            caption = slicer.caption
-        heading = f"{whole.subject} ({SPLIT_NAMES[whole.split]})"
-        yield Section(heading, caption, images=[embed(figure) for figure in figures])
+        yield Section(
+            f"{whole.subject} ({SPLIT_NAMES[whole.split]}): {_STYLES[method][1]}",
+            caption,
+            images=[embed(figure) for figure in figures],
+            folded=len(report.retained) > 2,
+        )

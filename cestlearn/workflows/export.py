@@ -7,6 +7,7 @@ from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.io.coefficients import write_coefficients
 from cestlearn.io.writers import Cell, write_csv
+from cestlearn.models.blind_spots import blind_spot_cautions
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.preprocessing.normalisation import BASELINE_OFFSET_PPM, BASELINE_TOLERANCE_PPM
 from cestlearn.report.savings import savings_sentence
@@ -51,7 +52,7 @@ def run(model_path: Path, settings: Export) -> Outcome:
     return Outcome(
         "Offset lists" if acquired else "The model has no offsets to list.",
         table if acquired else [],
-        _cautions(card, [plan for plan, _ in acquired]),
+        _cautions(card, [plan for plan, _ in acquired]) + blind_spot_cautions(model, card),
         settings.out / "coefficients.csv",
         notes,
     )

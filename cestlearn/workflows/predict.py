@@ -8,6 +8,7 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.status import Status
 from cestlearn.io.model_files import read_model
 from cestlearn.io.scans import SubjectFiles
+from cestlearn.models.blind_spots import blind_spot_cautions
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.preprocessing.consistency import scan_cautions
@@ -33,6 +34,7 @@ def run(model_path: Path, source: Source, reading: Reading, output: Output) -> O
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
         cautions += scan_cautions(scan, reading.m0_frames) + failure_cautions(status)
         cautions += domain_cautions(model, x[status == Status.OK])
+        cautions += blind_spot_cautions(model, card)
         if card.simulated:
             cautions.append("The model was trained on simulated data, and is not for real scans.")
         return ScanReport(

@@ -11,6 +11,7 @@ from cestlearn.core.status import blank_failed
 from cestlearn.evaluation.metrics import Comparison, Prediction, Score, score, unlearned_cautions
 from cestlearn.evaluation.splits import Split
 from cestlearn.io.writers import write_csv, write_maps
+from cestlearn.models.blind_spots import blind_spot_cautions
 from cestlearn.models.linear import LinearProjection
 from cestlearn.report.experiment import ExperimentReport, write_experiment_report
 from cestlearn.report.tables import error_table
@@ -49,7 +50,8 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     header = list(Score.__dataclass_fields__)
     write_csv(folder / "metrics.csv", map(asdict, scores), header)
     unlearned = unlearned_cautions(scores, headline_names(report.card.target_names))
-    report = replace(report, cautions=report.cautions + unlearned)
+    blind = blind_spot_cautions(report.models[report.card.name], report.card)
+    report = replace(report, cautions=report.cautions + unlearned + blind)
     progress.say("Drawing the report")
     fit_scores = _conventional_scores(comparisons, len(report.card.protocol.inputs))
     write_experiment_report(folder / REPORT, report, scores, fit_scores)
