@@ -26,6 +26,7 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.fit_speed
 	$(BIN)/python -m benchmarks.kale_speed
+	$(BIN)/python -m benchmarks.path_speed
 	$(BIN)/python -m benchmarks.measured_rats
 	$(BIN)/python -m benchmarks.interval_coverage
 	$(BIN)/python -m benchmarks.simulator_accuracy

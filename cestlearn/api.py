@@ -19,7 +19,7 @@ from cestlearn.fitting.result import Fit
 from cestlearn.models.linear import LinearProjection
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
-from cestlearn.selection.arguments import goal_of, moments_of
+from cestlearn.selection.arguments import goal_from_columns, moments_of
 from cestlearn.selection.path import SelectionPath
 
 # `cestlearn.io` is imported on use, so that fitting needs only torch, NumPy and SciPy.
@@ -133,12 +133,12 @@ def selection_path(
         groups: Lists of one length, of columns that are retained or dropped together.
     """
     moments = moments_of(x, y)
-    goal = goal_of(moments, targets, weights, keep, leave_out, groups)
+    goal = goal_from_columns(moments, targets, weights, keep, leave_out, groups)
     return SelectionPath(moments, goal, method)
 
 
 def load_model(path: str | Path) -> LinearProjection:
-    """Open a `model.safetensors`. The model's `card` describes its inputs and targets."""
+    """Open a model file or a run folder. The model's `card` describes its inputs and targets."""
     from cestlearn.io.model_files import read_model
 
     return read_model(Path(path))[0]

@@ -1,4 +1,4 @@
-"""Format 1, spelt out without the writers. Later releases must pass this with the same input."""
+"""Each format, spelt out without the writers. Later releases must pass this with the same input."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch
 from tests.scans import FRAME_OFFSETS, OFFSETS, load, raw_images, read_rows, save, save_offsets
 
 
-def write_version_1_run(folder):
+def write_version_1_run(folder, **later):
     def fixed(value):
         return {"start": value, "lower": value, "upper": value}
 
@@ -59,7 +59,7 @@ def write_version_1_run(folder):
     tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
     folder.mkdir()
     safetensors.torch.save_file(
-        tensors, folder / "model.safetensors", {"cestlearn": json.dumps(card)}
+        tensors, folder / "model.safetensors", {"cestlearn": json.dumps(card | later)}
     )
     manifest = {
         "format_version": 1,
@@ -81,3 +81,21 @@ def test_a_version_1_run_predicts_and_is_scored(run):
     run("evaluate", "run=old", "data=study", "data.table=new.csv", "out=scores")
     (row,) = read_rows(Path("scores/metrics.csv"))
     assert (row["target"], row["split"], row["n_voxels"]) == ("water_amplitude", "test", "60")
+
+    assert "does not record the order" in run("export", "old", "--out=lists")
+    np.testing.assert_array_equal(np.loadtxt("lists/offsets_ppm.txt"), OFFSETS)
+
+
+def test_a_version_2_model_exports_its_schedule(run):
+    frames = [
+        {"offset_ppm": w, "is_m0": w == -300, "normalises": w == -300}
+        for w in FRAME_OFFSETS.tolist()
+    ]
+    schedule = {
+        "series": [{"b1_ut": None, "frames": frames[::-1], "m0_file": False}],
+        "frame_s": 2,
+        "m0_frame_s": 9,
+    }
+    write_version_1_run(Path("old"), format_version=2, schedule=schedule)
+    assert "117 of 117 s" in run("export", "old", "--out=lists")
+    np.testing.assert_array_equal(np.loadtxt("lists/offsets_ppm.txt"), FRAME_OFFSETS[::-1])

@@ -63,13 +63,14 @@ def test_metrics_are_those_of_the_written_maps(cohort, trained, subject, region)
     assert float(row["nrmse"]) < 0.15
 
 
-def test_held_out_data_never_reach_a_model(run):
+@pytest.mark.parametrize("budget", ["model.n_inputs=6", "model=exchange model.max_error_ratio=1.3"])
+def test_held_out_data_never_reach_a_model(run, budget):
     write_study({"a": "train", "b": "train", "c": "train", "patient": "test"})
-    run(*TRAIN, "model.n_inputs=6", "out=before")
+    run(*TRAIN, *budget.split(), "out=before")
     save("3.nii", raw_images((24, 16, 2), noise=0.02, seed=98))
-    run(*TRAIN, "model.n_inputs=6", "out=new_patient")
+    run(*TRAIN, *budget.split(), "out=new_patient")
     save("0.nii", raw_images((24, 16, 2), noise=0.02, seed=99))
-    run(*TRAIN, "model.n_inputs=6", "out=new_a")
+    run(*TRAIN, *budget.split(), "out=new_a")
     for name in ("model.safetensors", "baseline.safetensors"):
         assert same_weights(f"before/{name}", f"new_patient/{name}")
         assert same_weights(f"before/folds/a/{name}", f"new_a/folds/a/{name}")
@@ -110,11 +111,11 @@ def test_one_subject_gets_a_labelled_blocked_hold_out(run):
 
 def test_held_out_blocks_never_reach_a_model_not_even_through_pca(run):
     write_study({"only": "train"})
-    run(*TRAIN, "model=linear", "out=before")
+    run(*TRAIN, "model.max_error_ratio=1.3", "out=before")
     images = load("0.nii")
     images[:3] = raw_images((3, 16, 2), noise=0.02, seed=99)  # The first slab.
     save("0.nii", images)
-    run(*TRAIN, "model=linear", "cache=after/cache", "out=after")
+    run(*TRAIN, "model.max_error_ratio=1.3", "cache=after/cache", "out=after")
     models = [f"folds/block_{number}/model.safetensors" for number in (1, 3)]
     assert [same_weights(f"before/{m}", f"after/{m}") for m in models] == [True, False]
 

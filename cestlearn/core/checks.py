@@ -15,6 +15,8 @@ Z_RANGE = (-1.0, 2.0)
 B1_RANGE = (0.2, 3.0)
 MAX_B0_SHIFT_PPM = 2.0
 MAX_T1_S = 10.0
+MAX_COLUMNS = 2000
+"""Of a matrix that a user brings. One with more is most likely transposed."""
 
 
 def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:

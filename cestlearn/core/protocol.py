@@ -72,7 +72,7 @@ class Protocol:
                 available[column] = b1_map
                 statuses.append(b1_map_status(b1_map))
         if missing := [self.inputs[column] for column in columns if column not in available]:
-            raise lacking(missing)
+            raise lacking(missing, whole=len(columns) == len(self.inputs))
         return torch.stack([available[c] for c in columns], dim=1), first_failure(*statuses)
 
     def _frames_by_column(self, level: Spectra, n_levels: int) -> dict[int, Tensor]:
@@ -80,8 +80,7 @@ class Protocol:
         known = torch.tensor(list(offsets.values()), dtype=torch.float64)
         nearest, matched = match_offsets(level.offsets_ppm, known)
         if not matched.all():
-            listed = list_offsets(level.offsets_ppm[~matched])
-            raise ProtocolError(f"the scan has offsets outside the protocol: {listed}. {_REMEDY}")
+            raise outside(level.offsets_ppm[~matched])
         columns = list(offsets)
         return {columns[i]: frame for i, frame in zip(nearest.tolist(), level.z.T, strict=True)}
 
@@ -114,11 +113,17 @@ def list_offsets(offsets_ppm: Tensor) -> str:
     return _first_few([f"{offset:g} ppm" for offset in offsets_ppm.tolist()])
 
 
-def lacking(inputs: Sequence[Input], what: str = "inputs") -> ProtocolError:
-    listed = _first_few(list(dict.fromkeys(map(describe, inputs))))
+def outside(offsets_ppm: Tensor) -> ProtocolError:
     return ProtocolError(
-        f"the scan lacks these {what}: {listed}. `cestlearn export` lists what a model needs."
+        f"the scan has offsets outside the protocol: {list_offsets(offsets_ppm)}. {_REMEDY} For a "
+        "list in Hz, check the frequency."
     )
+
+
+def lacking(inputs: Sequence[Input], whole: bool = False) -> ProtocolError:
+    listed = _first_few(list(dict.fromkeys(map(describe, inputs))))
+    remedy = "This needs a full scan." if whole else "`cestlearn export` lists what a model needs."
+    return ProtocolError(f"the scan lacks these inputs: {listed}. {remedy}")
 
 
 def describe(entry: Input) -> str:

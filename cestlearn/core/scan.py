@@ -58,6 +58,8 @@ class Excerpt:
 
     positions: Tensor
     is_m0: Tensor
+    typical_top: float
+    """The largest mean Z among the frames that the model retains, in training."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from cestlearn.core.protocol import OFFSET_TOLERANCE_PPM, Input
+from cestlearn.core.protocol import Input
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class SeriesPlan:
 
     b1_ut: float | None
     frames: tuple[Frame, ...]
+    m0_file: bool = False
 
     @property
     def has_reference(self) -> bool:
@@ -34,16 +35,6 @@ class SeriesPlan:
             for position, frame in enumerate(self.frames)
             if offsets and (frame.normalises or (not frame.is_m0 and frame.offset_ppm in offsets))
         ]
-
-    def locate(self, offsets_ppm: Sequence[float], among: Sequence[int]) -> list[int] | None:
-        """The positions of `offsets_ppm`, if they are frames of `among` in the same order."""
-        remaining, positions = iter(among), []
-        for offset in offsets_ppm:
-            same = (p for p in remaining if _same_offset(self.frames[p].offset_ppm, offset))
-            if (position := next(same, None)) is None:
-                return None
-            positions.append(position)
-        return positions
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,9 @@ class Schedule:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         series = tuple(
-            SeriesPlan(plan["b1_ut"], tuple(Frame(**frame) for frame in plan["frames"]))
+            SeriesPlan(
+                plan["b1_ut"], tuple(Frame(**frame) for frame in plan["frames"]), plan["m0_file"]
+            )
             for plan in fields["series"]
         )
         return cls(series, fields["frame_s"], fields["m0_frame_s"])
@@ -85,7 +78,3 @@ class Schedule:
             return ScanTime(n_frames, None)
         seconds = (n_frames - n_m0) * self.frame_s + n_m0 * (self.m0_frame_s or self.frame_s)
         return ScanTime(n_frames, round(seconds, 6))
-
-
-def _same_offset(first_ppm: float, second_ppm: float) -> bool:
-    return abs(first_ppm - second_ppm) <= OFFSET_TOLERANCE_PPM

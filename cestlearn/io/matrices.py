@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cestlearn.core.checks import MAX_COLUMNS
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.io.arrays import read_array
 
-MAX_INPUTS = 2000
 MAX_TARGETS = 100
 MAX_SUBJECTS = 1000
 
@@ -23,6 +23,8 @@ class Pairs:
     x: Tensor
     y: Tensor
     """Both have one row for each voxel of the grid's mask."""
+    n_without_targets: int = 0
+    """Voxels that have inputs, but are not in the mask."""
 
 
 def read_pairs(x_source: str, y_source: str, n_targets: int | None = None) -> Pairs:
@@ -41,13 +43,14 @@ def read_pairs(x_source: str, y_source: str, n_targets: int | None = None) -> Pa
         )
     shape = (*shape, 1, 1)[:3]
     x, y = x.reshape(*shape, -1), y.reshape(*shape, -1)[..., :n_targets]
-    for source, values, limit in ((x_source, x, MAX_INPUTS), (y_source, y, MAX_TARGETS)):
+    for source, values, limit in ((x_source, x, MAX_COLUMNS), (y_source, y, MAX_TARGETS)):
         if values.shape[3] > limit:
             raise InputError(
                 f"{source}: {values.shape[3]:,} columns are past the limit of {limit:,}. Put the "
                 "voxels in the rows."
             )
-    mask = np.isfinite(x).all(axis=3) & np.isfinite(y).all(axis=3) & x.any(axis=3)
+    has_inputs = np.isfinite(x).all(axis=3) & x.any(axis=3)
+    mask = has_inputs & np.isfinite(y).all(axis=3)
     if y.shape[3] > 1:  # One target alone may well be zero.
         mask &= y.any(axis=3)
     if not mask.any():
@@ -56,7 +59,9 @@ def read_pairs(x_source: str, y_source: str, n_targets: int | None = None) -> Pa
             "for a column that is NaN throughout."
         )
     grid = Grid(torch.from_numpy(np.ascontiguousarray(mask)), inputs.placement)
-    return Pairs(grid, as_float_tensor(x[mask]), as_float_tensor(y[mask]))
+    return Pairs(
+        grid, as_float_tensor(x[mask]), as_float_tensor(y[mask]), int((has_inputs & ~mask).sum())
+    )
 
 
 def split_by_subject(pairs: Pairs, source: str) -> dict[int, Pairs]:

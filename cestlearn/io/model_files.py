@@ -18,6 +18,7 @@ from cestlearn.models.linear import LinearProjection
 from cestlearn.physics.pools import PoolTable
 
 FORMAT_VERSION = 2
+MODEL = "model.safetensors"
 _CARD_KEY = "cestlearn"
 
 
@@ -36,6 +37,8 @@ def save_model(path: Path, model: LinearProjection, card: ModelCard) -> None:
 
 
 def read_model(path: Path) -> tuple[LinearProjection, ModelCard]:
+    """From a model file or its run folder."""
+    path = path / MODEL if path.is_dir() else path
     require_file(path)
     try:
         with safetensors.safe_open(path, framework="pt") as file:

@@ -8,16 +8,17 @@ from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM, check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Series, Spectra
+from cestlearn.core.scan import Excerpt, Series, Spectra
 from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
 
 M0_MIN_OFFSET_PPM = 150.0
 BASELINE_OFFSET_PPM = 100.0
-BASELINE_TOLERANCE_PPM = 5.0
+_BASELINE_TOLERANCE_PPM = 5.0
 # The largest Z of a typical voxel. Strong saturation over a narrow range gives the low end.
 _TYPICAL_TOP = (0.3, 1.3)
-_BRIGHT_FROM_PPM = 10.0
+_BRIGHT_Z = 0.7
+_DARK_M0 = 0.5
 
 
 def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = ()) -> Spectra:
@@ -28,7 +29,7 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     the frames at 150 ppm or more. M0 frames are never part of the result.
     """
     excerpt = series.excerpt
-    is_m0 = excerpt.is_m0 if excerpt else _m0_frames(series.offsets_ppm, m0_frames)
+    is_m0 = excerpt.is_m0 if excerpt else find_m0_frames(series.offsets_ppm, m0_frames)
     reference = _reference_signal(series, method, is_m0)
     z = series.signal if reference is None else series.signal / reference
     frames, frame_offsets = z[:, ~is_m0], series.offsets_ppm[~is_m0]
@@ -52,10 +53,10 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
             "zero. Check the mask, and look for an empty frame."
         )
     # It may also have dark frames only, which these checks would take for a mistake.
-    shows_top = excerpt is None or bool(offsets_ppm.abs().max() >= _BRIGHT_FROM_PPM)
+    shows_top = excerpt is None or excerpt.typical_top >= _BRIGHT_Z
     if shows_top and reference is None and method == "auto":
         _check_looks_normalised(measured, offsets_ppm)
-    _check_scale(measured, offsets_ppm, shows_top)
+    _check_scale(measured, offsets_ppm, excerpt)
     check_water_dip(measured, offsets_ppm)
     if shows_top:
         _check_no_m0_at_water(frames[status == Status.OK], series.offsets_ppm, is_m0)
@@ -70,13 +71,17 @@ def plan_of(
     m0_file: bool = False,
 ) -> SeriesPlan:
     """What each frame of a series is for, when `normalise` gets these settings."""
-    is_m0 = _m0_frames(offsets_ppm, m0_frames)
+    is_m0 = find_m0_frames(offsets_ppm, m0_frames)
     normalises = _baseline_frames(offsets_ppm) if method == "baseline" else is_m0 & (not m0_file)
     columns = (_rounded(offsets_ppm).tolist(), is_m0.tolist(), normalises.tolist())
-    return SeriesPlan(b1_ut, tuple(Frame(*row) for row in zip(*columns, strict=True)))
+    return SeriesPlan(
+        b1_ut,
+        tuple(Frame(*row) for row in zip(*columns, strict=True)),
+        m0_file and method == "auto",
+    )
 
 
-def _m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
+def find_m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
     is_m0 = offsets_ppm.abs() >= M0_MIN_OFFSET_PPM
     for number in numbers:
         if not 1 <= number <= len(is_m0):
@@ -92,13 +97,14 @@ def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | No
         return None
     if method == "baseline":
         return _interpolate_over_frames(series, _baseline_frames(series.offsets_ppm))
-    if series.m0 is not None:
+    if series.m0 is not None or not is_m0.any():
         return series.m0
-    return _interpolate_over_frames(series, is_m0) if is_m0.any() else None
+    _check_m0_is_bright(series.signal, is_m0)
+    return _interpolate_over_frames(series, is_m0)
 
 
 def _near_baseline(offsets_ppm: Tensor) -> Tensor:
-    return (offsets_ppm.abs() - BASELINE_OFFSET_PPM).abs() <= BASELINE_TOLERANCE_PPM
+    return (offsets_ppm.abs() - BASELINE_OFFSET_PPM).abs() <= _BASELINE_TOLERANCE_PPM
 
 
 def _has_baseline(offsets_ppm: Tensor) -> bool:
@@ -150,6 +156,16 @@ def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
     )
 
 
+def _check_m0_is_bright(signal: Tensor, is_m0: Tensor) -> None:
+    """An M0 frame that is listed at 0 ppm is easily acquired or counted as a saturated one."""
+    brightness = (signal[:, is_m0] / signal.amax(dim=1, keepdim=True)).nanmedian(dim=0).values
+    if numbers := (is_m0.nonzero()[brightness < _DARK_M0, 0] + 1).tolist():
+        raise InputError(
+            f"frame {numbers[0]} counts as M0, but is much darker than other frames. Check the "
+            "order of the offsets, and which frames are M0."
+        )
+
+
 def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) -> None:
     """Many offset lists mark a frame without saturation as 0."""
     at_zero = offsets_ppm[~is_m0] == 0
@@ -164,12 +180,14 @@ def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) ->
         )
 
 
-def _check_scale(z: Tensor, offsets_ppm: Tensor, shows_top: bool) -> None:
+def _check_scale(z: Tensor, offsets_ppm: Tensor, excerpt: Excerpt | None) -> None:
     typical = float(z.amax(dim=1).median())
-    least = 0.7 if offsets_ppm.abs().max() >= 90 else _TYPICAL_TOP[0] * shows_top
+    usual, least = 1.0, 0.7 if offsets_ppm.abs().max() >= 90 else _TYPICAL_TOP[0]
+    if excerpt is not None:
+        usual, least = excerpt.typical_top, excerpt.typical_top / 2
     if not least <= typical <= _TYPICAL_TOP[1]:
         raise InputError(
-            f"after normalisation the spectra peak at about {typical:.3g}, not near 1. Give an M0 "
-            "on the scale of the images, and none for images that are normalised already. Divide "
-            "Z in per cent by 100."
+            f"after normalisation the spectra peak at about {typical:.3g}, not near {usual:.2g}. "
+            "Give an M0 on the scale of the images, and none for images that are normalised "
+            "already. Divide Z in per cent by 100."
         )

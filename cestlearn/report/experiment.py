@@ -100,7 +100,7 @@ def _errors(
         yield Section(
             f"Error against {reference}",
             "NRMSE is the root mean square error over the mask, divided by the reference's mean. "
-            "The B0 shift has its RMSE. Each figure is a mean over subjects.",
+            "A shift in ppm has its RMSE. Each figure is a mean over subjects.",
             error_table(scores, "fit"),
         )
         yield Section(

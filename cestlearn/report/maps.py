@@ -138,7 +138,7 @@ def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]
         relative = mean > 0 and not is_position(name)
         scale = 100 / mean if relative else 1
         differences = [scale * (p.maps[name] - fit[name]) for p in comparison.predictions]
-        limits = value_range(differences[-1], symmetric=True)
+        limits = value_range(differences[len(differences) // 2], symmetric=True)
         for axes, difference in zip(row[len(shown) :], differences, strict=True):
             image = slicer.show(axes, difference, limits, "RdBu_r")
         label = "% of the mean" if relative else unit_of(name)

@@ -26,7 +26,7 @@ def stability_sentence(card: ModelCard, folds: Sequence[Sequence[int]]) -> str:
     found = stability(card.protocol, folds)
     adjacent = f", or {found.shared_or_adjacent:.0%} with adjacent offsets"
     return (
-        f"All {len(folds)} folds retain {found.n_in_all} of the same inputs. Two folds share "
+        f"Inputs that all {len(folds)} folds retain: {found.n_in_all}. Two folds share "
         f"{found.shared:.0%} of theirs{adjacent * bool(card.protocol.levels)}; chance gives "
         f"{found.by_chance:.0%}."
     )

@@ -55,15 +55,12 @@ def write_undersampling_report(
     title: str,
     cautions: list[str],
     accelerations: Sequence[Acceleration],
-    correct_first: bool,
 ) -> None:
     text = (
         "NRMSE against the fit of all offsets, as means over subjects. A pattern repeats over the "
-        "ascending offsets, and 1 keeps one. The best is chosen on the scored subjects themselves."
-    ) + (
-        " The fits' corrections saw every offset, which a shorter scan would not have: "
-        "analysis.correct_first=false gives them only the kept ones."
-    ) * correct_first
+        "ascending offsets, and 1 keeps one. The best has the lowest sum of these errors, on the "
+        "scored subjects themselves."
+    )
     sections = [Section("Summary", text, summary_table(accelerations))]
     subjects = accelerations[0].learned
     for split in dict.fromkeys(comparison.split for comparison in subjects):

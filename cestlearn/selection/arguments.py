@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from cestlearn.core.checks import MAX_COLUMNS
 from cestlearn.core.errors import InputError
 from cestlearn.selection.goal import Goal
-from cestlearn.selection.moments import MAX_COLUMNS, Moments
+from cestlearn.selection.moments import Moments
 
 
 def moments_of(x: ArrayLike | Tensor, y: ArrayLike | Tensor) -> Moments:
@@ -25,7 +26,7 @@ def moments_of(x: ArrayLike | Tensor, y: ArrayLike | Tensor) -> Moments:
     return Moments.of(inputs, targets)
 
 
-def goal_of(
+def goal_from_columns(
     moments: Moments,
     targets: Sequence[int] | None,
     weights: Sequence[float] | None,
@@ -35,10 +36,12 @@ def goal_of(
 ) -> Goal:
     n_targets, n_inputs = moments.cross.shape
     driving = _columns(range(n_targets) if targets is None else targets, n_targets, "targets")
-    given = np.ones(len(driving)) if weights is None else np.ravel(np.asarray(weights, float))
-    if len(given) != len(driving) or not ((given >= 0).all() and 0 < given.sum() < np.inf):
+    given = np.ones(len(driving)) if weights is None else np.ravel(np.asarray(weights))
+    one_each = len(given) == len(set(driving)) == len(driving) and given.dtype.kind in "biuf"
+    if not one_each or not ((given >= 0).all() and 0 < given.sum() < np.inf):
         raise InputError(
-            f"give a weight for each of the {len(driving)} targets: none below 0, and one above."
+            f"list each of the {len(driving)} targets once, and any weights in the same order: "
+            "none below 0, and one above."
         )
     by_target = np.zeros(n_targets)
     by_target[driving] = given
@@ -60,8 +63,7 @@ def goal_of(
 
 
 def _columns(given: Any, count: int, name: str) -> list[int]:
-    columns = np.ravel(given.tolist() if isinstance(given, Tensor) else given)
-    in_range = columns.dtype.kind in "iu" and ((-count <= columns) & (columns < count)).all()
-    if columns.size and not in_range:
-        raise InputError(f"{name} must list column numbers from 0 to {count - 1}.")
-    return list((columns % count).tolist())
+    columns = np.ravel(sorted(given) if isinstance(given, set) else np.asarray(given))
+    if columns.dtype.kind not in "iuf" or not np.isin(columns, range(-count, count)).all():
+        raise InputError(f"{name} must list column numbers: whole numbers from 0 to {count - 1}.")
+    return list((columns.astype(int) % count).tolist())

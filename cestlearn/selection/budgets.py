@@ -21,31 +21,38 @@ def size_within_inputs(goal: Goal, n_inputs: int) -> int:
     return max(size for size in goal.sizes if size <= n_inputs)
 
 
-def size_within_seconds(
-    path: SelectionPath, seconds_of: Callable[[list[int]], float], max_seconds: float
-) -> int:
-    """The largest size that fits. Time need not grow with size: a B1 level may drop out."""
-    groups = sorted(path.goal.groups, key=lambda group: seconds_of(list(group)))
-    cheapest = [*path.goal.keep, *(column for group in groups for column in group)]
-    # Sizes that are hopeless even with generous slack need not be computed.
-    hopeful = [n for n in path if seconds_of(cheapest[:n]) <= 2 * max_seconds]
-    for size in reversed(hopeful):
-        if seconds_of(path[size].inputs) <= max_seconds:
-            return size
-    shortest = seconds_of(path[min(path)].inputs)
-    raise InputError(
-        f"a budget of {max_seconds:g} s is too small: the shortest scan takes {shortest:.1f} s, "
-        "with the frames that normalise it."
-    )
+def best_within_seconds(
+    paths: Sequence[SelectionPath],
+    seconds_of: Callable[[list[int]], float],
+    max_seconds: float,
+    max_inputs: float,
+) -> LinearProjection:
+    """Of each path's largest model that fits, the one with the lowest training error.
+
+    Time need not grow with size, as a B1 level may drop out, so each size is tried from
+    `max_inputs` down.
+    """
+    fitting = []
+    for path in paths:
+        sizes = (n for n in reversed(path.goal.sizes) if n <= max_inputs)
+        if size := next((n for n in sizes if seconds_of(path[n].inputs) <= max_seconds), None):
+            fitting.append((path.error(size), path[size]))
+    if not fitting:
+        shortest = min(seconds_of(path[min(path)].inputs) for path in paths)
+        raise InputError(
+            f"a budget of {max_seconds:g} s is too small: the shortest scan takes {shortest:.1f} "
+            "s, with the frames that normalise it."
+        )
+    return min(fitting, key=lambda pair: pair[0])[1]
 
 
 def size_within_error(
     path: SelectionPath, folds: Sequence[tuple[Moments, Moments]], limit: float, relative: bool
-) -> int:
-    """The smallest size whose standardised error, selected afresh in `folds`, is within `limit`.
+) -> tuple[int, float]:
+    """The smallest size whose standardised error is within `limit`, and that error.
 
-    Each fold is a training set and its held-out voxels. A `relative` limit is a multiple of the
-    error with all inputs.
+    Each fold is a training set, which selects afresh, and its held-out voxels. A `relative` limit
+    is a multiple of the error with all inputs.
     """
 
     def held_out_error(models: Sequence[LinearProjection]) -> float:
@@ -58,7 +65,7 @@ def size_within_error(
     for size in path:
         errors.append(held_out_error([inner[size] for inner in paths]))
         if errors[-1] <= limit * unit:
-            return size
+            return size, errors[-1]
     lowest = f"{min(errors):.3g}" + f", against {unit:.3g} with all inputs" * relative
     raise InputError(
         f"no selection is within the limit of {limit:g}: the lowest standardised error in the "

@@ -1,7 +1,7 @@
 """From what a sequence allows to the groups of inputs that a selection may choose from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.input_patterns import InputPattern
@@ -59,9 +59,21 @@ def constrained_goal(
         keep |= named & possible
     keep = keep.union(*(group for group in groups if keep & set(group)))
     free = tuple(g for g in groups if not keep & set(g) and any(varies[column] for column in g))
-    if not free and not any(inputs[column].kind not in B1_MAPS for column in keep):
+    if maps.issuperset(keep.union(*free)):
         raise InputError("the constraints leave no frame to choose. Leave out fewer inputs.")
-    return Goal(weights, free, tuple(sorted(keep)))
+    return Goal(weights, free, tuple(sorted(keep)), kept_suffice=bool(keep - maps))
+
+
+def single_level_goals(protocol: Protocol, goal: Goal) -> list[Goal]:
+    """The same goal within each one B1 level that its constraints allow, if it has several."""
+    levels = [set(offsets) for offsets in protocol.levels.values()]
+    goals = []
+    for level in levels:
+        others = set().union(*levels) - level
+        groups = tuple(group for group in goal.groups if others.isdisjoint(group))
+        if others.isdisjoint(goal.keep) and 0 < len(groups) < len(goal.groups):
+            goals.append(replace(goal, groups=groups))
+    return goals
 
 
 def _by_offset(levels: Sequence[dict[int, float]]) -> list[tuple[int, ...]]:

@@ -1,7 +1,8 @@
 """What a selection aims at and may choose from, and the rowLASSO problem that this leaves."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -22,6 +23,8 @@ class Goal:
     groups: tuple[tuple[int, ...], ...]
     """The inputs to choose from, in groups of one width that are retained or dropped whole."""
     keep: tuple[int, ...] = ()
+    kept_suffice: bool = True
+    """Whether the kept inputs alone make a selection. B1 maps alone do not."""
 
     @property
     def targets(self) -> list[int]:
@@ -31,10 +34,17 @@ class Goal:
     def sizes(self) -> range:
         """The numbers of inputs that a selection can have."""
         width, kept = len(self.groups[0]) if self.groups else 1, len(self.keep)
-        return range(kept or width, kept + width * len(self.groups) + 1, width)
+        return range(
+            kept if kept and self.kept_suffice else kept + width,
+            kept + width * len(self.groups) + 1,
+            width,
+        )
 
-    def check(self, moments: Moments) -> None:
-        if not moments.varies[moments.n_inputs :][self.targets].any():
+    def on(self, moments: Moments) -> Self:
+        """Without constant targets, whose error of zero would flatter every selection."""
+        varies = moments.varies[moments.n_inputs :].tolist()
+        weights = tuple(w * varying for w, varying in zip(self.weights, varies, strict=True))
+        if not any(weights):
             raise InputError(
                 "the targets that drive the selection are constant, so no input is better than "
                 "another. Choose other targets (in experiments: model.selection_targets), or widen "
@@ -44,6 +54,7 @@ class Goal:
             raise InputError(
                 "no input that may be retained varies between voxels. Leave out fewer."
             )
+        return replace(self, weights=weights)
 
     def standardised_error(self, squared_errors: Tensor, moments: Moments) -> Tensor:
         """The weighted RMS of errors (..., n_targets), in standard deviations of `moments`."""

@@ -12,9 +12,8 @@ from torch import Tensor
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.models.linear import LinearProjection
+from cestlearn.selection.threads import one_thread
 
-MAX_COLUMNS = 2000
-"""Of a matrix that a user brings. One with more is most likely transposed."""
 _ROWS_PER_BATCH = 4096
 _CONSTANT = 1e-6
 """A column that varies less than this share of its size holds only float32 rounding."""
@@ -68,6 +67,7 @@ class Moments:
         coefficients[:, model.inputs] = model.coefficients
         return self.squared_errors_of(coefficients, model.intercept)
 
+    @one_thread()
     def squared_errors_of(self, coefficients: Tensor, intercept: Tensor) -> Tensor:
         """For `coefficients` (..., n_targets, n_inputs) and `intercept` (..., n_targets)."""
         n, covariance = self.n_inputs, self.products / self.count

@@ -10,6 +10,7 @@ from cestlearn.selection.exchange import ExchangeSearch
 from cestlearn.selection.goal import Candidates, Goal
 from cestlearn.selection.least_squares import fit_least_squares, fit_separately
 from cestlearn.selection.moments import Moments
+from cestlearn.selection.threads import one_thread
 
 METHODS = ("rowlasso", "exchange", "lasso")
 
@@ -32,21 +33,24 @@ class SelectionPath(Mapping[int, LinearProjection]):
     A size is computed when it is first asked for, and does not depend on which others were.
     """
 
+    @one_thread()
     def __init__(self, moments: Moments, goal: Goal, method: str):
         if method not in METHODS:
             raise InputError(f"there is no selection method '{method}'. {suggest(method, METHODS)}")
-        goal.check(moments)
+        goal = goal.on(moments)
         self.moments, self.goal, self.method = moments, goal, method
         goals = [goal]
         if method == "lasso":
             numbers = range(len(goal.weights))
             goals = [replace(goal, weights=tuple(n == t for n in numbers)) for t in goal.targets]
-        self._selectors = [_Selector(moments, each, method == "exchange") for each in goals]
+        self._selectors = [_Selector(moments, each, method) for each in goals]
         self._models: dict[int, LinearProjection] = {}
 
+    @one_thread()
     def __getitem__(self, size: int) -> LinearProjection:
+        n_groups = self._n_groups(size)
         if size not in self._models:
-            supports = [selector.inputs(self._n_groups(size)) for selector in self._selectors]
+            supports = [selector.inputs(n_groups) for selector in self._selectors]
             self._models[size] = (
                 fit_separately(self.moments, dict(zip(self.goal.targets, supports, strict=True)))
                 if self.method == "lasso"
@@ -71,6 +75,7 @@ class SelectionPath(Mapping[int, LinearProjection]):
         squared = self.moments.squared_errors(self[size])
         return float(self.goal.standardised_error(squared, self.moments))
 
+    @one_thread()
     def certificate(self, size: int) -> Certificate:
         """With "exchange" it is that of the rowLASSO start, and with "lasso" the worst target's."""
         each = [selector.rowlasso(self._n_groups(size))[1] for selector in self._selectors]
@@ -87,17 +92,19 @@ class SelectionPath(Mapping[int, LinearProjection]):
 class _Selector:
     """One support of each size."""
 
-    def __init__(self, moments: Moments, goal: Goal, exchange: bool):
+    def __init__(self, moments: Moments, goal: Goal, method: str):
         self._candidates = Candidates(moments, goal)
         problem = self._candidates.problem
         self._path = problem and Continuation(problem)
-        self._search = ExchangeSearch(problem) if problem and exchange else None
+        self._search = ExchangeSearch(problem) if problem and method == "exchange" else None
+        # A target's own support has no size to make up, so useless inputs would only cost time.
+        self._limit = (problem.n_groups if problem else 0) if method == "lasso" else None
 
     def inputs(self, n_groups: int) -> list[int]:
         groups, _ = self.rowlasso(n_groups)
         if self._search and n_groups < self._search.problem.n_groups:
             groups = self._search.of_size(groups)
-        return self._candidates.inputs(groups)
+        return self._candidates.inputs(groups[: self._limit])
 
     def rowlasso(self, n_groups: int) -> tuple[list[int], Certificate]:
         if self._path is None:

@@ -6,8 +6,10 @@ from torch import Tensor
 from cestlearn.selection.exchange import RIDGE
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.moments import Moments
+from cestlearn.selection.threads import one_thread
 
 
+@one_thread()
 def random_subsets(
     moments: Moments, goal: Goal, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:

@@ -93,8 +93,7 @@ def fit_rowlasso(
     accelerator: str = "cpu",
 ) -> LinearProjection:
     """Select at a share of the penalty that removes every input, and refit without a penalty."""
-    goal.check(moments)
-    candidates, groups = Candidates(moments, goal), []
+    candidates, groups = Candidates(moments, goal.on(moments)), []
     if problem := candidates.problem:
         penalty = relative_lambda * problem.max_penalty
         groups = support(solve_rowlasso(problem, penalty, tolerance, max_steps, accelerator))

@@ -4,20 +4,19 @@ from collections.abc import Iterable
 
 from cestlearn.core.errors import InputError
 from cestlearn.evaluation.splits import Split
-from cestlearn.io.model_files import read_model
+from cestlearn.io.model_files import MODEL, read_model
 from cestlearn.models.card import ModelCard
 from cestlearn.report.experiment import ExperimentReport
 from cestlearn.workflows.cohort import Subject, members, prepare, reading_of
 from cestlearn.workflows.matrices import matrix_subjects
-from cestlearn.workflows.predict import domain_cautions, reading_for
+from cestlearn.workflows.predict import reading_for
 from cestlearn.workflows.run_folder import (
     BASELINE_MODEL,
-    MODEL,
     Outcome,
     read_manifest,
     results_folder,
 )
-from cestlearn.workflows.scoring import compare, write_results
+from cestlearn.workflows.scoring import compare, distance_cautions, write_results
 from cestlearn.workflows.settings import Evaluate, MatrixData, SimulatedData, StudyData, Targets
 
 
@@ -36,9 +35,7 @@ def run(settings: Evaluate) -> Outcome:
         for subject in _subjects(settings, card):
             seen = subject.fingerprint in card.training_subjects.values()
             comparisons.append(compare(subject, Split.TRAINED_ON if seen else Split.TEST, models))
-            x = subject.pairs()[0][:, model.inputs]
-            cautions += subject.cautions
-            cautions += [f"{subject.name}: {caution}" for caution in domain_cautions(model, x)]
+            cautions += subject.cautions + distance_cautions(subject, model)
             if seen:
                 cautions.append(f"{subject.name}: The run trained on these images.")
             elif subject.name in card.training_subjects and isinstance(settings.data, StudyData):

@@ -1,54 +1,51 @@
 """`export`: what the scanner needs to acquire for a model, and the model's coefficients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import torch
+
 from cestlearn.core.protocol import B1_MAPS
-from cestlearn.core.schedule import Frame, SeriesPlan
+from cestlearn.core.schedule import SeriesPlan
 from cestlearn.io.coefficients import write_coefficients
+from cestlearn.io.model_files import read_model
 from cestlearn.io.writers import Cell, write_csv
-from cestlearn.models.blind_spots import blind_spot_cautions
 from cestlearn.models.card import UNSTATED, ModelCard
-from cestlearn.preprocessing.normalisation import BASELINE_OFFSET_PPM, BASELINE_TOLERANCE_PPM
+from cestlearn.models.cautions import blind_spot_cautions
+from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.report.savings import savings_sentence
-from cestlearn.workflows.predict import open_model
 from cestlearn.workflows.run_folder import Outcome, results_folder
 from cestlearn.workflows.settings import Export
 
+Row = dict[str, Cell]
+_PROTON_MHZ_PER_T = 42.577
+
 
 def run(model_path: Path, settings: Export) -> Outcome:
-    model, card = open_model(model_path)
+    model, card = read_model(model_path)
     inputs = [card.protocol.inputs[column] for column in model.inputs]
     plans = card.schedule.series if card.schedule else _ascending_plans(card)
     acquired = [(plan, positions) for plan in plans if (positions := plan.needed(inputs))]
+    frames = [row for plan, at in acquired for row in _frame_rows(plan, at, bool(card.schedule))]
     table = [["file", "frames", "of them to normalise"]]
     config = {"model": str(model_path), **settings.model_dump(mode="json")}
     with results_folder(settings, "export", config) as folder:
-        write_coefficients(folder, model, card)
-        rows: list[dict[str, Cell]] = []
+        write_coefficients(folder, model, card.target_names, _labels(card, model.inputs, frames))
+        if frames:
+            write_csv(folder / "frames.csv", frames, digits=10)
         for plan, positions in acquired:
-            frames = [plan.frames[position] for position in positions]
+            listed = [plan.frames[position] for position in positions]
             level = "" if plan.b1_ut is None else f"_{plan.b1_ut:g}uT"
             name = f"offsets{level}_{settings.offset_unit}.txt"
-            offsets = [_format(frame.offset_ppm, settings.frequency_mhz) for frame in frames]
+            offsets = [_format(frame.offset_ppm, settings.frequency_mhz) for frame in listed]
             # Bare numbers, because sequences read no header. The name has the unit.
             (folder / name).write_text("\n".join(offsets) + "\n", encoding="ascii")
-            table.append([name, str(len(frames)), str(sum(frame.normalises for frame in frames))])
-            rows += [
-                {
-                    "b1_ut": plan.b1_ut,
-                    "frame": number,
-                    "full_scan_frame": position + 1 if card.schedule else None,
-                    "offset_ppm": frame.offset_ppm,
-                    "use": "m0" if frame.is_m0 else "baseline" if frame.normalises else "input",
-                }
-                for number, (position, frame) in enumerate(zip(positions, frames, strict=True), 1)
-            ]
-        if rows:
-            write_csv(folder / "frames.csv", rows, digits=10)
+            table.append([name, str(len(listed)), str(sum(frame.normalises for frame in listed))])
     notes = [savings_sentence(card, model.inputs)]
     if maps := [entry.kind for entry in inputs if entry.kind in B1_MAPS]:
         notes.append(f"The model also needs: {', '.join(maps)}.")
+    if mhz := settings.frequency_mhz:
+        notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / _PROTON_MHZ_PER_T:.2f} T.")
     return Outcome(
         "Offset lists" if acquired else "The model has no offsets to list.",
         table if acquired else [],
@@ -58,6 +55,31 @@ def run(model_path: Path, settings: Export) -> Outcome:
     )
 
 
+def _frame_rows(plan: SeriesPlan, positions: Sequence[int], recorded: bool) -> Iterator[Row]:
+    for number, position in enumerate(positions, 1):
+        frame = plan.frames[position]
+        yield {
+            "b1_ut": plan.b1_ut,
+            "offset_ppm": frame.offset_ppm,
+            "short_scan_frame": number,
+            "full_scan_frame": position + 1 if recorded else None,
+            "use": "m0" if frame.is_m0 else "baseline" if frame.normalises else "input",
+        }
+
+
+def _labels(card: ModelCard, columns: Sequence[int], frames: Sequence[Row]) -> list[Row]:
+    """Where a user finds each input. Only matrices have columns that the user knows."""
+    first = {(f["b1_ut"], f["offset_ppm"]): f for f in reversed(frames) if f["use"] != "m0"}
+    labels = []
+    for column in columns:
+        entry = card.protocol.inputs[column]
+        label: Row = {"kind": entry.kind, "b1_ut": entry.b1_ut, "offset_ppm": entry.offset_ppm}
+        frame = first.get((entry.b1_ut, entry.offset_ppm), {})
+        label |= {key: frame.get(key) for key in ("short_scan_frame", "full_scan_frame")}
+        labels.append(label if card.pools else label | {"column": column + 1})
+    return labels
+
+
 def _format(offset_ppm: float, frequency_mhz: float | None) -> str:
     return f"{round(offset_ppm * frequency_mhz, 2) if frequency_mhz else offset_ppm:.10g}"
 
@@ -65,12 +87,12 @@ def _format(offset_ppm: float, frequency_mhz: float | None) -> str:
 def _ascending_plans(card: ModelCard) -> tuple[SeriesPlan, ...]:
     """All that a model file of format 1 knows about its scan."""
 
-    def frame(offset_ppm: float) -> Frame:
-        anchor = abs(abs(offset_ppm) - BASELINE_OFFSET_PPM) <= BASELINE_TOLERANCE_PPM
-        return Frame(offset_ppm, False, anchor and card.normalisation == "baseline")
-
-    levels = card.protocol.levels.items()
-    return tuple(SeriesPlan(b1_ut, tuple(map(frame, level.values()))) for b1_ut, level in levels)
+    return tuple(
+        plan_of(
+            torch.tensor(list(offsets.values()), dtype=torch.float64), b1_ut, card.normalisation
+        )
+        for b1_ut, offsets in card.protocol.levels.items()
+    )
 
 
 def _cautions(card: ModelCard, plans: Sequence[SeriesPlan]) -> list[str]:
@@ -82,6 +104,8 @@ def _cautions(card: ModelCard, plans: Sequence[SeriesPlan]) -> list[str]:
         )
     if not all(plan.has_reference for plan in plans):
         cautions.append("The lists have no M0 frame. Acquire M0 as for the training scans.")
+    if card.m0_frames and card.schedule is None:
+        cautions.append("`predict` takes frames by their number for M0, so give it --m0-frames.")
     if card.m0_frames and any(f.is_m0 and f.normalises for plan in plans for f in plan.frames):
         cautions.append(
             "M0 frames are listed at the offsets that they had in training, and frames.csv says "

@@ -6,13 +6,15 @@ from torch import Tensor
 from cestlearn.core.checks import Z_RANGE, check_water_dip
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.protocol import B1_MAPS, FRAME, Input, Protocol
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps
+from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Spectra
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.core.tensors import content_hash
+from cestlearn.evaluation.curves import STANDARDISED
 from cestlearn.io.matrices import Pairs, read_pairs, split_by_subject
 from cestlearn.io.offsets import read_offsets
 from cestlearn.models.card import ModelCard
 from cestlearn.physics.presets import PRESETS
+from cestlearn.preprocessing.consistency import check_b1_order
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.workflows import progress
@@ -22,6 +24,11 @@ from cestlearn.workflows.settings import MatrixData
 _DEMO_TARGETS = (*PRESETS["five_pool_7t"].free_names, B0_SHIFT)
 _DEMO_SCAN = PROTOCOLS["human_7t"].cest
 _MAX_BASELINE_DEVIATION = 1e-3
+_RESERVED_NAMES = (
+    "all", "status", STANDARDISED, "kind", "column", "b1_ut", "offset_ppm", "short_scan_frame",
+    "full_scan_frame",
+)  # fmt: skip
+"""Outputs use these beside the targets' names."""
 
 
 def matrix_subjects(data: MatrixData, card: ModelCard | None = None) -> list[Subject]:
@@ -42,18 +49,7 @@ def matrix_subjects(data: MatrixData, card: ModelCard | None = None) -> list[Sub
         if card is not None:
             _check_suits(card, protocol, names)
 
-    def subject(name: str, role: str, pairs: Pairs) -> Subject:
-        progress.say(f"  {name}: {len(pairs.x)} voxels")
-        status = torch.zeros(len(pairs.x), dtype=torch.uint8)
-        references = {"fit": ParameterMaps(names, pairs.y, status)}
-        identity = (name, role, content_hash([pairs.x]), pairs.grid)
-        return Subject(*identity, {}, protocol, pairs.x, status, references, [], [], plans)
-
-    if data.subjects:
-        parts = split_by_subject(training, data.subjects).items()
-        subjects = [subject(f"subject_{number}", "train", part) for number, part in parts]
-    else:
-        subjects = [subject("training", "train", training)]
+    subjects = _subjects(training, data.subjects, "train", names, protocol, plans)
     if data.test_x and data.test_y:
         test = read_pairs(data.test_x, data.test_y, n_targets)
         found, wanted = ((p.x.shape[1], p.y.shape[1]) for p in (test, training))
@@ -62,7 +58,45 @@ def matrix_subjects(data: MatrixData, card: ModelCard | None = None) -> list[Sub
                 f"{data.test_x} and {data.test_y} have {found[0]} and {found[1]} columns, but the "
                 f"training data have {wanted[0]} and {wanted[1]}. Give the same columns."
             )
-        subjects.append(subject("test", "test", test))
+        subjects += _subjects(test, None, "test", names, protocol, plans)
+    return subjects
+
+
+def _subjects(
+    whole: Pairs,
+    numbers: str | None,
+    role: str,
+    names: tuple[str, ...],
+    protocol: Protocol,
+    plans: tuple[SeriesPlan, ...],
+) -> list[Subject]:
+    """All have the whole matrix's fingerprint, so that it is known again however it is split."""
+    parts = {f"{role}_set": whole}
+    if numbers:
+        parts = {f"subject_{n}": part for n, part in split_by_subject(whole, numbers).items()}
+    cautions = [
+        f"{whole.n_without_targets} voxels of the {role} set are left out, because their targets "
+        "hold NaN or only zeros."
+    ] * (whole.n_without_targets > 0)
+    subjects, fingerprint = [], content_hash([whole.x])
+    for name, part in parts.items():
+        progress.say(f"  {name}: {len(part.x)} voxels")
+        status = torch.zeros(len(part.x), dtype=torch.uint8)
+        subject = Subject(
+            name=name,
+            role=role,
+            fingerprint=fingerprint,
+            grid=part.grid,
+            regions={},
+            protocol=protocol,
+            x=part.x,
+            input_status=status,
+            references={"fit": ParameterMaps(names, part.y, status)},
+            steps=[],
+            cautions=cautions,
+            plans=plans,
+        )
+        subjects.append(subject)
     return subjects
 
 
@@ -89,8 +123,10 @@ def _target_names(given: tuple[str, ...], count: int) -> tuple[str, ...]:
         raise InputError(
             f"it has {count} columns, for the {len(given)} targets {', '.join(given)}."
         )
-    if len(set(given) - {"status", "all"}) < len(given):
-        raise InputError("data.target_names must differ from each other, 'status' and 'all'.")
+    if len({name.lower() for name in given} - set(_RESERVED_NAMES)) < len(given):
+        raise InputError(
+            f"data.target_names must differ from each other, and from {', '.join(_RESERVED_NAMES)}."
+        )
     return given or tuple(f"target_{number}" for number in range(1, count + 1))
 
 
@@ -113,11 +149,13 @@ def _columns(
             f"offsets at {len(levels)} B1 levels make {len(protocol.inputs)}. M0 frames have no "
             "column. Check data.offsets, data.b1_ut and data.b1_maps."
         )
-    for level in protocol.levels.values():
-        z = x[:, list(level)]
-        check_water_dip(z, torch.tensor(offsets))
+    usable, listed = torch.zeros(len(x), dtype=torch.uint8), torch.tensor(offsets)
+    by_b1 = [Spectra(x[:, list(protocol.levels[b1])], listed, usable, b1) for b1 in levels]
+    for level in by_b1:
+        check_water_dip(level.z, listed)
         if data.normalisation:
-            _check_normalisation(z, plans[0], data.normalisation)
+            _check_normalisation(level.z, plans[0], data.normalisation)
+    check_b1_order(sorted(by_b1, key=lambda level: level.b1_ut or 0))
     return protocol, plans
 
 

@@ -2,33 +2,28 @@
 
 from pathlib import Path
 
-from torch import Tensor
-
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.status import Status
 from cestlearn.io.model_files import read_model
 from cestlearn.io.scans import SubjectFiles
-from cestlearn.models.blind_spots import blind_spot_cautions
 from cestlearn.models.card import UNSTATED, ModelCard
-from cestlearn.models.linear import LinearProjection
+from cestlearn.models.cautions import blind_spot_cautions, domain_cautions
 from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import ScanReport
 from cestlearn.workflows.conventional import failure_cautions, normalise_scan
 from cestlearn.workflows.mapping import Source, map_subjects
-from cestlearn.workflows.run_folder import MODEL, Outcome
+from cestlearn.workflows.run_folder import Outcome
 from cestlearn.workflows.scoring import predict_maps
 from cestlearn.workflows.settings import Output, Reading
 from cestlearn.workflows.shortened import load_for_model
 
-_FAR_FROM_TRAINING_SD = 3.0
-
 
 def run(model_path: Path, source: Source, reading: Reading, output: Output) -> Outcome:
-    model, card = open_model(model_path)
+    model, card = read_model(model_path)
     reading = reading_for(card, reading)
 
     def predict_subject(files: SubjectFiles) -> ScanReport:
-        scan, cautions = load_for_model(files, reading, card, model.inputs)
+        scan, cautions = load_for_model(files, reading, model, card)
         levels = normalise_scan(scan, reading)
         with about(f"{scan.series[0].source} does not suit {model_path}"):
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
@@ -43,18 +38,13 @@ def run(model_path: Path, source: Source, reading: Reading, output: Output) -> O
             maps=predict_maps(model, card.target_names, x, status),
             steps=[
                 *["Mask made from the signal"] * (files.mask is None),
-                f"Projection of {len(model.inputs)} uncorrected inputs by a {card.name} model",
+                f"Projection of {len(model.inputs)} uncorrected inputs by the {card.name} model",
             ],
             cautions=cautions,
         )
 
     config = {"model": str(model_path), "reading": reading.model_dump(mode="json")}
     return map_subjects("predict", source, output, config, predict_subject)
-
-
-def open_model(path: Path) -> tuple[LinearProjection, ModelCard]:
-    """From a model file or its run folder."""
-    return read_model(path / MODEL if path.is_dir() else path)
 
 
 def reading_for(card: ModelCard, given: Reading) -> Reading:
@@ -74,14 +64,3 @@ def reading_for(card: ModelCard, given: Reading) -> Reading:
     method = card.normalisation if from_card else given.normalisation
     frames = given.m0_frames or card.m0_frames
     return given.model_copy(update={"normalisation": method, "m0_frames": frames})
-
-
-def domain_cautions(model: LinearProjection, x: Tensor) -> list[str]:
-    """The offsets can match while the field, the saturation or the tissue do not."""
-    distance = float(model.standardise(x).square().mean(dim=1).sqrt().median())
-    if not distance > _FAR_FROM_TRAINING_SD:
-        return []
-    return [
-        f"The typical voxel's inputs lie {distance:.1f} standard deviations from the training "
-        "data, so do not trust these maps. Check the field strength, saturation and tissue."
-    ]

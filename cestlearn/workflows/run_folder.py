@@ -21,7 +21,6 @@ from cestlearn.workflows.settings import Output
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 REPORT = "report.html"
-MODEL = "model.safetensors"
 BASELINE_MODEL = "baseline.safetensors"
 _CONFIG = "config.yaml"
 _LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")

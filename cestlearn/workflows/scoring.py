@@ -11,7 +11,7 @@ from cestlearn.core.status import blank_failed
 from cestlearn.evaluation.metrics import Comparison, Prediction, Score, score, unlearned_cautions
 from cestlearn.evaluation.splits import Split
 from cestlearn.io.writers import write_csv, write_maps
-from cestlearn.models.blind_spots import blind_spot_cautions
+from cestlearn.models.cautions import blind_spot_cautions, domain_cautions
 from cestlearn.models.linear import LinearProjection
 from cestlearn.report.experiment import ExperimentReport, write_experiment_report
 from cestlearn.report.tables import error_table
@@ -37,6 +37,11 @@ def compare(subject: Subject, split: Split, models: Models) -> Comparison:
     return Comparison(
         subject.name, split, subject.grid, subject.regions, subject.references, predictions
     )
+
+
+def distance_cautions(subject: Subject, model: LinearProjection) -> list[str]:
+    cautions = domain_cautions(model, subject.pairs()[0][:, model.inputs])
+    return [f"{subject.name}: {caution}" for caution in cautions]
 
 
 def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.scan import headline_names
 from cestlearn.io.writers import Cell
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
-from cestlearn.selection.budgets import size_within_error, size_within_inputs, size_within_seconds
-from cestlearn.selection.constraints import Constraints, constrained_goal
+from cestlearn.selection.budgets import best_within_seconds, size_within_error, size_within_inputs
+from cestlearn.selection.constraints import Constraints, constrained_goal, single_level_goals
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
+from cestlearn.workflows import progress
 from cestlearn.workflows.settings import RowLasso, Selection, Trainer
 
 PAPER_SHARE_OF_INPUTS = 39 / 110
@@ -19,12 +21,16 @@ PAPER_SHARE_OF_INPUTS = 39 / 110
 
 def target_weights(model: Selection, names: tuple[str, ...]) -> tuple[float, ...]:
     """One for each of `names`, and 0 for those that do not drive the selection."""
-    chosen = names if model.selection_targets == ("all",) else model.selection_targets
-    chosen, weights = chosen or headline_names(names), model.target_weights or {}
-    for key, listed in (("selection_targets", chosen), ("target_weights", weights)):
-        for name in listed:
-            if name not in names:
-                raise InputError(f"model.{key}: '{name}' is no target. {suggest(name, names)}")
+
+    def full_name(name: str, key: str) -> str:
+        """Tables call an amplitude by its pool."""
+        if found := [known for known in (name, f"{name}_amplitude") if known in names]:
+            return found[0]
+        raise InputError(f"model.{key}: '{name}' is no target. {suggest(name, names)}")
+
+    given = names if model.selection_targets == ("all",) else model.selection_targets
+    chosen = [full_name(name, "selection_targets") for name in given or headline_names(names)]
+    weights = {full_name(n, "target_weights"): w for n, w in (model.target_weights or {}).items()}
     if idle := [name for name in weights if name not in chosen]:
         raise InputError(
             f"model.target_weights: {idle[0]} does not drive the selection. Add it to "
@@ -39,7 +45,7 @@ def goal_of(model: Selection, card: ModelCard, moments: Moments) -> Goal:
     by_time = any((model.max_seconds, model.max_error, model.max_error_ratio))
     rules = Constraints(model.keep, model.leave_out, model.same_offsets, model.b1_ut, by_time)
     weights = target_weights(model, card.target_names)
-    return constrained_goal(card.protocol, moments.varies.tolist(), weights, rules)
+    return constrained_goal(card.protocol, moments.varies.tolist(), weights, rules).on(moments)
 
 
 def select(
@@ -59,9 +65,11 @@ def select(
 
     path = SelectionPath(moments, goal, model.name)
     if model.max_seconds:
-        return path[size_within_seconds(path, lambda i: _seconds(card, i), model.max_seconds)]
+        return _within_seconds(path, card, model.max_seconds)
     if limit := model.max_error or model.max_error_ratio:
-        return path[size_within_error(path, inner_folds(), limit, model.max_error is None)]
+        size, error = size_within_error(path, inner_folds(), limit, model.max_error is None)
+        progress.say(f"  size {size} has a standardised error of {error:.3f} in the inner folds")
+        return path[size]
     if model.n_inputs and model.n_inputs > moments.n_inputs:
         raise InputError(
             f"model.n_inputs is {model.n_inputs}, but the protocol has only {moments.n_inputs} "
@@ -83,7 +91,15 @@ def savings(card: ModelCard, inputs: list[int]) -> dict[str, Cell]:
     }
 
 
-def _seconds(card: ModelCard, inputs: list[int]) -> float:
-    time = card.scan_time(inputs)
-    assert time is not None and time.seconds is not None
-    return time.seconds
+def _within_seconds(path: SelectionPath, card: ModelCard, max_seconds: float) -> LinearProjection:
+    """One B1 level alone competes too, because a second one costs its own M0 frames."""
+    schedule = card.schedule
+    assert schedule is not None and schedule.frame_s is not None
+
+    def seconds_of(columns: list[int]) -> float:
+        return schedule.time([card.protocol.inputs[column] for column in columns]).seconds or 0
+
+    goals = single_level_goals(card.protocol, path.goal)
+    paths = [path, *(SelectionPath(path.moments, goal, path.method) for goal in goals)]
+    max_inputs = max_seconds / schedule.frame_s + len(B1_MAPS)
+    return best_within_seconds(paths, seconds_of, max_seconds, max_inputs)

@@ -1,6 +1,7 @@
 """Validated settings. This module must import quickly, so it does not import torch."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -56,12 +57,17 @@ def _input_pattern(value: Any) -> str:
     return str(value)
 
 
+def _map_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,60}", name):
+        raise ValueError("start a name with a letter, and use letters, digits and underscores")
+    return name
+
+
 def _without_repeats(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(values))
 
 
 UserPath = Annotated[Path, AfterValidator(user_path)]
-Frequency = Annotated[float, Field(ge=1, le=2000)]
 Side = Annotated[int, Field(ge=8)]
 MethodName = Literal["voxelwise", "kale", "kale_groupwise", "ideal", "robust"]
 Branches = Annotated[int, Field(ge=2, le=200)]
@@ -75,7 +81,7 @@ Several = Annotated[
 ]
 InputPatterns = Several[Annotated[str, BeforeValidator(_input_pattern)]]
 SelectionName = Literal["rowlasso", "exchange", "lasso"]
-MapName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,60}$")]
+MapName = Annotated[str, AfterValidator(_map_name)]
 
 
 class Settings(BaseModel):
@@ -86,7 +92,7 @@ class Reading(Settings):
     """How files become Z-spectra."""
 
     offset_unit: Literal["ppm", "hz"] | None = None
-    frequency_mhz: Frequency | None = None
+    frequency_mhz: Annotated[float, Field(ge=1, le=2000)] | None = None
     normalisation: Literal["auto", "baseline", "none"] = "auto"
     m0_frames: Annotated[tuple[PositiveInt, ...], BeforeValidator(_as_list)] = ()
 
@@ -245,7 +251,7 @@ class Selection(Settings):
     name: SelectionName
     n_inputs: PositiveInt | None = None
     max_seconds: PositiveFloat | None = None
-    max_error: PositiveFloat | None = None
+    max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
     max_error_ratio: Annotated[float, Field(ge=1)] | None = None
     selection_targets: Several[str] = ()
     target_weights: dict[str, NonNegativeFloat] | None = None
@@ -333,7 +339,8 @@ class Evaluate(Experiment):
 
 class Export(Output):
     offset_unit: Literal["ppm", "hz"] = "ppm"
-    frequency_mhz: Frequency | None = None
+    # The lower limit catches a field strength in tesla.
+    frequency_mhz: Annotated[float, Field(ge=22, le=2000)] | None = None
 
     @model_validator(mode="after")
     def _check_frequency(self) -> Self:

@@ -27,7 +27,7 @@ class Study:
 
     @property
     def cautions(self) -> list[str]:
-        return [caution for subject in self.subjects for caution in subject.cautions]
+        return list(dict.fromkeys(c for subject in self.subjects for c in subject.cautions))
 
 
 def load_study(settings: Train, keep_scans: bool = False) -> Study:
@@ -90,7 +90,8 @@ def _check_no_copies(subjects: Sequence[Subject]) -> None:
     """Two animals in one image are two subjects, but only if their masks do not overlap."""
     for first, second in combinations(subjects, 2):
         same_images = first.role == "train" and first.fingerprint == second.fingerprint
-        if same_images and (first.grid.mask & second.grid.mask).any():
+        same_grid = first.grid.mask.shape == second.grid.mask.shape
+        if same_images and (not same_grid or (first.grid.mask & second.grid.mask).any()):
             raise InputError(
                 f"the subjects '{first.name}' and '{second.name}' have the same spectra, so "
                 "neither can be held out. Check their rows in the table."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cestlearn.io.model_files import save_model
+from cestlearn.io.model_files import MODEL, save_model
 from cestlearn.io.writers import write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.report.experiment import ExperimentReport
@@ -18,8 +18,8 @@ from cestlearn.workflows import (
 )
 from cestlearn.workflows.conventional import available_device
 from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, make_folds
-from cestlearn.workflows.run_folder import BASELINE_MODEL, MODEL, Outcome, results_folder
-from cestlearn.workflows.scoring import Models, write_results
+from cestlearn.workflows.run_folder import BASELINE_MODEL, Outcome, results_folder
+from cestlearn.workflows.scoring import Models, distance_cautions, write_results
 from cestlearn.workflows.selecting import savings, select
 from cestlearn.workflows.settings import Selection, Train
 from cestlearn.workflows.study import load_study
@@ -49,14 +49,17 @@ def run(settings: Train) -> Outcome:
             folder / "scan_time.csv",
             [{"fold": f.name or "final"} | savings(card, m[card.name].inputs) for f, m in trained],
         )
+        final, cautions = trained[-1][1], study.cautions + fold_cautions(folds)
+        for subject in study.with_role("test"):
+            cautions += distance_cautions(subject, final[card.name])
         report = ExperimentReport(
             title=f"Training: {card.name}",
             card=card,
-            models=trained[-1][1],
+            models=final,
             comparisons=held_out_comparisons(trained),
             simulated=card.simulated,
             steps=study.subjects[0].steps,
-            cautions=study.cautions + fold_cautions(folds),
+            cautions=cautions,
             fold_inputs=fold_inputs,
         )
         return write_results(folder, settings.out, report)

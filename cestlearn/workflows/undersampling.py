@@ -52,7 +52,8 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
             subject = subjects[comparison.subject]
             for pattern, result in _fits(subject, settings.targets, card.pools, analysis):
                 if isinstance(result, InputError):
-                    refusals[pattern] = f"The pattern {pattern} is left out: {result}"
+                    cause = str(result).partition(". ")[0]  # Its remedy is for a real scan.
+                    refusals[pattern] = f"The pattern {pattern} is left out ({cause})."
                 else:
                     fits[pattern, subject.name] = replace(comparison, predictions=(result,))
         accelerations = [
@@ -67,11 +68,14 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
             for index, (factor, patterns) in enumerate(_PATTERNS.items())
         ]
         cautions = [*study.cautions, *fold_cautions(folds), *refusals.values()]
+        if analysis.correct_first:
+            cautions.append(
+                "The fits' corrections saw every offset, so the fits look much better than a "
+                "shorter scan would be."
+            )
         write_csv(folder / "metrics.csv", _rows(accelerations))
         title = "Fewer offsets: fitted, or learned" + " (simulated data)" * card.simulated
-        write_undersampling_report(
-            folder / REPORT, title, cautions, accelerations, analysis.correct_first
-        )
+        write_undersampling_report(folder / REPORT, title, cautions, accelerations)
     return Outcome(title, summary_table(accelerations), cautions, settings.out / REPORT)
 
 

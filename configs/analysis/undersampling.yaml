@@ -1,3 +1,3 @@
 # Lorentzian fits on every 2nd or 3rd offset, beside `model` with as few inputs.
 name: undersampling
-correct_first: true  # as the paper: B0, PCA and B1 corrections still see every offset
+correct_first: false  # if true, the B0, PCA and B1 corrections still see every offset

@@ -3,3 +3,5 @@
 defaults:
   - paper
   - override /analysis: undersampling
+analysis:
+  correct_first: true

@@ -1,0 +1,95 @@
+"""The whole rowLASSO path beside one solve of scikit-learn and of skglm, and the path's memory.
+
+Run `python -m benchmarks.path_speed` from the repository's root, on an otherwise idle machine.
+"""
+
+import resource
+import sys
+import tempfile
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import skglm
+import torch
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
+
+from benchmarks.kale_speed import median_seconds
+from cestlearn import selection_path
+from cestlearn.cli.composition import compose_jobs
+from cestlearn.core.scan import headline_names
+from cestlearn.selection.rowlasso import RowLassoProblem
+from cestlearn.workflows.settings import Train
+from cestlearn.workflows.study import load_study
+
+N_VOXELS = 300_000
+RELATIVE_LAMBDA = 0.01
+
+
+def write_data(folder: Path) -> None:
+    """Simulated 7 T subjects with their five selection targets, in float32."""
+    ((_, settings),) = compose_jobs("train", Train, ["data.n_healthy=11", "data.n_tumour=0"])
+    study = load_study(settings)
+    pairs = zip(*(subject.pairs() for subject in study.subjects), strict=True)
+    x, y = (torch.cat(parts)[:N_VOXELS].numpy() for parts in pairs)
+    names = study.card.target_names
+    np.save(folder / "x.npy", x)
+    np.save(folder / "y.npy", y[:, [names.index(name) for name in headline_names(names)]])
+
+
+def memory_ratio(folder: Path) -> float:
+    """How far loading the input and computing the path raise the peak, in sizes of the input."""
+
+    def peak_bytes() -> int:
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+    before = peak_bytes()
+    x, y = np.load(folder / "x.npy"), np.load(folder / "y.npy")
+    dict(selection_path(x, y))
+    return (peak_bytes() - before) / (x.nbytes + y.nbytes)
+
+
+def compare(x: np.ndarray, y: np.ndarray) -> None:
+    # The peers get standardised data in their own layout, and that is not timed.
+    inputs, targets = (np.asfortranarray(scale(values.astype(float))) for values in (x, y))
+    moments = (torch.tensor(a.T @ inputs / len(x)) for a in (inputs, targets))
+    problem = RowLassoProblem(*moments)
+    alpha = RELATIVE_LAMBDA * problem.max_penalty
+    peers = {
+        "scikit-learn": linear_model.MultiTaskLasso(alpha, fit_intercept=False),
+        "skglm": skglm.MultiTaskLasso(alpha, fit_intercept=False),
+    }
+    jobs = {name: lambda peer=peer: peer.fit(inputs, targets) for name, peer in peers.items()}
+    for method in ("rowlasso", "exchange"):
+        jobs[method] = lambda method=method: dict(selection_path(x, y, method))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # The violation below says how far.
+        seconds = median_seconds(jobs, turns=3)
+
+    path = selection_path(x, y)
+    worst = max(path.certificate(size).violation for size in path)
+    for name, peer in peers.items():
+        violation = problem.violation(torch.tensor(peer.coef_), alpha)
+        print(f"{name}, one solve: {seconds[name]:.1f} s, optimal to {violation:.1g} of λ")
+    for method in ("rowlasso", "exchange"):
+        ratios = ", ".join(f"1/{seconds[name] / seconds[method]:.0f} of {name}" for name in peers)
+        print(f"{method}, {len(path)} sizes: {seconds[method]:.2f} s, {ratios}")
+    print(f"The path is optimal to {worst:.1g} of λ")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        # A peak never falls, so each of these gets a fresh process.
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
+            processes.submit(write_data, folder).result()
+            ratio = processes.submit(memory_ratio, folder).result()
+        x, y = np.load(folder / "x.npy"), np.load(folder / "y.npy")
+    print(f"Simulated inputs {x.shape} and targets {y.shape}, {torch.get_num_threads()} threads")
+    print(f"Peak memory, with the input: {ratio:.2f} times the input's size")
+    compare(x, y)
