@@ -6,6 +6,7 @@ Run `python -m benchmarks.path_speed` from the repository's root, on an otherwis
 import resource
 import sys
 import tempfile
+import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -64,19 +65,22 @@ def compare(x: np.ndarray, y: np.ndarray) -> None:
         "scikit-learn": linear_model.MultiTaskLasso(alpha, fit_intercept=False),
         "skglm": skglm.MultiTaskLasso(alpha, fit_intercept=False),
     }
-    jobs = {name: lambda peer=peer: peer.fit(inputs, targets) for name, peer in peers.items()}
-    for method in ("rowlasso", "exchange"):
-        jobs[method] = lambda method=method: dict(selection_path(x, y, method))
+    jobs = {m: lambda m=m: dict(selection_path(x, y, m)) for m in ("rowlasso", "exchange")}
+    seconds = median_seconds(jobs, turns=7)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The violation below says how far.
-        seconds = median_seconds(jobs, turns=3)
+        for name, peer in peers.items():  # They take too long for several turns.
+            peer.fit(np.asfortranarray(inputs[:500]), np.asfortranarray(targets[:500]))  # Compiles.
+            start = time.perf_counter()
+            peer.fit(inputs, targets)
+            seconds[name] = time.perf_counter() - start
 
     path = selection_path(x, y)
     worst = max(path.certificate(size).violation for size in path)
     for name, peer in peers.items():
         violation = problem.violation(torch.tensor(peer.coef_), alpha)
         print(f"{name}, one solve: {seconds[name]:.1f} s, optimal to {violation:.1g} of λ")
-    for method in ("rowlasso", "exchange"):
+    for method in jobs:
         ratios = ", ".join(f"1/{seconds[name] / seconds[method]:.0f} of {name}" for name in peers)
         print(f"{method}, {len(path)} sizes: {seconds[method]:.2f} s, {ratios}")
     print(f"The path is optimal to {worst:.1g} of λ")

@@ -34,22 +34,26 @@ class Moments:
 
         They may be on any device, and are never copied whole. The moments are on the CPU.
         """
-        parts = []
+        parts: list[Self] = []
+        n_inputs = x.shape[1]
+        # One buffer: a fresh one for each batch fragments the heap to the size of the input.
+        buffer = torch.empty(_ROWS_PER_BATCH, n_inputs + y.shape[1], dtype=torch.float64)
         for start in range(0, len(x), _ROWS_PER_BATCH):
-            left, right = (as_float_tensor(a[start : start + _ROWS_PER_BATCH]) for a in (x, y))
-            rows = torch.cat([left.detach().cpu(), right.detach().cpu()], dim=1).double()
+            rows = buffer[: len(x) - start]
+            for columns, values in ((rows[:, :n_inputs], x), (rows[:, n_inputs:], y)):
+                columns.copy_(as_float_tensor(values[start : start + len(rows)]).detach())
             if not (mean := rows.mean(dim=0)).isfinite().all():
                 rows = rows[rows.isfinite().all(dim=1)]
                 mean = rows.mean(dim=0)
             if len(rows):
                 rows -= mean
-                parts.append(cls(x.shape[1], len(rows), mean, rows.T @ rows))
+                parts = [cls.pooled([*parts, cls(n_inputs, len(rows), mean, rows.T @ rows)])]
         if not parts:
             raise InputError(
                 "no voxel has values for all inputs and targets. Use a larger mask, and look for "
                 "a column that is NaN throughout."
             )
-        return cls.pooled(parts)
+        return parts[0]
 
     @classmethod
     def pooled(cls, parts: Sequence[Self]) -> Self:
