@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.io import loadmat, savemat
 
 from cestlearn import fit_spectra
 from cestlearn.fitting.methods import METHODS
@@ -63,6 +64,25 @@ def test_six_folds_of_rat_muscle_and_prediction(measured_scans, run):
     run("predict", "run/model.safetensors", *scan, "--out=maps")
     predicted, fit = (load(f"{maps}/mt_amplitude.nii.gz") for maps in ("maps", "run/maps/rat1/fit"))
     assert np.nanmedian(predicted) == pytest.approx(np.nanmedian(fit), rel=0.1)
+
+
+def test_the_human_brain_cut_to_its_exported_frames_gives_the_same_maps(measured_scans, run):
+    data = measured_scans / "human_7t/Example_data.mat"
+    files = [f"{data}:{name}" for name in ("Mz_stack", "P.SEQ.w", "M0_stack")]
+    mask = data.with_name("brain.mat")
+    Path("t.csv").write_text(f"subject,images,offsets,m0,mask\na,{','.join(files)},{mask}")
+    selection = ["model=exchange", "model.n_inputs=14", "split=none"]
+    run("train", "data=study", "data.table=t.csv", *selection, "out=run")
+    run("export", "run", "--out=lists")
+    frames = [int(row["full_scan_frame"]) - 1 for row in read_rows(Path("lists/frames.csv"))]
+    stacks = loadmat(data, variable_names=["Mz_stack", "M0_stack"])
+    savemat("short.mat", {name: stacks[f"{name}_stack"][..., frames] for name in ("Mz", "M0")})
+    short = ["short.mat:Mz", "--m0=short.mat:M0", "--offsets=lists/offsets_ppm.txt"]
+    run("predict", "run", *short, "--mask", mask, "--out=short")
+    run("predict", "run", "--table=t.csv", "--out=full")
+    maps = [load(f"{folder}/amide_amplitude.nii.gz") for folder in ("short", "full/a")]
+    assert len(frames) == 14 and np.isfinite(maps[0]).sum() == 4546
+    np.testing.assert_array_equal(*maps)
 
 
 def test_every_method_agrees_with_scipy_on_the_human_brain(measured_scans):
