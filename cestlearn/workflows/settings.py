@@ -1,14 +1,10 @@
 """Validated settings. This module must import quickly, so it does not import torch."""
 
 import math
-import re
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -18,8 +14,17 @@ from pydantic import (
     model_validator,
 )
 
-from cestlearn.core.input_patterns import InputPattern
-from cestlearn.core.paths import user_path
+from cestlearn.workflows.fields import (
+    Branches,
+    InputPatterns,
+    MapName,
+    OneOrMore,
+    PcaChoice,
+    Region,
+    Several,
+    Side,
+    UserPath,
+)
 
 MAX_SIMULATED_VOXELS = 50_000_000
 PROTOCOL_DEFAULTS = {
@@ -30,58 +35,8 @@ PROTOCOL_DEFAULTS = {
 }
 """The matrix of each simulated protocol, and the pools that suit it."""
 _BUDGETS = ("n_inputs", "relative_lambda", "max_seconds", "max_error", "max_error_ratio")
-
-
-def _pca_choice(value: Any) -> Any:
-    """YAML reads `off` as False, and a command line gives the rank as text."""
-    text = str(value).lower()
-    if text in ("off", "false", "none", "null"):
-        return None
-    if text != "median" and not (text.isdecimal() and int(text) > 0):
-        raise ValueError("give a number of components, 'median' or 'off'")
-    return text if text == "median" else int(text)
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, int | float | str) else value
-
-
-def _region_name(value: Any) -> Any:
-    if isinstance(value, list):
-        raise ValueError("give one label")
-    return f"label_{value}" if str(value).isdecimal() else value
-
-
-def _input_pattern(value: Any) -> str:
-    InputPattern.parse(str(value))
-    return str(value)
-
-
-def _map_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,60}", name):
-        raise ValueError("start a name with a letter, and use letters, digits and underscores")
-    return name
-
-
-def _without_repeats(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(dict.fromkeys(values))
-
-
-UserPath = Annotated[Path, AfterValidator(user_path)]
-Side = Annotated[int, Field(ge=8)]
 MethodName = Literal["voxelwise", "kale", "kale_groupwise", "ideal", "robust"]
-Branches = Annotated[int, Field(ge=2, le=200)]
-Region = Annotated[str, BeforeValidator(_region_name)]
-Item = TypeVar("Item")
-Several = Annotated[
-    tuple[Item, ...],
-    BeforeValidator(_as_list),
-    Field(max_length=1000),
-    AfterValidator(_without_repeats),
-]
-InputPatterns = Several[Annotated[str, BeforeValidator(_input_pattern)]]
 SelectionName = Literal["rowlasso", "exchange", "lasso"]
-MapName = Annotated[str, AfterValidator(_map_name)]
 
 
 class Settings(BaseModel):
@@ -94,7 +49,7 @@ class Reading(Settings):
     offset_unit: Literal["ppm", "hz"] | None = None
     frequency_mhz: Annotated[float, Field(ge=1, le=2000)] | None = None
     normalisation: Literal["auto", "baseline", "none"] = "auto"
-    m0_frames: Annotated[tuple[PositiveInt, ...], BeforeValidator(_as_list)] = ()
+    m0_frames: OneOrMore[PositiveInt] = ()
 
 
 class Timing(Settings):
@@ -125,7 +80,7 @@ class MatrixData(Timing):
     subjects: str | None = None
     test_x: str | None = None
     test_y: str | None = None
-    target_names: Annotated[tuple[MapName, ...], BeforeValidator(_as_list)] = ()
+    target_names: OneOrMore[MapName] = ()
     offsets: str | None = None
     b1_ut: Several[PositiveFloat] = ()
     b1_maps: Several[Literal["b1_map", "b1_readout_map"]] = ()
@@ -184,7 +139,7 @@ class Targets(Settings):
     pools: str = "five_pool_7t"
     method: MethodName = "voxelwise"
     b0_correction: bool = True
-    pca: Annotated[int | Literal["median"] | None, BeforeValidator(_pca_choice)] = None
+    pca: PcaChoice = None
     b1_correction: bool = True
     b1_ut: PositiveFloat | None = None
     resample_ppm: Annotated[float, Field(ge=0.02, le=0.5)] | None = None

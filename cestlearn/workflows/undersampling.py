@@ -8,8 +8,9 @@ import torch
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.scan import Spectra
-from cestlearn.evaluation.metrics import Prediction
+from cestlearn.evaluation.metrics import Comparison, Prediction
 from cestlearn.io.writers import Cell, write_csv
+from cestlearn.models.card import ModelCard
 from cestlearn.physics.pools import PoolTable
 from cestlearn.report.undersampling import (
     Acceleration,
@@ -21,7 +22,7 @@ from cestlearn.selection.path import SelectionPath
 from cestlearn.workflows import progress
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_and_fit, correct_scan, fit_corrected
-from cestlearn.workflows.folds import fold_cautions, held_out_comparisons, scored_folds
+from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
 from cestlearn.workflows.selecting import goal_of
 from cestlearn.workflows.settings import Selection, Targets, Train, Undersampling
@@ -37,15 +38,7 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         study = load_study(settings, keep_scans=True)
         card, folds = study.card, scored_folds(study, settings)
         assert card.pools is not None
-        goal = goal_of(settings.model, card, folds[-1].moments)
-        sizes = [size_within_inputs(goal, round(len(card.protocol.inputs) / r)) for r in _PATTERNS]
-        trained = []
-        for fold in progress.each(folds, "Selecting", "fold"):
-            path = SelectionPath(fold.moments, goal, card.name)
-            models = {f"{index}": path[size] for index, size in enumerate(sizes)}
-            trained.append((fold, models))
-        learned = held_out_comparisons(trained)
-
+        learned = _learned(settings.model, card, folds)
         subjects = {subject.name: subject for subject in study.subjects}
         fits, refusals = {}, {}
         for comparison in progress.each(learned, "Fitting fewer offsets", "subject"):
@@ -59,10 +52,7 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         accelerations = [
             Acceleration(
                 factor,
-                [
-                    replace(c, predictions=(replace(c.predictions[index], model=card.name),))
-                    for c in learned
-                ],
+                [replace(c, predictions=(c.predictions[index],)) for c in learned],
                 {p: [fits[p, c.subject] for c in learned] for p in patterns if p not in refusals},
             )
             for index, (factor, patterns) in enumerate(_PATTERNS.items())
@@ -77,6 +67,20 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         title = "Fewer offsets: fitted, or learned" + " (simulated data)" * card.simulated
         write_undersampling_report(folder / REPORT, title, cautions, accelerations)
     return Outcome(title, summary_table(accelerations), cautions, settings.out / REPORT)
+
+
+def _learned(model: Selection, card: ModelCard, folds: Sequence[Fold]) -> list[Comparison]:
+    """Each subject's held-out predictions, one for each reduction factor."""
+    goal = goal_of(model, card, folds[-1].moments)
+    sizes = [size_within_inputs(goal, round(len(card.protocol.inputs) / r)) for r in _PATTERNS]
+    trained = []
+    for fold in progress.each(folds, "Selecting", "fold"):
+        path = SelectionPath(fold.moments, goal, card.name)
+        trained.append((fold, {str(r): path[n] for r, n in zip(_PATTERNS, sizes, strict=True)}))
+    return [
+        replace(c, predictions=tuple(replace(p, model=card.name) for p in c.predictions))
+        for c in held_out_comparisons(trained)
+    ]
 
 
 def _fits(
