@@ -54,6 +54,9 @@ class Protocol:
                 levels.setdefault(entry.b1_ut, {})[column] = entry.offset_ppm
         return levels
 
+    def at(self, columns: Sequence[int]) -> list[Input]:
+        return [self.inputs[column] for column in columns]
+
     def input_matrix(
         self, scan: Scan, levels: Sequence[Spectra], columns: Sequence[int]
     ) -> tuple[Tensor, Tensor]:

@@ -34,5 +34,10 @@ class ModelCard:
 
     def scan_time(self, columns: Sequence[int] | None = None) -> ScanTime | None:
         """Of the scan that gives these inputs, or of the full scan. None without a schedule."""
-        inputs = None if columns is None else [self.protocol.inputs[i] for i in columns]
+        inputs = None if columns is None else self.protocol.at(columns)
         return self.schedule.time(inputs) if self.schedule else None
+
+    def time_ratio(self, columns: Sequence[int]) -> float | None:
+        """How many times longer the full scan takes."""
+        time, full = self.scan_time(columns), self.scan_time()
+        return time.speed_up(full) if time and full else None

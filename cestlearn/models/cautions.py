@@ -9,11 +9,17 @@ from cestlearn.physics.pools import WATER
 _FAR_FROM_TRAINING_SD = 3.0
 
 
+def usage_cautions(model: LinearProjection, card: ModelCard) -> list[str]:
+    """For whoever takes the model to new scans."""
+    simulated = ["The model was trained on simulated data, and is not for real scans."]
+    return simulated * card.simulated + blind_spot_cautions(model, card)
+
+
 def blind_spot_cautions(model: LinearProjection, card: ModelCard) -> list[str]:
     """Such a pool's map can score well on healthy subjects, and still show no lesion at all."""
     if card.pools is None:
         return []
-    offsets = [card.protocol.inputs[column].offset_ppm for column in model.inputs]
+    offsets = [entry.offset_ppm for entry in card.protocol.at(model.inputs)]
     weights = dict(zip(card.target_names, model.layer.weight.tolist(), strict=True))
     known = [entry.offset_ppm for entry in card.protocol.inputs if entry.offset_ppm is not None]
     blind = {}

@@ -86,13 +86,12 @@ def summary_table(report: PathReport) -> Table:
     names = drawn_names(report.card.target_names)
     header = ["subjects", "model", "size", "inputs", "time ratio", *map(short_name, names)]
     table = [[*header, STANDARDISED]]
-    every, full = list(range(len(report.card.protocol.inputs))), report.card.scan_time()
+    every = list(range(len(report.card.protocol.inputs)))
     for split, by_method in by_split(report.curves).items():
         for method, curves in by_method.items():
             for size in curves[0].sizes if method == "linear" else report.sizes:
                 inputs = every if method == "linear" else report.retained.get(method, {}).get(size)
-                time = report.card.scan_time(inputs) if inputs else None
-                ratio = f"{time.speed_up(full):.2f}" if time and full else ""
+                ratio = report.card.time_ratio(inputs) if inputs else None
                 *errors, standardised = (
                     float(mean_error(curves, name)[:, curves[0].sizes.index(size)].mean())
                     for name in (*names, STANDARDISED)
@@ -102,7 +101,7 @@ def summary_table(report: PathReport) -> Table:
                     method,
                     str(size),
                     str(len(inputs or range(size))),
-                    ratio,
+                    f"{ratio:.2f}" if ratio else "",
                 ]
                 table.append([*row, *map(format_error, names, errors), f"{standardised:.3f}"])
     return table

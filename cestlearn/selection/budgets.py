@@ -21,6 +21,11 @@ def size_within_inputs(goal: Goal, n_inputs: int) -> int:
     return max(size for size in goal.sizes if size <= n_inputs)
 
 
+def size_at_share(goal: Goal, share: float, n_all: int) -> int:
+    """For a default, which the constraints may raise."""
+    return size_within_inputs(goal, max(goal.sizes[0], round(share * n_all)))
+
+
 def best_within_seconds(
     paths: Sequence[SelectionPath],
     seconds_of: Callable[[list[int]], float],

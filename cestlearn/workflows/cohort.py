@@ -59,9 +59,14 @@ class Subject:
     def targets(self) -> ParameterMaps:
         return self.references["fit"]
 
+    @property
+    def usable(self) -> Tensor:
+        """The voxels that have both inputs and targets."""
+        return self.targets.usable & (self.input_status == Status.OK)
+
     def pairs(self, among: Tensor | bool = True) -> tuple[Tensor, Tensor]:
-        """The inputs and targets of the voxels that have both."""
-        voxels = self.targets.usable & (self.input_status == Status.OK) & among
+        """The inputs and targets of the usable voxels."""
+        voxels = self.usable & among
         return self.x[voxels], self.targets.values[voxels]
 
 

@@ -11,7 +11,7 @@ from cestlearn.io.coefficients import write_coefficients
 from cestlearn.io.model_files import read_model
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import UNSTATED, ModelCard
-from cestlearn.models.cautions import blind_spot_cautions
+from cestlearn.models.cautions import usage_cautions
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.report.savings import savings_sentence
 from cestlearn.workflows.run_folder import Outcome, results_folder
@@ -23,7 +23,7 @@ _PROTON_MHZ_PER_T = 42.577
 
 def run(model_path: Path, settings: Export) -> Outcome:
     model, card = read_model(model_path)
-    inputs = [card.protocol.inputs[column] for column in model.inputs]
+    inputs = card.protocol.at(model.inputs)
     plans = card.schedule.series if card.schedule else _ascending_plans(card)
     acquired = [(plan, positions) for plan in plans if (positions := plan.needed(inputs))]
     frames = [row for plan, at in acquired for row in _frame_rows(plan, at, bool(card.schedule))]
@@ -49,7 +49,7 @@ def run(model_path: Path, settings: Export) -> Outcome:
     return Outcome(
         "Offset lists" if acquired else "The model has no offsets to list.",
         table if acquired else [],
-        _cautions(card, [plan for plan, _ in acquired]) + blind_spot_cautions(model, card),
+        _cautions(card, [plan for plan, _ in acquired]) + usage_cautions(model, card),
         settings.out / "coefficients.csv",
         notes,
     )
@@ -86,7 +86,6 @@ def _format(offset_ppm: float, frequency_mhz: float | None) -> str:
 
 def _ascending_plans(card: ModelCard) -> tuple[SeriesPlan, ...]:
     """All that a model file of format 1 knows about its scan."""
-
     return tuple(
         plan_of(
             torch.tensor(list(offsets.values()), dtype=torch.float64), b1_ut, card.normalisation
@@ -113,6 +112,4 @@ def _cautions(card: ModelCard, plans: Sequence[SeriesPlan]) -> list[str]:
         )
     if plans and card.normalisation == UNSTATED:
         cautions.append("The matrices' normalisation was not stated. Add any frames that it needs.")
-    if card.simulated:
-        cautions.append("The model was trained on simulated data, and is not for real scans.")
     return cautions

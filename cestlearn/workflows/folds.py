@@ -11,6 +11,8 @@ from cestlearn.core.scan import Grid, ParameterMaps
 from cestlearn.core.status import Status, flag
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.evaluation.splits import Split, spatial_folds
+from cestlearn.models.linear import LinearProjection
+from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_and_fit
@@ -38,6 +40,11 @@ class Fold:
     @cached_property
     def moments(self) -> Moments:
         return Moments.pooled(list(self.parts.values()))
+
+    @cached_property
+    def linear(self) -> LinearProjection:
+        """The model with every input, which each selection is compared with."""
+        return fit_least_squares(self.moments)
 
 
 def make_folds(study: Study, settings: Train) -> list[Fold]:
@@ -130,10 +137,9 @@ def _inner_subjects(parts: Sequence[Moments]) -> list[tuple[Moments, Moments]]:
 
 
 def _inner_blocks(subject: Subject, n_blocks: int) -> list[tuple[Moments, Moments]]:
-    usable = subject.targets.usable & (subject.input_status == Status.OK)
     x, y = subject.pairs()
     with about(f"{subject.name}, in the inner folds"):
-        blocks = spatial_folds(Grid(subject.grid.to_volume(usable, fill=False)), n_blocks)
+        blocks = spatial_folds(Grid(subject.grid.to_volume(subject.usable, fill=False)), n_blocks)
     return [
         (Moments.of(x[train], y[train]), Moments.of(x[held], y[held])) for train, held in blocks
     ]

@@ -6,16 +6,14 @@ from dataclasses import asdict, replace
 import torch
 from torch import Tensor
 
-from cestlearn.core.errors import InputError
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.curves import STANDARDISED, Curve
 from cestlearn.evaluation.metrics import Score, score
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.report.path import PathReport, summary_table, write_path_report
-from cestlearn.selection.budgets import size_within_inputs
+from cestlearn.selection.budgets import size_at_share
 from cestlearn.selection.goal import Goal
-from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
 from cestlearn.selection.random_subsets import random_subsets
@@ -23,11 +21,11 @@ from cestlearn.workflows import progress
 from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
 from cestlearn.workflows.scoring import Models
-from cestlearn.workflows.selecting import goal_of, savings
+from cestlearn.workflows.selecting import PAPER_SHARE_OF_INPUTS, goal_of, requested_size, savings
 from cestlearn.workflows.settings import PathAnalysis, Selection, Train
 from cestlearn.workflows.study import load_study
 
-_PAPER_SHARES = (55 / 110, 39 / 110, 3 / 110)
+_PAPER_SHARES = (55 / 110, PAPER_SHARE_OF_INPUTS, 3 / 110)
 
 
 def run(settings: Train, analysis: PathAnalysis) -> Outcome:
@@ -45,7 +43,7 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
                 earlier = curves.get((curve.method, curve.subject))
                 curves[curve.method, curve.subject] = earlier.joined(curve) if earlier else curve
             models = {f"{name} {n}": path[n] for name, path in paths.items() for n in sizes}
-            trained.append((fold, {"linear": fit_least_squares(fold.moments)} | models))
+            trained.append((fold, {"linear": fold.linear} | models))
 
         progress.say("Drawing the report")
         comparisons = held_out_comparisons(trained)
@@ -69,13 +67,10 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
 
 
 def _shown_sizes(analysis: PathAnalysis, goal: Goal, n_inputs: int) -> list[int]:
-    if max(analysis.sizes, default=0) > n_inputs:
-        raise InputError(
-            f"analysis.sizes has {max(analysis.sizes)}, but the protocol has only {n_inputs} "
-            "inputs. Ask for fewer."
-        )
-    wanted = analysis.sizes or [max(goal.sizes[0], round(s * n_inputs)) for s in _PAPER_SHARES]
-    return sorted({size_within_inputs(goal, size) for size in wanted}, reverse=True)
+    wanted = sorted(analysis.sizes, reverse=True)
+    sizes = [requested_size(goal, size, n_inputs, "analysis.sizes has") for size in wanted]
+    sizes = sizes or [size_at_share(goal, share, n_inputs) for share in _PAPER_SHARES]
+    return list(dict.fromkeys(sizes))
 
 
 def _path(moments: Moments, goal: Goal, method: str) -> SelectionPath:
@@ -88,10 +83,10 @@ def _curves(
     fold: Fold, paths: dict[str, SelectionPath], goal: Goal, n_random: int, seed: int
 ) -> Iterator[Curve]:
     """Every fold draws the same random subsets, so that a draw is one protocol throughout."""
-    training, linear = fold.moments, fit_least_squares(fold.moments)
+    training = fold.moments
     for subject in fold.scored:
         held = Moments.of(*subject.pairs(fold.voxels))
-        errors: dict[str, Tensor] = {"linear": held.squared_errors(linear)[None, None]}
+        errors: dict[str, Tensor] = {"linear": held.squared_errors(fold.linear)[None, None]}
         for method, path in paths.items():
             errors[method] = torch.stack([held.squared_errors(m) for m in path.values()])[None]
         if n_random:

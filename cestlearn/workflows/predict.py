@@ -7,7 +7,7 @@ from cestlearn.core.status import Status
 from cestlearn.io.model_files import read_model
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.models.card import UNSTATED, ModelCard
-from cestlearn.models.cautions import blind_spot_cautions, domain_cautions
+from cestlearn.models.cautions import domain_cautions, usage_cautions
 from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import ScanReport
 from cestlearn.workflows.conventional import failure_cautions, normalise_scan
@@ -29,9 +29,7 @@ def run(model_path: Path, source: Source, reading: Reading, output: Output) -> O
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
         cautions += scan_cautions(scan, reading.m0_frames) + failure_cautions(status)
         cautions += domain_cautions(model, x[status == Status.OK])
-        cautions += blind_spot_cautions(model, card)
-        if card.simulated:
-            cautions.append("The model was trained on simulated data, and is not for real scans.")
+        cautions += usage_cautions(model, card)
         return ScanReport(
             title=f"Predicted maps: {files.subject}",
             grid=scan.grid,

@@ -8,7 +8,12 @@ from cestlearn.core.scan import headline_names
 from cestlearn.io.writers import Cell
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
-from cestlearn.selection.budgets import best_within_seconds, size_within_error, size_within_inputs
+from cestlearn.selection.budgets import (
+    best_within_seconds,
+    size_at_share,
+    size_within_error,
+    size_within_inputs,
+)
 from cestlearn.selection.constraints import Constraints, constrained_goal, single_level_goals
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.moments import Moments
@@ -70,24 +75,28 @@ def select(
         size, error = size_within_error(path, inner_folds(), limit, model.max_error is None)
         progress.say(f"  size {size} has a standardised error of {error:.3f} in the inner folds")
         return path[size]
-    if model.n_inputs and model.n_inputs > moments.n_inputs:
+    if model.n_inputs:
+        return path[requested_size(goal, model.n_inputs, moments.n_inputs, "model.n_inputs is")]
+    return path[size_at_share(goal, PAPER_SHARE_OF_INPUTS, moments.n_inputs)]
+
+
+def requested_size(goal: Goal, n_inputs: int, n_all: int, setting: str) -> int:
+    if n_inputs > n_all:
         raise InputError(
-            f"model.n_inputs is {model.n_inputs}, but the protocol has only {moments.n_inputs} "
-            "inputs. Ask for fewer."
+            f"{setting} {n_inputs}, but the protocol has only {n_all} inputs. Ask for fewer."
         )
-    usual = max(goal.sizes[0], round(PAPER_SHARE_OF_INPUTS * moments.n_inputs))
-    return path[size_within_inputs(goal, model.n_inputs or usual)]
+    return size_within_inputs(goal, n_inputs)
 
 
 def savings(card: ModelCard, inputs: list[int]) -> dict[str, Cell]:
     """The paper's ratio of inputs, and the true one of scan time."""
-    time, full = card.scan_time(inputs), card.scan_time()
+    time = card.scan_time(inputs)
     return {
         "n_inputs": len(inputs),
         "input_ratio": len(card.protocol.inputs) / len(inputs),
         "n_frames": time.n_frames if time else None,
         "seconds": time.seconds if time else None,
-        "time_ratio": time.speed_up(full) if time and full else None,
+        "time_ratio": card.time_ratio(inputs),
     }
 
 
@@ -97,7 +106,7 @@ def _within_seconds(path: SelectionPath, card: ModelCard, max_seconds: float) ->
     assert schedule is not None and schedule.frame_s is not None
 
     def seconds_of(columns: list[int]) -> float:
-        return schedule.time([card.protocol.inputs[column] for column in columns]).seconds or 0
+        return schedule.time(card.protocol.at(columns)).seconds or 0
 
     goals = single_level_goals(card.protocol, path.goal)
     paths = [path, *(SelectionPath(path.moments, goal, path.method) for goal in goals)]

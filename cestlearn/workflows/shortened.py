@@ -50,7 +50,7 @@ def load_for_model(
                 marked.append(replace(series, excerpt=excerpt))
                 cautions += doubts
     if not marked:
-        raise lacking([card.protocol.inputs[column] for column in model.inputs])
+        raise lacking(card.protocol.at(model.inputs))
     return replace(scan, series=tuple(marked)), list(dict.fromkeys(cautions))
 
 
@@ -58,4 +58,4 @@ def _level(model: LinearProjection, card: ModelCard, plan: SeriesPlan) -> Level:
     offsets = card.protocol.levels[plan.b1_ut]
     means = zip(model.inputs, model.input_mean.tolist(), strict=True)
     mean_z = {offsets[column]: mean for column, mean in means if column in offsets}
-    return Level(plan, plan.needed([card.protocol.inputs[i] for i in model.inputs]), mean_z)
+    return Level(plan, plan.needed(card.protocol.at(model.inputs)), mean_z)

@@ -8,7 +8,6 @@ from cestlearn.io.model_files import MODEL, save_model
 from cestlearn.io.writers import write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.report.experiment import ExperimentReport
-from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.workflows import (
     clustering_sweep,
     method_comparison,
@@ -67,7 +66,7 @@ def run(settings: Train) -> Outcome:
 
 def _train(fold: Fold, settings: Train, card: ModelCard, root: Path) -> Models:
     """Train and save the chosen model, and the full linear model to compare it with."""
-    models = {"linear": fit_least_squares(fold.moments)}
+    models = {"linear": fold.linear}
     if isinstance(settings.model, Selection):
         models[card.name] = select(settings.model, settings.trainer, card, fold.moments, fold.inner)
     folder = root if fold.name is None else root / "folds" / fold.name
