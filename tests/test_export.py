@@ -138,6 +138,12 @@ def test_a_short_scan_needs_an_m0_on_its_own_scale(run, refusal):
     )
 
 
+def test_a_short_scan_with_a_far_frame_is_held_to_the_full_scans_scale(run, refusal):
+    images, offsets, _ = train(run, "m0_file", "model.n_inputs=3", "model.keep=100")
+    scan = short_scan(images[..., exported_frames()], offsets[exported_frames()])
+    assert "peak at about" in refusal(*scan, "--m0", save("m0.nii", 1.6 * load("m0.nii")))
+
+
 def test_a_short_list_in_the_wrong_direction_is_noticed(run, refusal):
     images, offsets, _ = train(run, "m0_at_both_ends", "model.n_inputs=3", "model.keep=[-3.3,2,8]")
     forwards, backwards = exported_frames(), exported_frames()[::-1]

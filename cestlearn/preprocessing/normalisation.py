@@ -182,8 +182,10 @@ def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) ->
 
 def _check_scale(z: Tensor, offsets_ppm: Tensor, excerpt: Excerpt | None) -> None:
     typical = float(z.amax(dim=1).median())
-    usual, least = 1.0, 0.7 if offsets_ppm.abs().max() >= 90 else _TYPICAL_TOP[0]
-    if excerpt is not None:
+    usual, least = 1.0, _TYPICAL_TOP[0]
+    if offsets_ppm.abs().max() >= 90:
+        least = 0.7
+    elif excerpt is not None:
         usual, least = excerpt.typical_top, excerpt.typical_top / 2
     if not least <= typical <= _TYPICAL_TOP[1]:
         raise InputError(
