@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Loaded on first use, so that `--help` and config errors need not wait for torch.
 _HOMES = {
@@ -14,6 +14,14 @@ _HOMES = {
     "arex": "api",
     "selection_path": "api",
     "load_model": "api",
+    "z_spectrum": "differentiable",
+    "estimate_b0": "differentiable",
+    "correct_b0": "differentiable",
+    "correct_b1": "differentiable",
+    "denoise_pca": "differentiable",
+    "saturate": "physics.bloch_mcconnell",
+    "Tissue": "physics.bloch_mcconnell",
+    "ExchangingPool": "physics.bloch_mcconnell",
     "CestlearnError": "core.errors",
     "InputError": "core.errors",
     "Status": "core.status",

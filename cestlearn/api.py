@@ -16,7 +16,8 @@ from cestlearn.fitting.clustering import Clustering
 from cestlearn.fitting.input_checks import check_normalised, check_shapes
 from cestlearn.fitting.methods import Method, fit_by_method
 from cestlearn.fitting.result import Fit
-from cestlearn.models.linear import LinearProjection
+from cestlearn.models.base import Model
+from cestlearn.models.network import ModuleClass
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
 from cestlearn.selection.arguments import goal_from_columns, moments_of
@@ -47,6 +48,7 @@ def fit_spectra(
     Args:
         z: Normalised and corrected spectra, (..., n_offsets), on any device. "ideal" and "robust"
             take two or three leading axes for an image.
+            With "voxelwise", gradients flow back to `z`.
         offsets_ppm: (n_offsets,), in any order. Repeats count as separate samples.
         pools: The name of a preset, the path of a YAML pool file, or a `PoolTable`.
         method: "voxelwise", "kale", "kale_groupwise", "ideal" or "robust".
@@ -57,14 +59,9 @@ def fit_spectra(
         k, r_s, r_n, seed: KALE's clustering; see `Clustering`.
     """
     chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
-    if isinstance(pools, str) and pools in PRESETS:
-        pools = PRESETS[pools]
-    elif not isinstance(pools, PoolTable):
-        from cestlearn.io.pool_files import load_pools
-
-        pools = load_pools(pools)
+    pools = pool_table(pools)
     sizes = None if voxel_size is None else as_float_tensor(voxel_size).flatten().tolist()
-    z, offsets_ppm = _as_spectra(z, offsets_ppm)
+    z, offsets_ppm = as_spectra(z, offsets_ppm)
     return fit_by_method(z, offsets_ppm, pools, chosen, mask=_as_mask(mask), voxel_size=sizes)
 
 
@@ -85,13 +82,13 @@ def lorentzian_difference(
     `method` is "voxelwise", "kale" or "kale_groupwise".
     """
     chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
-    z, offsets_ppm = _as_spectra(z, offsets_ppm)
+    z, offsets_ppm = as_spectra(z, offsets_ppm)
     return contrasts.lorentzian_difference(z, offsets_ppm, chosen, _as_mask(mask))
 
 
 def mtr_asymmetry(z: Array, offsets_ppm: Array, at_ppm: float = 3.5) -> Tensor:
     """Z(-at_ppm) - Z(at_ppm) of normalised and corrected spectra (..., n_offsets)."""
-    z, offsets_ppm = _as_spectra(z, offsets_ppm)
+    z, offsets_ppm = as_spectra(z, offsets_ppm)
     check_offsets_in_ppm(offsets_ppm)
     status = spectrum_status(z)
     check_normalised(z, status)
@@ -137,14 +134,27 @@ def selection_path(
     return SelectionPath(moments, goal, method)
 
 
-def load_model(path: str | Path) -> LinearProjection:
-    """Open a model file or a run folder. The model's `card` describes its inputs and targets."""
+def load_model(path: str | Path, module: str | ModuleClass | None = None) -> Model:
+    """Open a model file or a run folder. The model's `card` describes its inputs and targets.
+
+    Your own network needs its `module`: the class, or "FILE.py:Class".
+    """
     from cestlearn.io.model_files import read_model
 
-    return read_model(Path(path))[0]
+    return read_model(Path(path), module)[0]
 
 
-def _as_spectra(z: Array, offsets_ppm: Array) -> tuple[Tensor, Tensor]:
+def pool_table(pools: str | Path | PoolTable) -> PoolTable:
+    if isinstance(pools, PoolTable):
+        return pools
+    if isinstance(pools, str) and pools in PRESETS:
+        return PRESETS[pools]
+    from cestlearn.io.pool_files import load_pools
+
+    return load_pools(pools)
+
+
+def as_spectra(z: Array, offsets_ppm: Array) -> tuple[Tensor, Tensor]:
     """Offsets may be a row or a column, as MATLAB files hold them."""
     spectra, offsets = as_float_tensor(z), torch.atleast_1d(as_float_tensor(offsets_ppm).squeeze())
     check_shapes(spectra, offsets)

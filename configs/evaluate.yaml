@@ -3,6 +3,7 @@ defaults:
   - data: simulated
 
 run: ???  # a folder that train wrote
+module: null  # FILE.py:Class, if the run trained your own network
 out: null  # a new folder under runs/
 overwrite: false
 seed: 1  # other simulated subjects than train's

@@ -25,9 +25,16 @@ def without_figures(monkeypatch):
     monkeypatch.setattr("cestlearn.workflows.scoring.write_experiment_report", lambda *_: None)
     analyses = {"method_comparison": "methods", "clustering_sweep": "clustering"}
     analyses |= {"path_analysis": "path", "undersampling": "undersampling"}
+    analyses |= {"model_comparison": "contest", "gather": "runs"}
     for module, name in analyses.items():
         monkeypatch.setattr(f"cestlearn.workflows.{module}.write_{name}_report", lambda *_: None)
     monkeypatch.setattr("cestlearn.workflows.mapping.write_scan_report", lambda *_: None)
+
+
+@pytest.fixture
+def short_epochs(monkeypatch):
+    """For tests in which it does not matter how well a network learns."""
+    monkeypatch.setattr("cestlearn.training.network_module._MIN_STEPS_PER_EPOCH", 5)
 
 
 @pytest.fixture

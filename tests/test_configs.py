@@ -11,13 +11,14 @@ CHOICES = sorted(f"{path.parent.name}={path.stem}" for path in config_folder().g
 
 
 def settings(*overrides, **options):
-    ((_, job),) = compose_jobs("train", Train, overrides, **options)
-    return job
+    (job,) = compose_jobs("train", Train, overrides, **options)
+    return job.settings
 
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_builds_and_has_an_effect(choice):
     required = {"data=study": ["data.table=t.csv"], "data=matrices": ["data.file=d.mat"]}
+    required["model=custom"] = ["model.module=a.py:A"]
     chosen = settings(choice, "out=x", *required.get(choice, []))
     is_default = choice.replace("=", ": ") in (config_folder() / "train.yaml").read_text()
     assert (chosen == settings("out=x")) == is_default

@@ -1,4 +1,4 @@
-"""Run each page's `sh` and `python` examples in order. A `yaml` block starts with its file name."""
+"""Run each page's `sh` and `python` examples in order. A first line can name a file."""
 
 import re
 import shlex
@@ -18,16 +18,16 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, run, without_figures):
+def test_examples_run(page, run, without_figures, short_epochs):
     images = raw_images()
     scipy.io.savemat(
         "scan.mat", {"Mz": images[..., 1:], "M0": images[..., 0], "P": {"offsets": OFFSETS}}
     )
     namespace = {}
     for language, text in examples(page):
-        if language == "python":
+        if language == "python" and not re.match(r"# \S+\.py\n", text):
             exec(text, namespace)
-        elif language == "yaml":
+        elif language != "sh":
             first_line, _, content = text.partition("\n")
             path = Path(first_line.removeprefix("# "))
             path.parent.mkdir(parents=True, exist_ok=True)

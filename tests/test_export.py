@@ -65,7 +65,10 @@ def short_scan(images, offsets):
 
 
 def assert_same_maps(first, second):
+    scores = (load(f"{folder}/outlier_score.nii.gz") for folder in (first, second))
+    np.testing.assert_allclose(*scores, rtol=1e-3)
     names = [path.name for path in Path(first).glob("*.nii.gz")]
+    names = [name for name in names if "_sd." not in name and not name.startswith("outlier")]
     assert len(names) == 18
     for name in names:
         expected = load(f"{first}/{name}")

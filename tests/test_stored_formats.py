@@ -7,6 +7,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from cestlearn import load_model
 from tests.scans import FRAME_OFFSETS, OFFSETS, load, raw_images, read_rows, save, save_offsets
 
 
@@ -84,6 +85,28 @@ def test_a_version_1_run_predicts_and_is_scored(run):
 
     assert "does not record the order" in run("export", "old", "--out=lists")
     np.testing.assert_array_equal(np.loadtxt("lists/offsets_ppm.txt"), OFFSETS)
+
+
+def test_a_version_3_network_predicts_with_its_uncertainty():
+    shape = {"hidden": [1], "predicts_sd": True, "linear_path": True, "bounded": False}
+    fields = {"format_version": 3, "schedule": None, "retained_inputs": [19]}
+    fields |= {"architecture": "network", "network": shape | {"class_name": None, "options": {}}}
+    write_version_1_run(Path("old"), **fields)
+    values = {
+        "input_mean": [0.1], "input_scale": [0.1], "target_mean": [0.75], "target_scale": [0.2],
+        "whitening": [[0.5]], "projection": [[-0.25]],
+        "body.0.weight": [[3.0]], "body.0.bias": [1.0],
+        "body.2.weight": [[0.25], [0.0]], "body.2.bias": [0.0, 30.0],
+        "trust.domain.centres": [[0.5]], "trust.domain.whitening": [[[4.0]]],
+        "trust.domain.limit": 3.0, "trust.weight": [[0.0], [0.0]],
+        "trust.spread_range": [[0.0], [0.0]], "trust.scale": [0.001],
+    }  # fmt: skip
+    with safetensors.safe_open("old/model.safetensors", "pt") as file:
+        metadata = file.metadata()
+    tensors = {name: torch.tensor(value) for name, value in values.items()}
+    safetensors.torch.save_file(tensors, "network.safetensors", metadata)
+    found = load_model("network.safetensors").assess([0.3])
+    np.testing.assert_allclose(list(map(float, found)), [0.85, 0.06, 2], rtol=1e-4)
 
 
 def test_a_version_2_model_exports_its_schedule(run):

@@ -3,9 +3,8 @@
 import itertools
 import math
 import re
-import secrets
 from collections.abc import Sequence
-from datetime import datetime
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +17,18 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from cestlearn.cli.validation import unknown_key, validate
-from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.errors import InputError, about, require_extra, suggest
+from cestlearn.workflows.run_folder import new_run_folder
 from cestlearn.workflows.settings import Experiment
+from cestlearn.workflows.sweeps import Job
 
 MAX_JOBS = 1000
 _PATH_KEYS = (
     "out",
     "run",
     "cache",
+    "module",
+    "model.module",
     "targets.pools",
     "data.table",
     "data.file",
@@ -50,32 +53,35 @@ def compose_jobs(
     overrides: Sequence[str],
     multirun: bool = False,
     own_configs: Path | None = None,
-) -> list[tuple[str, Experiment]]:
-    """Each job's swept overrides and its settings. All are checked before any runs."""
+) -> list[Job]:
+    """All jobs are checked before any runs."""
     choices = [_choices(override, multirun) for override in overrides]
     if math.prod(map(len, choices)) > MAX_JOBS:
         raise InputError(f"the sweep has more than {MAX_JOBS} jobs. Split it.")
+    if swept := [c[0] for c in choices if len(c) > 1 and c[0].lstrip("+").startswith("hydra")]:
+        raise InputError(
+            f"one launcher runs all jobs, so give {swept[0].partition('=')[0]} one value."
+        )
     search_path = []
     if own_configs is not None:
         if not own_configs.is_dir():
             raise InputError(f"--config-dir {own_configs} is not a folder. Check the path.")
-        search_path = [f"hydra.searchpath=[{_quoted(f'file://{own_configs.resolve()}')}]"]
-    # The suffix keeps apart runs that start in the same second.
-    default_out = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}"
-
-    jobs = []
+        search_path = [f"hydra.searchpath=[{quoted(f'file://{own_configs.resolve()}')}]"]
+    jobs, default_out = [], str(new_run_folder())
     with initialize_config_dir(str(config_folder()), version_base="1.3"):
         for number, combination in enumerate(itertools.product(*choices)):
-            config = _compose(command, schema, [*search_path, *combination])
-            config["out"] = config["out"] or default_out
-            if multirun:
-                config["out"] = f"{config['out']}/{number}"
             swept = [one for one, among in zip(combination, choices, strict=True) if len(among) > 1]
-            jobs.append((f"{number}: {' '.join(swept)}", validate(schema, config)))
+            label, own = " ".join(swept), [*search_path, *combination]
+            with about(f"job {number} ({label})") if label else nullcontext():
+                config = _compose(command, schema, own)
+                config["out"] = config["out"] or default_out
+                if multirun:
+                    config["out"] = f"{config['out']}/{number}"
+                jobs.append(Job(label, validate(schema, config), own))
     return jobs
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -93,9 +99,9 @@ def _choices(override: str, multirun: bool) -> list[str]:
         is_list = (
             multirun
             and key != "out"
-            and not Path(re.sub(r"(?i)(?<=\.mat):[\w.]+$", "", value)).exists()
+            and not Path(re.sub(r"(?i)(?:(?<=\.mat)|(?<=\.py)):[\w.]+$", "", value)).exists()
         )
-        return [f"{key}={_quoted(path)}" for path in (value.split(",") if is_list else [value])]
+        return [f"{key}={quoted(path)}" for path in (value.split(",") if is_list else [value])]
     try:
         parsed = OverridesParser.create().parse_override(override)
         if not parsed.is_sweep_override():
@@ -120,10 +126,13 @@ def _compose(
         composed = compose(command, overrides)
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=required)
     except MissingMandatoryValue as error:
-        raise InputError(f"{error.full_key} is not set. Add {error.full_key}=PATH.") from error
+        value = "FILE.py:Class" if str(error.full_key).endswith("module") else "PATH"
+        raise InputError(f"{error.full_key} is not set. Add {error.full_key}={value}.") from error
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
         remedy = suggest(choice, error.options) if error.options else "Check --config-dir."
+        if group == "hydra/launcher":
+            require_extra("sweeps", f"hydra/launcher={choice}", "joblib", "submitit")
         raise InputError(f"there is no {group or 'config'} '{choice}'. {remedy}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         if unknown := re.match(r"Could not override '([^']+)'", str(error)):

@@ -63,13 +63,14 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
     summary = "apply a trained model to scans"
     predict = add_parser("predict", help=summary, description=summary)
-    predict.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
+    _add_model_arguments(predict)
     _add_scan_arguments(predict)
     predict.set_defaults(handler=_predict, b0_map=None, **dict.fromkeys(_FIT_FILE_OPTIONS))
 
-    summary = "write a model's offset lists for the scanner, and its coefficients"
+    summary = "write a model's offset lists for the scanner, and its coefficients or ONNX file"
     export = add_parser("export", help=summary, description=summary)
-    export.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
+    _add_model_arguments(export)
+    export.add_argument("--onnx", action="store_true", help="also write model.onnx")
     export.add_argument("--offset-unit", type=str.lower, metavar="ppm|hz", help="default: ppm")
     export.add_argument("--frequency-mhz", type=float, metavar="F", help="the scanner's, for Hz")
     _add_output_arguments(export)
@@ -132,6 +133,11 @@ def _add_kale_and_contrast_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in DIR")
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
+    parser.add_argument("--module", metavar="FILE.py:Class", help="if the network is your own")
 
 
 def _add_scan_arguments(parser: argparse.ArgumentParser) -> None:
@@ -240,14 +246,14 @@ def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
     source = _source(options)
     from cestlearn.workflows import predict
 
-    yield predict.run(options.model, source, reading, output)
+    yield predict.run(options.model, source, reading, output, options.module)
 
 
 def _export(options: argparse.Namespace) -> Iterator["Outcome"]:
     settings = _settings(Export, options)
     from cestlearn.workflows import export
 
-    yield export.run(options.model, settings)
+    yield export.run(options.model, settings, options.module)
 
 
 def _simulate(options: argparse.Namespace) -> Iterator["Outcome"]:

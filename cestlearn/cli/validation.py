@@ -1,6 +1,6 @@
 """Turn settings errors into one line each, in the words that the user typed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -23,14 +23,14 @@ def validate(
 def _describe(
     problem: Any, schema: type[BaseModel], values: Mapping[str, Any], spell: Callable[[str], str]
 ) -> str:
-    parts = [part for part in problem["loc"] if isinstance(part, str)]
-    section = values.get(parts[0]) if parts else None
-    chosen = section.get("name") if isinstance(section, dict) else None
-    if parts[1:2] == [chosen]:  # pydantic adds the name of the union's chosen member.
-        del parts[1]
-    key = ".".join(parts)
+    key = ".".join(_path_in(values, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         return unknown_key(key, schema, values)
+    if problem["type"].startswith("union_tag") and "model" in key:
+        return (
+            f"{key} is no known model. The YAML of your own network needs `defaults: [custom, "
+            "_self_]` and `module: FILE.py:Class`, and neither `name` nor `_target_`."
+        )
     if problem["type"] == "missing":
         return f"{spell(key)} is not set. Give it a value."
     reason = problem["msg"].removeprefix("Value error, ")
@@ -38,19 +38,37 @@ def _describe(
     return f"{spell(key) or 'the settings'}{value}: {reason[0].lower()}{reason[1:]}."
 
 
+def _path_in(values: Any, location: Sequence[str | int]) -> Iterator[str]:
+    """Without the name of each union's chosen member, which pydantic adds."""
+    tag = None
+    for part in location:
+        if part == tag:
+            tag = None
+        elif isinstance(part, str):
+            yield part
+            values = values.get(part) if isinstance(values, Mapping) else None
+            tag = values.get("name") if isinstance(values, Mapping) else None
+
+
 def unknown_key(key: str, schema: type[BaseModel], config: Mapping[str, Any]) -> str:
     """Say where `key` belongs, if it does anywhere, and otherwise offer the nearest one."""
-    known = []
+    known, owners = [], []
     for name, owner in _keys(schema):
-        group = name.partition(".")[0]
-        if owner is None or config.get(group, {}).get("name") == owner:
+        if owner is None or config.get(name.partition(".")[0], {}).get("name") == owner:
             known.append(name)
         elif name == key:
-            return (
-                f"the key '{key}' needs {group}={owner}. Choose that, or drop the key or the "
-                "experiment that sets it."
-            )
+            owners.append(owner)
     group, _, last = key.rpartition(".")
+    if owners and key not in known:
+        return (
+            f"the key '{key}' needs {group}={' or '.join(owners)}. Choose that, or drop the key or "
+            "the experiment that sets it."
+        )
+    if "model.options" in known and group in ("model", "model.options"):
+        return (
+            f"there is no config key '{key}'. If it is an argument of your class, put it under "
+            f"`options:` in the YAML, or write +model.options.{last}=VALUE."
+        )
     siblings = [name.partition(".")[2] for name in known if name.startswith(f"{group}.")]
     elsewhere = [name for name in known if name.endswith(f".{last}")]
     if elsewhere:

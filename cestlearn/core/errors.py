@@ -1,8 +1,12 @@
 """Errors that the user can act on. The command line prints them without a traceback."""
 
 import difflib
+import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 
 
 class CestlearnError(Exception):
@@ -32,6 +36,29 @@ def about(source: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{source}: {error}") from error
+
+
+@contextmanager
+def users_code(what: object) -> Iterator[None]:
+    """Report a fault in a user's module by its last line outside the libraries."""
+    try:
+        yield
+    except CestlearnError:
+        raise
+    except Exception as error:
+        libraries = (sysconfig.get_path("purelib"), str(Path(__file__).parents[1]), "<")
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        where = f" in line {own[-1].lineno} of {Path(own[-1].filename).name}" if own else ""
+        cause = " ".join(str(error).split())
+        raise InputError(f"{what} fails{where}: {type(error).__name__}: {cause}") from error
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise CestlearnError(
+            f"{purpose} needs more packages. In cestlearn's folder, run: pip install '.[{extra}]'"
+        )
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

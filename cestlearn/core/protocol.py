@@ -54,6 +54,11 @@ class Protocol:
                 levels.setdefault(entry.b1_ut, {})[column] = entry.offset_ppm
         return levels
 
+    @property
+    def is_frame(self) -> Tensor:
+        """For each input, whether it is known to be a Z value."""
+        return torch.tensor([entry.kind == FRAME for entry in self.inputs])
+
     def at(self, columns: Sequence[int]) -> list[Input]:
         return [self.inputs[column] for column in columns]
 

@@ -12,7 +12,11 @@ from cestlearn.core.scan import Grid, ParameterMaps, is_position
 from cestlearn.evaluation.splits import Split
 
 WHOLE_MASK = "all"
+INTERVAL_LEVEL = 0.9
+INTERVAL_SDS = statistics.NormalDist().inv_cdf((1 + INTERVAL_LEVEL) / 2)
+OUTLIER, OUTLIER_SCORE = "outlier", "outlier_score"
 _MIN_R_SQUARED = 0.25
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +24,8 @@ class Prediction:
     model: str
     n_inputs: int
     maps: ParameterMaps
+    trust: ParameterMaps | None = None
+    """The maps of `trust_names`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +39,8 @@ class Comparison:
     references: dict[str, ParameterMaps]
     """The conventional "fit", and for a simulated subject the "truth"."""
     predictions: tuple[Prediction, ...]
+    target_scale: Tensor | None = None
+    """Each target's standard deviation in training."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +60,25 @@ class Score:
     r_squared: float
     n_voxels: int
     split: Split
+    standardised: float = math.nan
+    """RMSE over the target's standard deviation in training."""
+    coverage: float = math.nan
+    """The share of voxels whose 90% interval holds the reference."""
+    flagged: float = math.nan
+    """The share of voxels that lie outside the training data."""
 
     @property
     def error(self) -> float:
         """The paper's measure: RMSE in ppm for positions, and NRMSE for the rest."""
         return self.rmse if is_position(self.target) else self.nrmse
+
+
+def sd_names(targets: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"{name}_sd" for name in targets)
+
+
+def trust_names(targets: Sequence[str]) -> tuple[str, ...]:
+    return (*sd_names(targets), OUTLIER_SCORE, OUTLIER)
 
 
 def score(comparison: Comparison) -> Iterator[Score]:
@@ -66,28 +88,44 @@ def score(comparison: Comparison) -> Iterator[Score]:
         for against, reference in comparison.references.items():
             for region, inside in regions.items():
                 voxels = inside & reference.usable & prediction.maps.usable
-                if not voxels.any():
-                    continue
-                expected = reference.values[voxels].double()
-                difference = prediction.maps.select(reference.names).values[voxels] - expected
-                columns = zip(reference.names, difference.T, expected.T, strict=True)
-                for target, error, wanted in columns:
-                    rmse, mean = float(error.square().mean().sqrt()), abs(float(wanted.mean()))
-                    variance = float(wanted.var(correction=0))
-                    yield Score(
-                        prediction.model,
-                        prediction.n_inputs,
-                        comparison.subject,
-                        target,
-                        against,
-                        region,
-                        rmse=rmse,
-                        nrmse=rmse / mean if mean and not is_position(target) else math.nan,
-                        bias=float(error.mean()),
-                        r_squared=1 - rmse**2 / variance if variance else math.nan,
-                        n_voxels=len(wanted),
-                        split=comparison.split,
-                    )
+                if voxels.any():
+                    yield from _scores(comparison, prediction, against, region, voxels)
+
+
+def _scores(
+    comparison: Comparison, prediction: Prediction, against: str, region: str, voxels: Tensor
+) -> Iterator[Score]:
+    names, trust = comparison.references[against].names, prediction.trust
+    expected = comparison.references[against].values[voxels].double()
+    difference = prediction.maps.select(names).values[voxels] - expected
+    scale = comparison.target_scale
+    coverage, flagged = torch.full((len(names),), math.nan), math.nan
+    if trust is not None:
+        sd = trust.select(sd_names(names)).values[voxels]
+        covered = difference.abs() <= INTERVAL_SDS * sd + _ROUNDING * expected.abs()
+        coverage = covered.float().masked_fill(sd.isnan(), math.nan).nanmean(dim=0)
+        flagged = float(trust[OUTLIER][voxels].nanmean())
+    for column, target in enumerate(names):
+        error, wanted = difference[:, column], expected[:, column]
+        rmse, mean = float(error.square().mean().sqrt()), abs(float(wanted.mean()))
+        variance = float(wanted.var(correction=0))
+        yield Score(
+            prediction.model,
+            prediction.n_inputs,
+            comparison.subject,
+            target,
+            against,
+            region,
+            rmse=rmse,
+            nrmse=rmse / mean if mean and not is_position(target) else math.nan,
+            bias=float(error.mean()),
+            r_squared=1 - rmse**2 / variance if variance else math.nan,
+            n_voxels=len(wanted),
+            split=comparison.split,
+            standardised=math.nan if scale is None else rmse / float(scale[column]),
+            coverage=float(coverage[column]),
+            flagged=flagged,
+        )
 
 
 def mean_over(scores: Sequence[Score], target: str, measure: str = "error") -> float:
@@ -96,10 +134,24 @@ def mean_over(scores: Sequence[Score], target: str, measure: str = "error") -> f
     return statistics.fmean(values) if values else math.nan
 
 
+def standardised_error(scores: Sequence[Score], targets: Sequence[str]) -> float:
+    """The RMS over `targets` of each subject's standardised RMSE, as a mean over subjects."""
+    squares: dict[str, list[float]] = {}
+    for entry in scores:
+        if entry.target in targets:
+            squares.setdefault(entry.subject, []).append(entry.standardised**2)
+    errors = [math.sqrt(statistics.fmean(values)) for values in squares.values()]
+    return statistics.fmean(errors) if errors else math.nan
+
+
+def whole_mask(scores: Sequence[Score], against: str = "fit") -> list[Score]:
+    return [entry for entry in scores if (entry.against, entry.region) == (against, WHOLE_MASK)]
+
+
 def unlearned_cautions(scores: Sequence[Score], targets: Sequence[str]) -> list[str]:
     """A model that predicts the mean everywhere has smooth maps and a harmless-looking NRMSE."""
     cautions = []
-    whole = [s for s in scores if (s.against, s.region) == ("fit", WHOLE_MASK)]
+    whole = whole_mask(scores)
     for model in dict.fromkeys(entry.model for entry in whole):
         own = [entry for entry in whole if entry.model == model]
         if weak := [t for t in targets if mean_over(own, t, "r_squared") < _MIN_R_SQUARED]:

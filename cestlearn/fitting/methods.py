@@ -16,6 +16,7 @@ from cestlearn.fitting.background import fit_apart_from_background
 from cestlearn.fitting.clustering import Clustering, build_hierarchy
 from cestlearn.fitting.fitter import Fitter, Progress, load_backend, silent
 from cestlearn.fitting.ideal import fit_ideal
+from cestlearn.fitting.implicit import differentiable_minimum
 from cestlearn.fitting.input_checks import check_normalised, used_offsets
 from cestlearn.fitting.layout import Layout
 from cestlearn.fitting.result import Fit, r_squared
@@ -62,8 +63,11 @@ def fit_by_method(
     With a `mask`, `z` is the whole image or holds its rows `image[mask]`.
     """
     backend = load_backend(method.backend, z.device)
+    if method.name != "voxelwise" or not torch.is_grad_enabled():
+        z, offsets_ppm = z.detach(), offsets_ppm.detach()
     offsets_ppm = offsets_ppm.to(z)
-    used = used_offsets(offsets_ppm, table)
+    offsets = offsets_ppm.detach()
+    used = used_offsets(offsets, table)
     seen = used | method.for_difference
     rows, shape = z.detach().reshape(-1, len(used)), z.shape[:-1]
     spectra = rows if seen.all() else rows[:, seen]
@@ -75,12 +79,17 @@ def fit_by_method(
     usable = status == Status.OK
     spectra = spectra if usable.all() else spectra[usable]
     if table.water_index is not None:
-        check_water_dip(spectra, offsets_ppm[seen])
+        check_water_dip(spectra, offsets[seen])
 
     on_progress(len(rows) - len(spectra))
     image = usable.view(shape) if inside is None else inside.masked_scatter(inside, usable)
-    fitter = Fitter(backend, table, offsets_ppm[seen], used[seen])
+    fitter = Fitter(backend, table, offsets[seen], used[seen])
     solution, shared, clusters = _estimate(spectra, image, voxel_size, method, fitter, on_progress)
+
+    parameters = solution.parameters
+    if z.requires_grad or offsets_ppm.requires_grad:
+        live = z.reshape(rows.shape)[usable][:, used]
+        parameters = differentiable_minimum(parameters, live, offsets_ppm[used], table).to(z)
 
     def placed(values: Tensor, fill: float = math.nan) -> Tensor:
         everywhere = values.new_full((len(rows), *values.shape[1:]), fill)
@@ -93,12 +102,12 @@ def fit_by_method(
     return Fit(
         table,
         offsets_ppm,
-        blank_failed(placed(solution.parameters), status),
+        blank_failed(placed(parameters), status),
         status,
         residual=placed((solution.cost / int(used.sum())).sqrt()),
         r_squared=explained,
         iterations=placed(solution.iterations, 0),
-        spectra=z.detach() if shared is None else z.detach().masked_scatter(seen, placed(shared)),
+        spectra=z if shared is None else z.masked_scatter(seen, placed(shared)),
         clusters=None if clusters is None else placed(clusters, 0),
     )
 

@@ -40,9 +40,11 @@ class Fit(Mapping[str, Tensor]):
     @cached_property
     def standard_errors(self) -> dict[str, Tensor]:
         """For each free parameter, how well the voxel's own spectrum determines it."""
-        offsets = self.offsets_ppm[included(self.offsets_ppm, self.table)]
+        offsets = self.offsets_ppm.detach()[included(self.offsets_ppm, self.table)]
         cost = self.residual.flatten().square() * len(offsets)
-        errors = standard_errors(self.parameters.reshape(-1, len(self)), cost, offsets, self.table)
+        errors = standard_errors(
+            self.parameters.detach().reshape(-1, len(self)), cost, offsets, self.table
+        )
         return {name: values.reshape(self.status.shape) for name, values in errors.items()}
 
     @property

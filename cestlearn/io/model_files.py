@@ -3,26 +3,35 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
+from torch import Tensor
 
 from cestlearn import __version__
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, about
 from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import unit_of
 from cestlearn.core.schedule import Schedule
 from cestlearn.io.text import require_file
+from cestlearn.io.user_modules import load_module_class
+from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
+from cestlearn.models.network import Blueprint, ModuleClass, Network
+from cestlearn.models.trust import Domain, Trust
 from cestlearn.physics.pools import PoolTable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL = "model.safetensors"
+MODELS = "models"
+"""The folder in which a comparison leaves its models."""
 _CARD_KEY = "cestlearn"
+_PROBE = "probe"
 
 
-def save_model(path: Path, model: LinearProjection, card: ModelCard) -> None:
+def save_model(path: Path, model: Model, card: ModelCard) -> None:
     fields = asdict(card) | {
         "format_version": FORMAT_VERSION,
         "cestlearn_version": __version__,
@@ -30,15 +39,29 @@ def save_model(path: Path, model: LinearProjection, card: ModelCard) -> None:
         "retained_inputs": model.inputs,
         "target_units": [unit_of(name) if card.pools else None for name in card.target_names],
     }
-    tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+    state = model.state_dict()
+    if isinstance(model, Network):
+        fields |= {"architecture": "network", "network": asdict(model.blueprint)}
+        if model.blueprint.class_name:
+            state[_PROBE] = model.probe()
+    # Copies, because safetensors refuses tied weights.
+    tensors = {name: tensor.contiguous().clone() for name, tensor in state.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     # `save_file` would make the file readable by its owner alone.
     path.write_bytes(safetensors.torch.save(tensors, {_CARD_KEY: json.dumps(fields)}))
 
 
-def read_model(path: Path) -> tuple[LinearProjection, ModelCard]:
-    """From a model file or its run folder."""
-    path = path / MODEL if path.is_dir() else path
+def model_path(path: Path) -> Path:
+    """The file itself, or the model of a run folder."""
+    several = sorted(path.glob(f"{MODELS}/*.safetensors"))
+    if several and not (path / MODEL).exists():
+        raise InputError(f"{path} has several models. Name one, such as {several[0]}.")
+    return path / MODEL if path.is_dir() else path
+
+
+def read_model(path: Path, module: str | ModuleClass | None = None) -> tuple[Model, ModelCard]:
+    """From a model file or its run folder. A user's own network needs its `module`."""
+    path = model_path(path)
     require_file(path)
     try:
         with safetensors.safe_open(path, framework="pt") as file:
@@ -61,8 +84,10 @@ def read_model(path: Path) -> tuple[LinearProjection, ModelCard]:
             simulated=fields["simulated"],
             schedule=schedule and Schedule.from_dict(schedule),
         )
-        model = LinearProjection(fields["retained_inputs"], len(card.target_names), card)
-        model.load_state_dict(safetensors.torch.load(path.read_bytes()))
+        tensors = safetensors.torch.load(path.read_bytes())
+        with about(path):
+            model = _build(fields, tensors, module)
+        model.card = card
     except InputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -71,3 +96,38 @@ def read_model(path: Path) -> tuple[LinearProjection, ModelCard]:
             "of a run folder."
         ) from error
     return model, card
+
+
+def _build(
+    fields: dict[str, Any], tensors: dict[str, Tensor], module: str | ModuleClass | None
+) -> Model:
+    inputs, n_targets = fields["retained_inputs"], len(fields["target_names"])
+    blueprint = Blueprint(**fields["network"]) if fields["architecture"] == "network" else None
+    own = blueprint and blueprint.class_name
+    if own and module is None:
+        raise InputError(
+            f"the model needs your class {own}, and model files hold no code. Name it as "
+            f"FILE.py:{own}, with --module (for evaluate and load_model: module=)."
+        )
+    if module is not None and not own:
+        raise InputError("this is a built-in model, so it takes no module. Leave that out.")
+    module_class = load_module_class(module) if isinstance(module, str) else module
+    model: Model = (
+        Network(inputs, n_targets, blueprint, module_class)
+        if blueprint
+        else LinearProjection(inputs, n_targets)
+    )
+    if (centres := tensors.get("trust.domain.centres")) is not None:
+        model.trust = Trust(Domain(len(centres), len(inputs)), n_targets)
+    if not (own and isinstance(model, Network)):
+        model.load_state_dict(tensors)
+        return model
+    probe = tensors.pop(_PROBE)
+    changed = f"the class is not the {own} that was trained. Use the file as it was then."
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise InputError(changed) from error
+    if not model.gives(probe):
+        raise InputError(changed)
+    return model

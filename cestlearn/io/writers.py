@@ -3,7 +3,9 @@
 import csv
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -29,10 +31,14 @@ def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) 
     nibabel.save(image, path)
 
 
-def write_maps(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
-    """One file for each map, and `status.nii.gz`."""
+def write_images(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
     for name in maps.names:
         write_image(folder / f"{name}.nii.gz", maps[name], grid)
+
+
+def write_maps(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
+    """One file for each map, and `status.nii.gz`."""
+    write_images(folder, maps, grid)
     write_image(folder / "status.nii.gz", maps.status, grid, fill=int(Status.OUTSIDE_MASK))
 
 
@@ -49,6 +55,11 @@ def write_csv(
         writer = csv.DictWriter(file, header or list(cells[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(cells)
+
+
+def write_records(path: Path, kind: type, records: Iterable[Any]) -> None:
+    """One row for each dataclass of this `kind`. With none, the header still stands."""
+    write_csv(path, map(asdict, records), [field.name for field in fields(kind)])
 
 
 def _format(value: Cell, digits: int) -> Cell:

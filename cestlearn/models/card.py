@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cestlearn.core.protocol import Protocol
+from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.schedule import ScanTime, Schedule
 from cestlearn.physics.pools import PoolTable
 
@@ -31,6 +32,11 @@ class ModelCard:
     """Whether the training subjects came from the simulator."""
     schedule: Schedule | None = None
     """The first training subject's frames. Format 1 and matrices without offsets have none."""
+
+    @property
+    def knows_b0(self) -> bool:
+        """Whether a shift of the spectra is known to change the one target `b0_shift`."""
+        return B0_SHIFT in self.target_names and bool(self.protocol.levels)
 
     def scan_time(self, columns: Sequence[int] | None = None) -> ScanTime | None:
         """Of the scan that gives these inputs, or of the full scan. None without a schedule."""

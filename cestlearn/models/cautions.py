@@ -2,31 +2,31 @@
 
 from torch import Tensor
 
+from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
-from cestlearn.models.linear import LinearProjection
 from cestlearn.physics.pools import WATER
 
 _FAR_FROM_TRAINING_SD = 3.0
 
 
-def usage_cautions(model: LinearProjection, card: ModelCard) -> list[str]:
+def usage_cautions(model: Model, card: ModelCard) -> list[str]:
     """For whoever takes the model to new scans."""
     simulated = ["The model was trained on simulated data, and is not for real scans."]
     return simulated * card.simulated + blind_spot_cautions(model, card)
 
 
-def blind_spot_cautions(model: LinearProjection, card: ModelCard) -> list[str]:
+def blind_spot_cautions(model: Model, card: ModelCard) -> list[str]:
     """Such a pool's map can score well on healthy subjects, and still show no lesion at all."""
     if card.pools is None:
         return []
     offsets = [entry.offset_ppm for entry in card.protocol.at(model.inputs)]
-    weights = dict(zip(card.target_names, model.layer.weight.tolist(), strict=True))
+    depends = dict(zip(card.target_names, model.dependence.tolist(), strict=True))
     known = [entry.offset_ppm for entry in card.protocol.inputs if entry.offset_ppm is not None]
     blind = {}
     for pool in card.pools.pools:
-        row, (center, reach) = weights.get(f"{pool.name}_amplitude"), card.pools.window(pool)
+        row, (center, reach) = depends.get(f"{pool.name}_amplitude"), card.pools.window(pool)
         if pool.name != WATER and row and any(row):
-            used = [w for w, weight in zip(offsets, row, strict=True) if weight and w is not None]
+            used = [w for w, uses in zip(offsets, row, strict=True) if uses and w is not None]
             if all(abs(offset - center) > reach for offset in used):
                 blind[pool.name] = f"{min(known, key=lambda offset: abs(offset - center)):g}"
     if not blind:
@@ -38,7 +38,7 @@ def blind_spot_cautions(model: LinearProjection, card: ModelCard) -> list[str]:
     ]
 
 
-def domain_cautions(model: LinearProjection, x: Tensor) -> list[str]:
+def domain_cautions(model: Model, x: Tensor) -> list[str]:
     """The offsets can match while the field, the saturation or the tissue do not."""
     distance = float(model.standardise(x).square().mean(dim=1).sqrt().median())
     if not distance > _FAR_FROM_TRAINING_SD:

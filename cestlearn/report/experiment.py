@@ -6,7 +6,8 @@ from pathlib import Path
 
 from cestlearn.core.protocol import FRAME
 from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.metrics import WHOLE_MASK, Comparison, Score
+from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
+from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.report import plots
@@ -14,6 +15,7 @@ from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.savings import savings_sentence, stability_sentence
 from cestlearn.report.tables import SPLIT_NAMES, error_table, region_table
+from cestlearn.report.trust import trust_sections
 
 _MAPS_PER_SPLIT = 6
 _MAX_DRAWN_TARGETS = 10
@@ -23,13 +25,22 @@ _MAX_DRAWN_TARGETS = 10
 class ExperimentReport:
     title: str
     card: ModelCard
-    models: Mapping[str, LinearProjection]
+    models: Mapping[str, Model]
     """The final models: "linear" first, then the one that the card names."""
     comparisons: Sequence[Comparison]
     simulated: bool
     steps: list[str]
     cautions: list[str]
     fold_inputs: Sequence[list[int]] = ()
+    history: Sequence[Mapping[str, float]] = ()
+    """The final network's epochs."""
+
+    @property
+    def selects(self) -> bool:
+        model = self.models[self.card.name]
+        if isinstance(model, LinearProjection):
+            return self.card.name != "linear"
+        return len(model.inputs) < len(self.card.protocol.inputs)
 
     @property
     def reference(self) -> str:
@@ -38,7 +49,7 @@ class ExperimentReport:
     @property
     def notes(self) -> list[str]:
         """What the selection saves, and how stable it is."""
-        if self.card.name == "linear":
+        if not self.selects:
             return []
         inputs = self.models[self.card.name].inputs
         notes = [savings_sentence(self.card, inputs)]
@@ -55,16 +66,21 @@ def write_experiment_report(
     names = drawn_names(card.target_names)
     sections = [
         *_errors(scores, fit_scores, report.reference),
+        *trust_sections(report.comparisons, scores, names),
         *_subjects(report.comparisons, scores, names),
     ]
+    if report.history:
+        text = "The final network, before its refit on all training subjects."
+        sections.append(Section("Training", text, images=[embed(plots.learning(report.history))]))
     if card.protocol.levels:
         text = (
-            "The change in each target per unit of Z, for the models trained on all training "
-            "subjects. The weights of B1 maps are not drawn."
+            "The change in each target per unit of Z, for the linear models trained on all "
+            "training subjects. The weights of B1 maps are not drawn."
         )
-        figure = plots.coefficients(card, report.models, names)
+        linear = {n: m for n, m in report.models.items() if isinstance(m, LinearProjection)}
+        figure = plots.coefficients(card, linear, names)
         sections.append(Section("Coefficients", text, images=[embed(figure)]))
-    if card.name != "linear":
+    if report.selects:
         sections.append(_retained(report))
     if scores:
         text = "Errors against the fit. metrics.csv has every target."
@@ -124,7 +140,7 @@ def _subjects(
         group = [comparison for comparison in comparisons if comparison.split == split]
         if not group:
             continue
-        own = [s for s in scores if (s.split, s.against, s.region) == (split, "fit", WHOLE_MASK)]
+        own = [entry for entry in whole_mask(scores) if entry.split == split]
         text = f"A random sample of the voxels of {', '.join(c.subject for c in group)}."
         images = [comparison for comparison in group if comparison.grid.is_image]
         if len(images) > _MAPS_PER_SPLIT:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import NDArray
@@ -53,7 +54,7 @@ class Slicer:
         return min(max(second / first if sizes else first / second, 0.6), 1.4)
 
     def show(
-        self, axes: Axes, values: Tensor, limits: tuple[float, float], colours: str
+        self, axes: Axes, values: Tensor, limits: tuple[float, float], colours: str | Colormap
     ) -> AxesImage:
         plane = self.grid.to_volume(values)[self._window].numpy()
         aspect, sizes = 1.0, self.grid.voxel_size
@@ -63,7 +64,7 @@ class Slicer:
         axes.set(xticks=[], yticks=[])
         return axes.imshow(
             plane,
-            cmap=colormaps[colours].with_extremes(bad=_NO_VALUE),
+            cmap=colormaps.get_cmap(colours).with_extremes(bad=_NO_VALUE),
             vmin=limits[0],
             vmax=limits[1],
             aspect=aspect if min(plane.shape) > 1 else "auto",
@@ -84,14 +85,14 @@ def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
     return float(low - margin), float(high + margin)
 
 
-def _style(name: str, values: Tensor) -> tuple[tuple[float, float], str]:
+def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], str]:
     return value_range(values, name == B0_SHIFT), "RdBu_r" if name == B0_SHIFT else "viridis"
 
 
 def title_of(name: str) -> str:
     if name.endswith("_arex"):
         return f"{name} (1/s)"
-    return f"{name} (ppm)" if unit_of(name) == "ppm" else name
+    return f"{name} (ppm)" if unit_of(name.removesuffix("_sd")) == "ppm" else name
 
 
 def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Figure:
@@ -100,7 +101,7 @@ def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Fi
     figure = new_figure(3 * n_columns, 2.8 * n_rows)
     for position, name in enumerate(names, 1):
         axes = figure.add_subplot(n_rows, n_columns, position)
-        image = slicer.show(axes, maps[name], *_style(name, maps[name]))
+        image = slicer.show(axes, maps[name], *style_of(name, maps[name]))
         axes.set_title(title_of(name), fontsize=10)
         figure.colorbar(image, shrink=0.8)
     return figure
@@ -127,7 +128,7 @@ def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]
     figure = new_figure(1.75 * n_columns + 1.8, _PANEL_INCHES * 0.85 * len(names) + 0.3)
     panels = figure.subplots(len(names), n_columns, squeeze=False)
     for row, name in zip(panels, names, strict=True):
-        style = _style(name, fit[name])
+        style = style_of(name, fit[name])
         for axes, maps in zip(row, shown.values(), strict=False):
             image = slicer.show(axes, maps[name], *style)
         figure.colorbar(image, ax=row[len(shown) - 1], shrink=0.85)

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from cestlearn.core.protocol import Protocol
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.curves import STANDARDISED, Curve, by_split, mean_error
-from cestlearn.evaluation.metrics import WHOLE_MASK, Comparison, Score
+from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
 from cestlearn.models.card import ModelCard
 from cestlearn.report import plots
 from cestlearn.report.experiment import drawn_names, method_facts
@@ -179,8 +179,7 @@ def _examples(report: PathReport, names: Sequence[str]) -> Iterator[Section]:
         shown = [p for p in whole.predictions if p.model.split()[0] in ("linear", method)]
         fit_only = {"fit": whole.references["fit"]}
         comparison = replace(whole, references=fit_only, predictions=tuple(shown))
-        key = (whole.subject, "fit", WHOLE_MASK)
-        scores = [s for s in report.scores if (s.subject, s.against, s.region) == key]
+        scores = [entry for entry in whole_mask(report.scores) if entry.subject == whole.subject]
         figures, caption = [plots.scatter([comparison], scores, names)], ""
         if whole.grid.is_image:
             slicer = Slicer(whole.grid)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from cestlearn.core.protocol import Protocol
 from cestlearn.core.scan import ParameterMaps, Spectra, is_position
@@ -167,4 +167,17 @@ def retained_offsets(
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
     )
+    return figure
+
+
+def learning(history: Sequence[Mapping[str, float]]) -> Figure:
+    figure = new_figure(9, 2.8)
+    epochs = [row["epoch"] for row in history]
+    best = min(history, key=lambda row: row["validation_error"])
+    for axes, key in zip(figure.subplots(1, 2), ("training_loss", "validation_error"), strict=True):
+        axes.plot(epochs, [row[key] for row in history], ".-")
+        axes.axvline(best["epoch"], color="0.6", linestyle=":", label="the epoch that is kept")
+        axes.set(xlabel="epoch", ylabel=key.replace("_", " "), xlim=(0, len(epochs) + 1))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
     return figure

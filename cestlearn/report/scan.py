@@ -13,6 +13,7 @@ from cestlearn.report.maps import Slicer, label_map, map_gallery
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.plots import example_spectra
 from cestlearn.report.tables import Table, parameter_table, region_means_table, status_table
+from cestlearn.report.trust import scan_trust_section
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class ScanReport:
     steps: list[str]
     cautions: list[str]
     fit: FitDetails | None = None
+    trust: ParameterMaps | None = None
     labels: Tensor | None = None
     regions: list[RegionSummary] = field(default_factory=list)
 
@@ -46,6 +48,8 @@ def write_scan_report(path: Path, report: ScanReport) -> None:
     sections = [
         Section("Maps", slicer.caption, images=[embed(map_gallery(slicer, maps, headline))])
     ]
+    if report.trust is not None:
+        sections.append(scan_trust_section(slicer, report.trust, headline))
     quality = []
     if (fit := report.fit) is not None:
         spectra = example_spectra(fit.table, fit.spectra, maps, fit.quality["residual"])

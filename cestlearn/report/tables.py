@@ -7,7 +7,7 @@ import torch
 
 from cestlearn.core.scan import ParameterMaps, headline_names, is_position, unit_of
 from cestlearn.core.status import EXPLANATIONS, count_statuses
-from cestlearn.evaluation.metrics import WHOLE_MASK, Score, mean_over
+from cestlearn.evaluation.metrics import Score, mean_over, whole_mask
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.evaluation.splits import Split
 
@@ -29,7 +29,7 @@ def format_error(target: str, error: float) -> str:
 
 def error_table(scores: Sequence[Score], against: str, measure: str = "error") -> Table:
     """Whole-mask errors, as means over the subjects of each split."""
-    rows = [s for s in scores if s.against == against and s.region == WHOLE_MASK]
+    rows = whole_mask(scores, against)
     labels = {}
     for split, description in SPLIT_NAMES.items():
         names = {entry.subject for entry in rows if entry.split == split}
@@ -65,7 +65,13 @@ def _grouped(
 
 def _cell(scores: Sequence[Score], target: str, measure: str) -> str:
     value = mean_over(scores, target, measure)
-    return format_error(target, value) if measure == "error" else f"{value:.2f}"
+    if measure == "error":
+        return format_error(target, value)
+    return format_share(value) if measure == "coverage" else f"{value:.2f}"
+
+
+def format_share(share: float, digits: int = 0) -> str:
+    return "n/a" if math.isnan(share) else f"{share:.{digits}%}"
 
 
 def short_name(name: str) -> str:

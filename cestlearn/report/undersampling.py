@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cestlearn.core.scan import amplitude_names
-from cestlearn.evaluation.metrics import WHOLE_MASK, Comparison, Score, mean_over, score
+from cestlearn.evaluation.metrics import Comparison, Score, mean_over, score, whole_mask
 from cestlearn.evaluation.splits import Split
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, new_figure, write_page
@@ -39,8 +39,7 @@ class Acceleration:
         return {key: [s for c in group for s in score(c)] for key, group in each.items()}
 
     def whole_mask(self, key: str, split: Split) -> list[Score]:
-        wanted = (split, "fit", WHOLE_MASK)
-        return [s for s in self.scores[key] if (s.split, s.against, s.region) == wanted]
+        return [entry for entry in whole_mask(self.scores[key]) if entry.split == split]
 
     def errors(self, key: str, split: Split) -> list[float]:
         return [mean_over(self.whole_mask(key, split), name) for name in self.names]

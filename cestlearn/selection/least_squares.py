@@ -22,14 +22,26 @@ def fit_least_squares(moments: Moments, inputs: Sequence[int] | None = None) -> 
     return _projection(moments, columns, _solve(moments, columns))
 
 
-def fit_separately(moments: Moments, supports: dict[int, list[int]]) -> LinearProjection:
-    """Each target in `supports` from its own inputs, and the other targets from all of those."""
-    columns = sorted(set().union(*supports.values()))
+def fit_separately(
+    moments: Moments, supports: dict[int, list[int]], inputs: Sequence[int] = ()
+) -> LinearProjection:
+    """Each target in `supports` from its own inputs, and the others from those and `inputs`."""
+    columns = sorted(set(inputs).union(*supports.values()))
     weight = _solve(moments, columns)
     for target, own in supports.items():
         weight[target] = 0
         weight[target, [columns.index(column) for column in own]] = _solve(moments, own)[target]
     return _projection(moments, columns, weight)
+
+
+def refit(model: LinearProjection, moments: Moments) -> LinearProjection:
+    """On other voxels, with each target from the inputs that it has in `model`."""
+    supports = {
+        target: [column for column, used in zip(model.inputs, row, strict=True) if used]
+        for target, row in enumerate(model.dependence.tolist())
+        if any(row) and not all(row)
+    }
+    return fit_separately(moments, supports, model.inputs)
 
 
 def _solve(moments: Moments, columns: list[int]) -> Tensor:

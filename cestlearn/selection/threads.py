@@ -1,17 +1,20 @@
-"""Selection makes thousands of small factorisations."""
+"""Small matrices gain nothing from many threads, and on a busy machine wait for the slowest."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Threads gain nothing on these, and on a busy machine each call waits for its slowest one."""
+def at_most_threads(limit: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(min(limit, before))
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+one_thread = partial(at_most_threads, 1)

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
+
+
+def shrink_columns(weight: Tensor, threshold: float) -> None:
+    """The proximal step of group L1, in place: shorten each column by `threshold`, or zero it."""
+    norms = torch.linalg.vector_norm(weight, dim=0, keepdim=True)
+    weight.addcdiv_(weight, norms.div_(threshold).clamp_min_(1), value=-1)
 
 
 class GroupFISTA(Optimizer):
@@ -41,8 +48,7 @@ class GroupFISTA(Optimizer):
             if parameter.grad is not None:
                 after.add_(parameter.grad, alpha=-group["lr"])
                 if threshold := group["lr"] * group["penalty"]:
-                    norms = torch.linalg.vector_norm(after, dim=0, keepdim=True)
-                    after.addcdiv_(after, norms.div_(threshold).clamp_min_(1), value=-1)
+                    shrink_columns(after, threshold)
             velocity = self.state[parameter]["velocity"] = after - before
             uphill += float(torch.dot(parameter.sub_(after).flatten(), velocity.flatten()))
             parameter.copy_(after)

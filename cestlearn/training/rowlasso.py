@@ -1,14 +1,9 @@
 """Train a linear layer with the rowLASSO penalty through Lightning, then refit what it retains."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import lightning
 import torch
-from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -20,6 +15,7 @@ from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.rowlasso import RowLassoProblem, support
 from cestlearn.training.fista import GroupFISTA
+from cestlearn.training.quiet import quiet_lightning
 
 _STEPS_PER_EPOCH = 100
 """A step takes microseconds, far less than a turn of Lightning's loop or an optimality check."""
@@ -65,7 +61,7 @@ def solve_rowlasso(
     """The standardised weights, in the shape of `problem.cross`."""
     model = LinearProjection(range(problem.n_groups), len(problem.cross))
     module = RowLassoModule(model, problem, penalty, tolerance)
-    with _quiet_lightning():
+    with quiet_lightning():
         lightning.Trainer(
             accelerator=accelerator,
             devices=1,
@@ -98,18 +94,3 @@ def fit_rowlasso(
         penalty = relative_lambda * problem.max_penalty
         groups = support(solve_rowlasso(problem, penalty, tolerance, max_steps, accelerator))
     return fit_least_squares(moments, candidates.inputs(groups))
-
-
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Lightning would print its banner and its hardware tips in every fold."""
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", PossibleUserWarning)
-            warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch.
-            yield
-    finally:
-        logger.setLevel(level)

@@ -1,10 +1,12 @@
 """`evaluate`: score the models of a run on new subjects."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
 from cestlearn.core.errors import InputError
 from cestlearn.evaluation.splits import Split
-from cestlearn.io.model_files import MODEL, read_model
+from cestlearn.io.model_files import MODELS, model_path, read_model
 from cestlearn.models.card import ModelCard
 from cestlearn.report.experiment import ExperimentReport
 from cestlearn.workflows.cohort import Subject, members, prepare, reading_of
@@ -16,25 +18,22 @@ from cestlearn.workflows.run_folder import (
     read_manifest,
     results_folder,
 )
-from cestlearn.workflows.scoring import compare, distance_cautions, write_results
+from cestlearn.workflows.scoring import Models, compare, distance_cautions, write_results
 from cestlearn.workflows.settings import Evaluate, MatrixData, SimulatedData, StudyData, Targets
 
 
 def run(settings: Evaluate) -> Outcome:
-    manifest = read_manifest(settings.run)
-    if manifest["command"] != "train":
-        raise InputError(f"{settings.run}: this folder holds no model. Name one that train wrote.")
-    model, card = read_model(settings.run / MODEL)
-    models = {card.name: model}
-    if BASELINE_MODEL in manifest["files"]:
-        models = {"linear": read_model(settings.run / BASELINE_MODEL)[0]} | models
+    models, card = _read_models(settings.run, settings.module)
+    model = models[card.name]
+    target_scale = next(iter(models.values())).target_scale
     simulated = isinstance(settings.data, SimulatedData)
 
     with results_folder(settings, "evaluate", settings.model_dump(mode="json")) as folder:
         comparisons, cautions = [], []
         for subject in _subjects(settings, card):
             seen = subject.fingerprint in card.training_subjects.values()
-            comparisons.append(compare(subject, Split.TRAINED_ON if seen else Split.TEST, models))
+            split = Split.TRAINED_ON if seen else Split.TEST
+            comparisons.append(compare(subject, split, models, target_scale))
             cautions += subject.cautions + distance_cautions(subject, model)
             if seen:
                 cautions.append(f"{subject.name}: The run trained on these images.")
@@ -50,6 +49,22 @@ def run(settings: Evaluate) -> Outcome:
             cautions,
         )
         return write_results(folder, settings.out, report)
+
+
+def _read_models(run: Path, module: str | None) -> tuple[Models, ModelCard]:
+    """The named model, after the linear one that was trained with it."""
+    path = model_path(run)
+    if not run.is_file() and read_manifest(run)["command"] != "train":
+        raise InputError(f"{run}: this folder holds no model. Name one that train wrote.")
+    model, card = read_model(path, module)
+    if card.name == "linear":
+        return {"linear": model}, card
+    name = "linear.safetensors" if path.parent.name == MODELS else BASELINE_MODEL
+    if (path.parent / name).is_file():
+        linear, its_card = read_model(path.parent / name)
+        if replace(its_card, name=card.name) == card:
+            return {"linear": linear, card.name: model}, card
+    raise InputError(f"{path}: its {name} is not beside it. Keep the run folder whole.")
 
 
 def _subjects(settings: Evaluate, card: ModelCard) -> Iterable[Subject]:

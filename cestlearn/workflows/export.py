@@ -1,28 +1,34 @@
-"""`export`: what the scanner needs to acquire for a model, and the model's coefficients."""
+"""`export`: what the scanner needs to acquire for a model, and the model for other programs."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
+from cestlearn.core.errors import require_extra
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.io.coefficients import write_coefficients
 from cestlearn.io.model_files import read_model
+from cestlearn.io.onnx_files import write_onnx
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.models.cautions import usage_cautions
+from cestlearn.models.linear import LinearProjection
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.report.savings import savings_sentence
 from cestlearn.workflows.run_folder import Outcome, results_folder
 from cestlearn.workflows.settings import Export
 
 Row = dict[str, Cell]
+_ONNX = "model.onnx"
 _PROTON_MHZ_PER_T = 42.577
 
 
-def run(model_path: Path, settings: Export) -> Outcome:
-    model, card = read_model(model_path)
+def run(model_path: Path, settings: Export, module: str | None = None) -> Outcome:
+    if settings.onnx:
+        require_extra("onnx", "--onnx", "onnx", "onnxscript")
+    model, card = read_model(model_path, module)
     inputs = card.protocol.at(model.inputs)
     plans = card.schedule.series if card.schedule else _ascending_plans(card)
     acquired = [(plan, positions) for plan in plans if (positions := plan.needed(inputs))]
@@ -30,7 +36,13 @@ def run(model_path: Path, settings: Export) -> Outcome:
     table = [["file", "frames", "of them to normalise"]]
     config = {"model": str(model_path), **settings.model_dump(mode="json")}
     with results_folder(settings, "export", config) as folder:
-        write_coefficients(folder, model, card.target_names, _labels(card, model.inputs, frames))
+        labels, main = _labels(card, model.inputs, frames), "inputs.csv"
+        write_csv(folder / main, labels, digits=10)
+        if isinstance(model, LinearProjection):
+            write_coefficients(folder, model, card.target_names, labels)
+            main = "coefficients.csv"
+        if settings.onnx:
+            write_onnx(folder / _ONNX, model, card)
         if frames:
             write_csv(folder / "frames.csv", frames, digits=10)
         for plan, positions in acquired:
@@ -44,13 +56,17 @@ def run(model_path: Path, settings: Export) -> Outcome:
     notes = [savings_sentence(card, model.inputs)]
     if maps := [entry.kind for entry in inputs if entry.kind in B1_MAPS]:
         notes.append(f"The model also needs: {', '.join(maps)}.")
+    if settings.onnx:
+        notes.append(f"{settings.out / _ONNX} takes the inputs in the order of inputs.csv.")
+    elif not isinstance(model, LinearProjection):
+        notes.append("A network has no coefficients. Add --onnx to use it in other programs.")
     if mhz := settings.frequency_mhz:
         notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / _PROTON_MHZ_PER_T:.2f} T.")
     return Outcome(
         "Offset lists" if acquired else "The model has no offsets to list.",
         table if acquired else [],
         _cautions(card, [plan for plan, _ in acquired]) + usage_cautions(model, card),
-        settings.out / "coefficients.csv",
+        settings.out / main,
         notes,
     )
 

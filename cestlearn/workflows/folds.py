@@ -1,13 +1,15 @@
 """Which voxels each model trains on, and which it is scored on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, about
-from cestlearn.core.scan import Grid, ParameterMaps
+from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, flag
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.evaluation.splits import Split, spatial_folds
@@ -16,11 +18,11 @@ from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_and_fit
+from cestlearn.workflows.parts import InnerFold, Part, inner_folds, pooled
 from cestlearn.workflows.scoring import Models, compare
 from cestlearn.workflows.settings import Train
 from cestlearn.workflows.study import Study
 
-MAX_INNER_FOLDS = 5
 _MIN_VOXELS_PER_INPUT = 10
 
 
@@ -28,10 +30,9 @@ _MIN_VOXELS_PER_INPUT = 10
 class Fold:
     name: str | None
     """What is held out, or None for the final model."""
-    parts: dict[str, Moments]
-    """Of each training subject."""
-    inner: Callable[[], list[tuple[Moments, Moments]]]
-    """Folds within the training voxels: what each trains on, and what it holds out."""
+    parts: Sequence[Part]
+    """One for each training subject."""
+    n_blocks: int
     scored: Sequence[Subject]
     split: Split
     voxels: Tensor | bool = True
@@ -39,7 +40,26 @@ class Fold:
 
     @cached_property
     def moments(self) -> Moments:
-        return Moments.pooled(list(self.parts.values()))
+        return pooled(self.parts)
+
+    @property
+    def seconds(self) -> float:
+        """What the moments took. Folds share them, but a model trained alone would need them."""
+        return sum(part.seconds for part in self.parts)
+
+    @cached_property
+    def inner(self) -> list[InnerFold]:
+        return inner_folds(self.parts, self.n_blocks)
+
+    def inner_moments(self) -> list[tuple[Moments, Moments]]:
+        return [(pooled(training), pooled(held_out)) for training, held_out in self.inner]
+
+    def folder(self, root: Path) -> Path:
+        return root if self.name is None else root / "folds" / self.name
+
+    @property
+    def description(self) -> str:
+        return "on all training subjects" if self.name is None else f"without {self.name}"
 
     @cached_property
     def linear(self) -> LinearProjection:
@@ -50,30 +70,18 @@ class Fold:
 def make_folds(study: Study, settings: Train) -> list[Fold]:
     """The folds of the cross-validation, then the final one, which scores the test subjects."""
     training, n_blocks = study.with_role("train"), settings.split.spatial_folds
-    by_name = {subject.name: Moments.of(*subject.pairs()) for subject in training}
-
-    def trained_on(subjects: Sequence[Subject]) -> tuple[dict[str, Moments], Callable]:
-        parts = {subject.name: by_name[subject.name] for subject in subjects}
-        if len(subjects) == 1:
-            return parts, partial(_inner_blocks, subjects[0], n_blocks)
-        return parts, partial(_inner_subjects, list(parts.values()))
-
-    folds = []
+    parts, folds = [Part(subject) for subject in training], []
     if settings.split.name != "none" and len(training) > 1:
         for subject in training:
-            others = [other for other in training if other is not subject]
-            folds.append(Fold(subject.name, *trained_on(others), [subject], Split.LEFT_OUT))
+            others = [part for part in parts if part.subject is not subject]
+            folds.append(Fold(subject.name, others, n_blocks, [subject], Split.LEFT_OUT))
     elif settings.split.name != "none":
         with about(training[0].name):
             blocks = spatial_folds(training[0].grid, n_blocks)
         for number, (voxels, held_out) in enumerate(blocks, 1):
-            part = _within(training[0], voxels, study, settings)
-            parts, inner = (
-                {part.name: Moments.of(*part.pairs())},
-                partial(_inner_blocks, part, n_blocks),
-            )
-            folds.append(Fold(f"block_{number}", parts, inner, training, Split.BLOCKED, held_out))
-    return [*folds, Fold(None, *trained_on(training), study.with_role("test"), Split.TEST)]
+            rest = [Part(_within(training[0], voxels, study, settings))]
+            folds.append(Fold(f"block_{number}", rest, n_blocks, training, Split.BLOCKED, held_out))
+    return [*folds, Fold(None, parts, n_blocks, study.with_role("test"), Split.TEST)]
 
 
 def scored_folds(study: Study, settings: Train) -> list[Fold]:
@@ -103,12 +111,15 @@ def held_out_comparisons(trained: Iterable[tuple[Fold, Models]]) -> list[Compari
     merged: dict[str, Comparison] = {}
     for fold, models in trained:
         for subject in fold.scored:
-            comparison = compare(subject, fold.split, models)
+            comparison = compare(subject, fold.split, models, fold.moments.target_scale)
             first = merged.setdefault(subject.name, comparison)
             if first is not comparison:
                 pairs = list(zip(first.predictions, comparison.predictions, strict=True))
                 for whole, part in pairs:
                     whole.maps.values[fold.voxels] = part.maps.values[fold.voxels]
+                    if whole.trust:
+                        values = part.trust.values[fold.voxels] if part.trust else torch.nan
+                        whole.trust.values[fold.voxels] = values
                 largest = [replace(a, n_inputs=max(a.n_inputs, b.n_inputs)) for a, b in pairs]
                 merged[subject.name] = replace(first, predictions=tuple(largest))
     return list(merged.values())
@@ -120,26 +131,12 @@ def _within(subject: Subject, voxels: Tensor, study: Study, settings: Train) -> 
     def masked(status: Tensor) -> Tensor:
         return flag(status, ~voxels, Status.OUTSIDE_MASK)
 
-    targets = subject.targets
+    targets, kept = subject.targets, subject.scan
     if subject.scan and study.card.pools:
         # Fitted afresh, because PCA over the whole mask has seen the other voxels.
         scan, levels = subject.scan
         levels = [replace(level, status=masked(level.status)) for level in levels]
         targets = correct_and_fit(scan, levels, settings.targets, study.card.pools).maps
+        kept = (scan, levels)
     maps = ParameterMaps(targets.names, targets.values, masked(targets.status))
-    return replace(subject, references={"fit": maps.select(subject.targets.names)})
-
-
-def _inner_subjects(parts: Sequence[Moments]) -> list[tuple[Moments, Moments]]:
-    n_folds = min(len(parts), MAX_INNER_FOLDS)
-    shares = [Moments.pooled(parts[start::n_folds]) for start in range(n_folds)]
-    return [(Moments.pooled([s for s in shares if s is not held]), held) for held in shares]
-
-
-def _inner_blocks(subject: Subject, n_blocks: int) -> list[tuple[Moments, Moments]]:
-    x, y = subject.pairs()
-    with about(f"{subject.name}, in the inner folds"):
-        blocks = spatial_folds(Grid(subject.grid.to_volume(subject.usable, fill=False)), n_blocks)
-    return [
-        (Moments.of(x[train], y[train]), Moments.of(x[held], y[held])) for train, held in blocks
-    ]
+    return replace(subject, references={"fit": maps.select(subject.targets.names)}, scan=kept)

@@ -7,9 +7,10 @@ from typing import Any
 
 from cestlearn.core.scan import Grid
 from cestlearn.evaluation.regions import RegionSummary
+from cestlearn.evaluation.trust import flagged_share
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.subjects import read_subjects
-from cestlearn.io.writers import write_csv, write_image, write_maps, write_offsets
+from cestlearn.io.writers import write_csv, write_image, write_images, write_maps, write_offsets
 from cestlearn.report.scan import FitDetails, ScanReport, write_index, write_scan_report
 from cestlearn.report.tables import median_table
 from cestlearn.workflows import progress
@@ -38,6 +39,8 @@ def map_subjects(
             report = make_maps(files)
             folder = root / files.subject if from_table else root
             write_maps(folder, report.maps, report.grid)
+            if report.trust is not None:
+                write_images(folder, report.trust, report.grid)
             if report.fit is not None:
                 _write_details(folder, report.fit, report.grid)
             regions += report.regions
@@ -45,7 +48,8 @@ def map_subjects(
             header, row = median_table(files.subject, report.maps)
             table = [*(table or [header]), row]
             cautions += [f"{files.subject}: {caution}" for caution in report.cautions]
-            progress.say(f"  {files.subject}: {report.grid.n_voxels} voxels")
+            flagged = f", {flagged_share(report.trust):.1%} flagged" if report.trust else ""
+            progress.say(f"  {files.subject}: {report.grid.n_voxels} voxels{flagged}")
         if regions:
             write_csv(root / "regions.csv", map(asdict, regions))
         if from_table:
@@ -55,8 +59,7 @@ def map_subjects(
 
 def _write_details(folder: Path, fit: FitDetails, grid: Grid) -> None:
     for maps in (fit.quality, fit.standard_errors, fit.contrasts, fit.clusters):
-        for name, values in maps.by_name.items():
-            write_image(folder / f"{name}.nii.gz", values, grid)
+        write_images(folder, maps, grid)
     if fit.difference_spectra is not None:
         write_image(folder / "ld_spectra.nii.gz", fit.difference_spectra, grid)
         write_offsets(folder / "ld_offsets.txt", fit.spectra.offsets_ppm)

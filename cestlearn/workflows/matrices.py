@@ -10,6 +10,7 @@ from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Spectra
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.core.tensors import content_hash
 from cestlearn.evaluation.curves import STANDARDISED
+from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
 from cestlearn.io.matrices import Pairs, read_pairs, split_by_subject
 from cestlearn.io.offsets import read_offsets
 from cestlearn.models.card import ModelCard
@@ -26,7 +27,7 @@ _DEMO_SCAN = PROTOCOLS["human_7t"].cest
 _MAX_BASELINE_DEVIATION = 1e-3
 _RESERVED_NAMES = (
     "all", "status", STANDARDISED, "kind", "column", "b1_ut", "offset_ppm", "short_scan_frame",
-    "full_scan_frame",
+    "full_scan_frame", OUTLIER, OUTLIER_SCORE,
 )  # fmt: skip
 """Outputs use these beside the targets' names."""
 
@@ -127,6 +128,8 @@ def _target_names(given: tuple[str, ...], count: int) -> tuple[str, ...]:
         raise InputError(
             f"data.target_names must differ from each other, and from {', '.join(_RESERVED_NAMES)}."
         )
+    if twins := {f"{name.lower()}_sd" for name in given} & set(map(str.lower, given)):
+        raise InputError(f"{twins.pop()} is the name of another target's uncertainty. Rename it.")
     return given or tuple(f"target_{number}" for number in range(1, count + 1))
 
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from cestlearn.evaluation import image_quality
 from cestlearn.evaluation.trials import PairedTest, Trial, paired_tests
 from cestlearn.fitting.result import Fit
 from cestlearn.io.pool_files import load_pools
-from cestlearn.io.writers import write_csv
+from cestlearn.io.writers import write_records
 from cestlearn.physics.pools import PoolTable
 from cestlearn.report.methods import Example, summary_table, write_methods_report
 from cestlearn.simulation.noise import add_noise
@@ -83,8 +83,8 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
 
         tests = list(paired_tests(trials, baseline=analysis.methods[0]))
-        write_csv(folder / "methods.csv", map(asdict, trials))
-        write_csv(folder / "paired_tests.csv", map(asdict, tests), list(PairedTest.__annotations__))
+        write_records(folder / "methods.csv", Trial, trials)
+        write_records(folder / "paired_tests.csv", PairedTest, tests)
         cautions = _region_cautions(regions, analysis)
         title = "Fitting methods" + " (simulated data)" * isinstance(settings.data, SimulatedData)
         write_methods_report(folder / REPORT, title, cautions, trials, tests, examples)

@@ -19,10 +19,11 @@ from cestlearn.selection.path import SelectionPath
 from cestlearn.selection.random_subsets import random_subsets
 from cestlearn.workflows import progress
 from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
-from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
+from cestlearn.workflows.model_settings import Selection
+from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome, results_folder
 from cestlearn.workflows.scoring import Models
 from cestlearn.workflows.selecting import PAPER_SHARE_OF_INPUTS, goal_of, requested_size, savings
-from cestlearn.workflows.settings import PathAnalysis, Selection, Train
+from cestlearn.workflows.settings import PathAnalysis, Train
 from cestlearn.workflows.study import load_study
 
 _PAPER_SHARES = (55 / 110, PAPER_SHARE_OF_INPUTS, 3 / 110)
@@ -59,7 +60,7 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
             steps=study.subjects[0].steps,
             cautions=study.cautions + fold_cautions(folds),
         )
-        write_csv(folder / "metrics.csv", _metric_rows(scores))
+        write_csv(folder / METRICS, _metric_rows(scores))
         write_csv(folder / "path.csv", _error_rows(report.curves))
         write_csv(folder / "selections.csv", _selection_rows(card, paths))
         write_path_report(folder / REPORT, report)

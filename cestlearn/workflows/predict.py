@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.status import Status
+from cestlearn.evaluation.trust import flagged_share, outlier_cautions
 from cestlearn.io.model_files import read_model
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.models.card import UNSTATED, ModelCard
@@ -18,8 +19,10 @@ from cestlearn.workflows.settings import Output, Reading
 from cestlearn.workflows.shortened import load_for_model
 
 
-def run(model_path: Path, source: Source, reading: Reading, output: Output) -> Outcome:
-    model, card = read_model(model_path)
+def run(
+    model_path: Path, source: Source, reading: Reading, output: Output, module: str | None = None
+) -> Outcome:
+    model, card = read_model(model_path, module)
     reading = reading_for(card, reading)
 
     def predict_subject(files: SubjectFiles) -> ScanReport:
@@ -30,13 +33,17 @@ def run(model_path: Path, source: Source, reading: Reading, output: Output) -> O
         cautions += scan_cautions(scan, reading.m0_frames) + failure_cautions(status)
         cautions += domain_cautions(model, x[status == Status.OK])
         cautions += usage_cautions(model, card)
+        predicted = predict_maps(card.name, model, card.target_names, x, status)
+        if predicted.trust:
+            cautions += outlier_cautions(flagged_share(predicted.trust))
         return ScanReport(
             title=f"Predicted maps: {files.subject}",
             grid=scan.grid,
-            maps=predict_maps(model, card.target_names, x, status),
+            maps=predicted.maps,
+            trust=predicted.trust,
             steps=[
                 *["Mask made from the signal"] * (files.mask is None),
-                f"Projection of {len(model.inputs)} uncorrected inputs by the {card.name} model",
+                f"Prediction from {len(model.inputs)} uncorrected inputs by the {card.name} model",
             ],
             cautions=cautions,
         )

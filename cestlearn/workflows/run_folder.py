@@ -2,16 +2,19 @@
 
 import json
 import platform
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from cestlearn import __version__
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
@@ -21,8 +24,12 @@ from cestlearn.workflows.settings import Output
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 REPORT = "report.html"
+METRICS = "metrics.csv"
+UNFINISHED = ".training"
+"""Checkpoints and live logs, which outlast a failure and go once the results are in place."""
 BASELINE_MODEL = "baseline.safetensors"
-_CONFIG = "config.yaml"
+CONFIG = "config.yaml"
+_STAGING, _LOCK = ".partial-", ".lock"
 _LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")
 
 
@@ -42,12 +49,15 @@ class Outcome:
 def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iterator[Path]:
     """Yield a hidden folder whose files move to `output.out` if the block succeeds."""
     out = output.out
-    _check_usable(output, command)
+    check_usable(output, command)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
+    _remove_abandoned(out)
+    staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=out))
     try:
-        yield staging
+        with FileLock(staging / _LOCK):
+            yield staging
+        (staging / _LOCK).unlink(missing_ok=True)
         names = _finish(staging, command, config)
     except BaseException:
         shutil.rmtree(staging)
@@ -60,6 +70,24 @@ def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iter
     except (CestlearnError, OSError) as error:
         raise OutputError(f"{error} The new results are kept in {staging}.") from error
     shutil.rmtree(staging)
+    if command in ("train", "analysis"):
+        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
+
+
+def new_run_folder() -> Path:
+    """The suffix keeps apart runs that start in the same second."""
+    return Path(f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}")
+
+
+def is_unfinished(folder: Path) -> bool:
+    return (folder / UNFINISHED).is_dir() or any(folder.glob(f"{_STAGING}*"))
+
+
+def _remove_abandoned(out: Path) -> None:
+    """What a killed run has left. A live run holds its lock, and a complete one has none."""
+    for lock in out.glob(f"{_STAGING}*/{_LOCK}"):
+        with suppress(Timeout), FileLock(lock, timeout=0):
+            shutil.rmtree(lock.parent, ignore_errors=True)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -76,7 +104,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return dict(manifest)
 
 
-def _check_usable(output: Output, command: str) -> None:
+def check_usable(output: Output, command: str) -> None:
     """Refuse before the work starts whatever can be foreseen."""
     out = output.out
     if out.exists() and not out.is_dir():
@@ -87,7 +115,7 @@ def _check_usable(output: Output, command: str) -> None:
             f"{out} already holds files. Choose another folder, or add {switch} to replace "
             "earlier results."
         )
-    _replaceable_files([_CONFIG, REPORT], output, command)
+    _replaceable_files([CONFIG, REPORT], output, command)
 
 
 def _replaceable_files(names: list[str], output: Output, command: str) -> set[Path]:
@@ -115,7 +143,7 @@ def _replaceable_files(names: list[str], output: Output, command: str) -> set[Pa
 def _finish(staging: Path, command: str, config: dict[str, Any]) -> list[str]:
     """Add the config and the manifest, and return the files that the manifest lists."""
     resolved = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-    (staging / _CONFIG).write_text(resolved, encoding="utf-8")
+    (staging / CONFIG).write_text(resolved, encoding="utf-8")
     names = sorted(p.relative_to(staging).as_posix() for p in staging.rglob("*") if p.is_file())
     versions = {"cestlearn": __version__, "python": platform.python_version()}
     manifest = {

@@ -1,62 +1,94 @@
 """What `train` and `evaluate` share: apply models to subjects, and write maps, metrics, report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from cestlearn.core.scan import ParameterMaps, headline_names
 from cestlearn.core.status import blank_failed
-from cestlearn.evaluation.metrics import Comparison, Prediction, Score, score, unlearned_cautions
+from cestlearn.evaluation.metrics import (
+    Comparison,
+    Prediction,
+    Score,
+    score,
+    trust_names,
+    unlearned_cautions,
+)
 from cestlearn.evaluation.splits import Split
-from cestlearn.io.writers import write_csv, write_maps
+from cestlearn.evaluation.trust import trust_cautions
+from cestlearn.io.writers import write_images, write_maps, write_records
+from cestlearn.models.base import Model
 from cestlearn.models.cautions import blind_spot_cautions, domain_cautions
-from cestlearn.models.linear import LinearProjection
 from cestlearn.report.experiment import ExperimentReport, write_experiment_report
 from cestlearn.report.tables import error_table
+from cestlearn.report.trust import trust_sentences
 from cestlearn.workflows import progress
 from cestlearn.workflows.cohort import Subject
-from cestlearn.workflows.run_folder import REPORT, Outcome
+from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome
 
-Models = Mapping[str, LinearProjection]
+Models = Mapping[str, Model]
 
 
 def predict_maps(
-    model: LinearProjection, names: tuple[str, ...], x: Tensor, status: Tensor
-) -> ParameterMaps:
-    return ParameterMaps(names, blank_failed(model.predict(x), status), status)
+    label: str, model: Model, names: tuple[str, ...], x: Tensor, status: Tensor
+) -> Prediction:
+    def maps(names: tuple[str, ...], values: Tensor) -> ParameterMaps:
+        return ParameterMaps(names, blank_failed(values, status), status)
+
+    if model.trust is None:
+        return Prediction(label, len(model.inputs), maps(names, model.predict(x)))
+    values, sd, outlier_score = model.assess(x)
+    trust = maps(
+        trust_names(names),
+        torch.column_stack([sd, outlier_score, ~(outlier_score <= 1)]),
+    )
+    return Prediction(label, len(model.inputs), maps(names, values), trust)
 
 
-def compare(subject: Subject, split: Split, models: Models) -> Comparison:
+def compare(subject: Subject, split: Split, models: Models, target_scale: Tensor) -> Comparison:
     names, status = subject.targets.names, subject.input_status
     predictions = tuple(
-        Prediction(name, len(m.inputs), predict_maps(m, names, subject.x[:, m.inputs], status))
-        for name, m in models.items()
+        predict_maps(label, model, names, subject.x[:, model.inputs], status)
+        for label, model in models.items()
     )
-    return Comparison(
-        subject.name, split, subject.grid, subject.regions, subject.references, predictions
-    )
+    own = (subject.name, split, subject.grid, subject.regions, subject.references)
+    return Comparison(*own, predictions, target_scale)
 
 
-def distance_cautions(subject: Subject, model: LinearProjection) -> list[str]:
+def distance_cautions(subject: Subject, model: Model) -> list[str]:
     cautions = domain_cautions(model, subject.pairs()[0][:, model.inputs])
     return [f"{subject.name}: {caution}" for caution in cautions]
+
+
+def write_maps_and_metrics(
+    folder: Path, comparisons: Sequence[Comparison], names: tuple[str, ...]
+) -> list[Score]:
+    """The maps of `names`, and the metrics of every target."""
+    written = trust_names(headline_names(names))
+    for comparison in progress.each(comparisons, "Writing maps", "subject"):
+        root, grid = folder / "maps" / comparison.subject, comparison.grid
+        maps = comparison.references | {p.model: p.maps for p in comparison.predictions}
+        for source, values in maps.items():
+            write_maps(root / source, values.select(names), grid)
+        for prediction in comparison.predictions:
+            if prediction.trust:
+                write_images(root / prediction.model, prediction.trust.select(written), grid)
+    scores = [entry for comparison in comparisons for entry in score(comparison)]
+    write_records(folder / METRICS, Score, scores)
+    return scores
 
 
 def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     """Write into `folder`, which will become `out`."""
     comparisons = report.comparisons
-    for comparison in progress.each(comparisons, "Writing maps", "subject"):
-        maps = comparison.references | {p.model: p.maps for p in comparison.predictions}
-        for name, values in maps.items():
-            write_maps(folder / "maps" / comparison.subject / name, values, comparison.grid)
-    scores = [entry for comparison in comparisons for entry in score(comparison)]
-    header = list(Score.__dataclass_fields__)
-    write_csv(folder / "metrics.csv", map(asdict, scores), header)
+    scores = write_maps_and_metrics(folder, comparisons, report.card.target_names)
     unlearned = unlearned_cautions(scores, headline_names(report.card.target_names))
+    doubts = trust_cautions(scores, headline_names(report.card.target_names))
     blind = blind_spot_cautions(report.models[report.card.name], report.card)
-    report = replace(report, cautions=report.cautions + unlearned + blind)
+    report = replace(report, cautions=report.cautions + unlearned + blind + doubts)
     progress.say("Drawing the report")
     fit_scores = _conventional_scores(comparisons, len(report.card.protocol.inputs))
     write_experiment_report(folder / REPORT, report, scores, fit_scores)
@@ -64,7 +96,13 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     if scores:
         title = f"NRMSE against {report.reference}" + " (simulated data)" * report.simulated
         table = error_table(scores, "fit")
-    return Outcome(title, table, report.cautions, out / REPORT, report.notes)
+    return Outcome(
+        title,
+        table,
+        report.cautions,
+        out / REPORT,
+        report.notes + trust_sentences(scores, report.card),
+    )
 
 
 def _conventional_scores(comparisons: Sequence[Comparison], n_inputs: int) -> list[Score]:

@@ -19,12 +19,12 @@ from cestlearn.selection.goal import Goal
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
 from cestlearn.workflows import progress
-from cestlearn.workflows.settings import RowLasso, Selection, Trainer
+from cestlearn.workflows.model_settings import InputChoice, RowLasso, Selection, Trainer
 
 PAPER_SHARE_OF_INPUTS = 39 / 110
 
 
-def target_weights(model: Selection, names: tuple[str, ...]) -> tuple[float, ...]:
+def target_weights(model: InputChoice, names: tuple[str, ...]) -> tuple[float, ...]:
     """One for each of `names`, and 0 for those that do not drive the selection."""
 
     def full_name(name: str, key: str) -> str:
@@ -46,8 +46,8 @@ def target_weights(model: Selection, names: tuple[str, ...]) -> tuple[float, ...
     return tuple(weights.get(name, 1.0) * (name in chosen) for name in names)
 
 
-def goal_of(model: Selection, card: ModelCard, moments: Moments) -> Goal:
-    by_time = any((model.max_seconds, model.max_error, model.max_error_ratio))
+def goal_of(model: InputChoice, card: ModelCard, moments: Moments) -> Goal:
+    by_time = any(budget.startswith("max_") for budget in model.budgets)
     rules = Constraints(model.keep, model.leave_out, model.same_offsets, model.b1_ut, by_time)
     weights = target_weights(model, card.target_names)
     return constrained_goal(card.protocol, moments.varies.tolist(), weights, rules).on(moments)
@@ -75,9 +75,16 @@ def select(
         size, error = size_within_error(path, inner_folds(), limit, model.max_error is None)
         progress.say(f"  size {size} has a standardised error of {error:.3f} in the inner folds")
         return path[size]
+    return path[size_of(model, goal, moments.n_inputs)]
+
+
+def size_of(model: InputChoice, goal: Goal, n_all: int) -> int:
+    """Under a budget of inputs, or under none."""
     if model.n_inputs:
-        return path[requested_size(goal, model.n_inputs, moments.n_inputs, "model.n_inputs is")]
-    return path[size_at_share(goal, PAPER_SHARE_OF_INPUTS, moments.n_inputs)]
+        return requested_size(goal, model.n_inputs, n_all, "model.n_inputs is")
+    if model.input_ratio:
+        return size_within_inputs(goal, max(1, round(n_all / model.input_ratio)))
+    return size_at_share(goal, PAPER_SHARE_OF_INPUTS, n_all)
 
 
 def requested_size(goal: Goal, n_inputs: int, n_all: int, setting: str) -> int:

@@ -4,10 +4,7 @@ import math
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -16,14 +13,22 @@ from pydantic import (
 
 from cestlearn.workflows.fields import (
     Branches,
-    InputPatterns,
     MapName,
     OneOrMore,
     PcaChoice,
     Region,
+    Settings,
     Several,
     Side,
     UserPath,
+)
+from cestlearn.workflows.model_settings import (
+    AnyModel,
+    Neural,
+    RowLasso,
+    Selection,
+    SelectionName,
+    Trainer,
 )
 
 MAX_SIMULATED_VOXELS = 50_000_000
@@ -34,13 +39,7 @@ PROTOCOL_DEFAULTS = {
     "rat_7t": ((64, 64, 1), "five_pool_kale"),
 }
 """The matrix of each simulated protocol, and the pools that suit it."""
-_BUDGETS = ("n_inputs", "relative_lambda", "max_seconds", "max_error", "max_error_ratio")
 MethodName = Literal["voxelwise", "kale", "kale_groupwise", "ideal", "robust"]
-SelectionName = Literal["rowlasso", "exchange", "lasso"]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Reading(Settings):
@@ -196,58 +195,25 @@ class Undersampling(Settings):
     correct_first: bool
 
 
-class Linear(Settings):
-    name: Literal["linear"] = "linear"
-
-
-class Selection(Settings):
-    """What the models that drop inputs share: a budget, targets and constraints."""
-
-    name: SelectionName
-    n_inputs: PositiveInt | None = None
-    max_seconds: PositiveFloat | None = None
-    max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
-    max_error_ratio: Annotated[float, Field(ge=1)] | None = None
-    selection_targets: Several[str] = ()
-    target_weights: dict[str, NonNegativeFloat] | None = None
-    keep: InputPatterns = ()
-    leave_out: InputPatterns = ()
-    same_offsets: bool = False
-    b1_ut: PositiveFloat | None = None
-
-    @property
-    def budgets(self) -> list[str]:
-        return [name for name in _BUDGETS if getattr(self, name, None) is not None]
+class ModelComparison(Settings):
+    name: Literal["compare"] = "compare"
+    models: Annotated[dict[MapName, AnyModel | None], Field(max_length=50)]
+    lesion: OneOrMore[Region] = ()
+    healthy: OneOrMore[Region] = ()
+    added_noise: Several[Annotated[float, Field(gt=0, le=0.1)]]
+    b0_shifts_ppm: Several[Annotated[float, Field(gt=0, le=1)]]
+    frame_errors: Several[Annotated[float, Field(gt=0, le=1)]]
 
     @model_validator(mode="after")
-    def _check_one_budget(self) -> Self:
-        if len(self.budgets) > 1:
-            raise ValueError(f"set either {self.budgets[0]} or {self.budgets[1]}, not both")
+    def _check_pairs(self) -> Self:
+        if len(self.lesion) != len(self.healthy):
+            raise ValueError("give one healthy region for each lesion")
         return self
-
-
-class RowLasso(Selection):
-    name: Literal["rowlasso"] = "rowlasso"
-    relative_lambda: Annotated[float, Field(gt=0, lt=1)] | None = None
-    tolerance: Annotated[float, Field(gt=0, le=0.1)] = 1e-4
-
-
-class Exchange(Selection):
-    name: Literal["exchange"] = "exchange"
-
-
-class Lasso(Selection):
-    name: Literal["lasso"] = "lasso"
 
 
 class Splitting(Settings):
     name: Literal["leave_one_out", "none"] = "leave_one_out"
     spatial_folds: Annotated[int, Field(ge=2, le=100)] = 4
-
-
-class Trainer(Settings):
-    accelerator: Literal["cpu", "cuda"] = "cpu"
-    max_steps: PositiveInt = 200_000
 
 
 class Output(Settings):
@@ -260,27 +226,65 @@ class Experiment(Output):
     seed: NonNegativeInt = 0
     cache: UserPath | None = None
 
+    @property
+    def command(self) -> str:
+        """What the run folder's manifest will say."""
+        return "evaluate"
+
 
 class Train(Experiment):
     targets: Targets
-    model: Annotated[Linear | RowLasso | Exchange | Lasso, Field(discriminator="name")]
+    model: AnyModel
     split: Splitting = Splitting()
     trainer: Trainer = Trainer()
     analysis: Annotated[
-        NoAnalysis | MethodComparison | ClusteringSweep | PathAnalysis | Undersampling,
+        NoAnalysis
+        | MethodComparison
+        | ClusteringSweep
+        | PathAnalysis
+        | Undersampling
+        | ModelComparison,
         Field(discriminator="name"),
     ] = NoAnalysis()
+
+    @property
+    def command(self) -> str:
+        return "train" if self.analysis.name == "none" else "analysis"
+
+    @property
+    def models(self) -> dict[str, AnyModel]:
+        """What the run trains, by label. A `model` that the user has set joins a comparison."""
+        if not isinstance(self.analysis, ModelComparison):
+            return {self.model.label: self.model}
+        models = {label: model for label, model in self.analysis.models.items() if model}
+        if self.model != RowLasso() and self.model not in models.values():
+            label = self.model.label
+            models[f"{label}_own" if label in models else label] = self.model
+        return models
+
+    @property
+    def trains_networks(self) -> bool:
+        trains = self.analysis.name in ("none", "compare")
+        return trains and any(isinstance(model, Neural) for model in self.models.values())
 
     @model_validator(mode="after")
     def _check_nothing_is_ignored(self) -> Self:
         analysis = self.analysis.name
         if analysis in ("methods", "clustering") and self.targets.method != "voxelwise":
             raise ValueError("an analysis ignores targets.method. To choose, set analysis.methods")
-        if isinstance(self.data, MatrixData) and analysis not in ("none", "path"):
+        if isinstance(self.data, MatrixData) and analysis not in ("none", "path", "compare"):
             raise ValueError(f"analysis={analysis} fits spectra, so it needs scans, not matrices")
+        folders = [label.lower() for label in self.models if label != "linear"]
+        if len({*folders, "fit", "truth", "linear"}) < len(folders) + 3 or (
+            "linear" in self.models and self.models["linear"].name != "linear"
+        ):
+            raise ValueError("the models' labels must differ, also from fit, truth and linear")
         if analysis in ("path", "undersampling"):
             if not isinstance(self.model, Selection):
-                raise ValueError(f"analysis={analysis} selects inputs, so drop model=linear")
+                raise ValueError(
+                    f"analysis={analysis} selects linear models' inputs, so drop "
+                    f"model={self.model.name}"
+                )
             if self.model.budgets:
                 raise ValueError(
                     f"analysis={analysis} sets the sizes. Drop model.{self.model.budgets[0]}"
@@ -290,9 +294,11 @@ class Train(Experiment):
 
 class Evaluate(Experiment):
     run: UserPath
+    module: str | None = None
 
 
 class Export(Output):
+    onnx: bool = False
     offset_unit: Literal["ppm", "hz"] = "ppm"
     # The lower limit catches a field strength in tesla.
     frequency_mhz: Annotated[float, Field(ge=22, le=2000)] | None = None

@@ -9,8 +9,8 @@ from cestlearn.core.protocol import lacking
 from cestlearn.core.scan import Scan
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.io.scans import SubjectFiles, read_scan
+from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
-from cestlearn.models.linear import LinearProjection
 from cestlearn.preprocessing.excerpts import Level, check_numbered_m0, excerpt_of
 from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.workflows.settings import Reading
@@ -19,7 +19,7 @@ _FRAMES_FOR_A_MASK = 3
 
 
 def load_for_model(
-    files: SubjectFiles, reading: Reading, model: LinearProjection, card: ModelCard
+    files: SubjectFiles, reading: Reading, model: Model, card: ModelCard
 ) -> tuple[Scan, list[str]]:
     """The scan with its shortened series marked as such, and cautions about them."""
     levels, plans = card.protocol.levels, card.schedule.series if card.schedule else ()
@@ -54,7 +54,7 @@ def load_for_model(
     return replace(scan, series=tuple(marked)), list(dict.fromkeys(cautions))
 
 
-def _level(model: LinearProjection, card: ModelCard, plan: SeriesPlan) -> Level:
+def _level(model: Model, card: ModelCard, plan: SeriesPlan) -> Level:
     offsets = card.protocol.levels[plan.b1_ut]
     means = zip(model.inputs, model.input_mean.tolist(), strict=True)
     mean_z = {offsets[column]: mean for column, mean in means if column in offsets}

@@ -7,27 +7,32 @@ from pathlib import Path
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import B1_MAPS
+from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.schedule import Schedule
 from cestlearn.io.pool_files import load_pools
+from cestlearn.io.user_modules import load_module_class
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.workflows.cohort import Member, Subject, members, prepare, reading_of, target_names
 from cestlearn.workflows.matrices import matrix_subjects
+from cestlearn.workflows.model_settings import Custom, InputChoice, Neural
 from cestlearn.workflows.selecting import target_weights
-from cestlearn.workflows.settings import MatrixData, Selection, SimulatedData, Train
+from cestlearn.workflows.settings import MatrixData, SimulatedData, Train
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
     subjects: list[Subject]
     card: ModelCard
+    own_cautions: Sequence[str] = ()
 
     def with_role(self, role: str) -> list[Subject]:
         return [subject for subject in self.subjects if subject.role == role]
 
     @property
     def cautions(self) -> list[str]:
-        return list(dict.fromkeys(c for subject in self.subjects for c in subject.cautions))
+        of_subjects = (caution for subject in self.subjects for caution in subject.cautions)
+        return [*dict.fromkeys(of_subjects), *self.own_cautions]
 
 
 def load_study(settings: Train, keep_scans: bool = False) -> Study:
@@ -35,21 +40,30 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
     data, frame_s = settings.data, settings.data.frame_s
     if isinstance(data, SimulatedData):
         frame_s = frame_s or PROTOCOLS[data.protocol].frame_s
-    if isinstance(settings.model, Selection) and settings.model.max_seconds and not frame_s:
+    choices = [model for model in settings.models.values() if isinstance(model, InputChoice)]
+    networks = [model for model in choices if isinstance(model, Neural)]
+    if any(model.max_seconds for model in choices) and not frame_s:
         raise InputError("model.max_seconds needs the time of one frame. Set data.frame_s.")
+    for model in choices:
+        if isinstance(model, Custom):
+            load_module_class(model.module)
+    reconstructs = any(model.loss == "reconstruction" for model in networks)
 
     m0_frames: tuple[int, ...] = ()
     if isinstance(data, MatrixData):
+        if reconstructs:
+            raise InputError("the reconstruction loss needs scans. Matrices have no pools.")
         subjects, table, fit = matrix_subjects(data), None, {}
         normalisation = data.normalisation or UNSTATED
     else:
         table, reading = load_pools(settings.targets.pools), reading_of(data)
-        if isinstance(settings.model, Selection):
-            target_weights(settings.model, target_names(settings.targets, table))
+        for model in choices:
+            target_weights(model, target_names(settings.targets, table))
         # Training subjects come first, so that a test subject never defines the protocol.
         cohort = sorted(members(data), key=lambda member: member.role != "train")
         _check_cohort(cohort)
         keep_scans |= sum(member.role == "train" for member in cohort) == 1  # For its blocks.
+        keep_scans |= reconstructs
         subjects = list(
             prepare(cohort, settings, reading, settings.targets, table, None, keep_scans)
         )
@@ -58,7 +72,7 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
     _check_no_copies(subjects)
     first = subjects[0]
     card = ModelCard(
-        name=settings.model.name,
+        name=settings.model.label,
         protocol=first.protocol,
         normalisation=normalisation,
         m0_frames=m0_frames,
@@ -69,7 +83,16 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
         simulated=isinstance(data, SimulatedData),
         schedule=Schedule(first.plans, frame_s, data.m0_frame_s) if first.plans else None,
     )
-    return Study(subjects, card)
+    if any(model.b0_shifts for model in networks) and not card.knows_b0:
+        raise InputError(
+            f"model.b0_shifts needs the inputs' offsets, and {B0_SHIFT} among the targets. Switch "
+            "B0 correction on, or set it to 0."
+        )
+    unused = [
+        "Matrices have no pools, so the networks train without simulated pathology. They can "
+        "miss more of a lesion."
+    ] * (table is None and any(model.pathology for model in networks))
+    return Study(subjects, card, unused)
 
 
 def _check_cohort(cohort: Sequence[Member]) -> None:

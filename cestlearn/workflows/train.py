@@ -1,26 +1,29 @@
 """`train`: fit the targets, cross-validate, train the final model and report."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from cestlearn.io.model_files import MODEL, save_model
+from cestlearn.io.model_files import MODEL
 from cestlearn.io.writers import write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.report.experiment import ExperimentReport
 from cestlearn.workflows import (
     clustering_sweep,
     method_comparison,
+    model_comparison,
     path_analysis,
     progress,
     undersampling,
 )
-from cestlearn.workflows.conventional import available_device
+from cestlearn.workflows.cohort import members
 from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, make_folds
+from cestlearn.workflows.learning import check_trainer, save_trained, train_models
+from cestlearn.workflows.matrices import matrix_subjects
+from cestlearn.workflows.model_settings import Linear, Neural
 from cestlearn.workflows.run_folder import BASELINE_MODEL, Outcome, results_folder
 from cestlearn.workflows.scoring import Models, distance_cautions, write_results
-from cestlearn.workflows.selecting import savings, select
-from cestlearn.workflows.settings import Selection, Train
+from cestlearn.workflows.selecting import savings
+from cestlearn.workflows.settings import MatrixData, Train
 from cestlearn.workflows.study import load_study
 
 _ANALYSES = {
@@ -28,20 +31,28 @@ _ANALYSES = {
     "clustering": clustering_sweep,
     "path": path_analysis,
     "undersampling": undersampling,
+    "compare": model_comparison,
 }
 
 
 def run(settings: Train) -> Outcome:
+    if settings.analysis.name in ("none", "compare"):
+        check_trainer(settings)
     if analysis := _ANALYSES.get(settings.analysis.name):
         return analysis.run(settings, settings.analysis)
-    available_device(settings.trainer.accelerator)
     with results_folder(settings, "train", settings.model_dump(mode="json")) as folder:
         study = load_study(settings)
         card, folds = study.card, make_folds(study, settings)
-        trained = [
-            (fold, _train(fold, settings, card, folder))
-            for fold in progress.each(folds, "Training", "model")
-        ]
+        trained: list[tuple[Fold, Models]] = []
+        for fold in progress.each(folds, "Training", "model"):
+            done = train_models(
+                fold, {"linear": Linear()} | settings.models, settings, card, trained
+            )
+            for label, one in done.items():
+                path = fold.folder(folder) / (MODEL if label == card.name else BASELINE_MODEL)
+                save_trained(path, one, label, fold, card)
+            progress.say(f"  {fold.description}: {done[card.name].summary}")
+            trained.append((fold, {label: one.model for label, one in done.items()}))
         *fold_inputs, retained = (models[card.name].inputs for _, models in trained)
         _write_inputs(folder / "inputs.csv", card, retained, fold_inputs)
         write_csv(
@@ -49,6 +60,10 @@ def run(settings: Train) -> Outcome:
             [{"fold": f.name or "final"} | savings(card, m[card.name].inputs) for f, m in trained],
         )
         final, cautions = trained[-1][1], study.cautions + fold_cautions(folds)
+        if final[card.name].trust is None:
+            cautions.append(
+                "The mask is too small to calibrate on, so there is no uncertainty map."
+            )
         for subject in study.with_role("test"):
             cautions += distance_cautions(subject, final[card.name])
         report = ExperimentReport(
@@ -60,23 +75,29 @@ def run(settings: Train) -> Outcome:
             steps=study.subjects[0].steps,
             cautions=cautions,
             fold_inputs=fold_inputs,
+            history=done[card.name].history,
         )
         return write_results(folder, settings.out, report)
 
 
-def _train(fold: Fold, settings: Train, card: ModelCard, root: Path) -> Models:
-    """Train and save the chosen model, and the full linear model to compare it with."""
-    models = {"linear": fold.linear}
-    if isinstance(settings.model, Selection):
-        models[card.name] = select(settings.model, settings.trainer, card, fold.moments, fold.inner)
-    folder = root if fold.name is None else root / "folds" / fold.name
-    seen = {name: card.training_subjects[name] for name in fold.parts}
-    for name, model in models.items():
-        path = folder / (MODEL if name == card.name else BASELINE_MODEL)
-        save_model(path, model, replace(card, name=name, training_subjects=seen))
-    trained_on = "on all training subjects" if fold.name is None else f"without {fold.name}"
-    progress.say(f"  {trained_on}: {len(models[card.name].inputs)} inputs")
-    return models
+def count_folds(settings: Train) -> int:
+    """With the final one, and without fitting any targets."""
+    data = settings.data
+    cohort = matrix_subjects(data) if isinstance(data, MatrixData) else members(data)
+    n_subjects = sum(member.role == "train" for member in cohort)
+    if settings.split.name == "none":
+        return 1
+    return 1 + (n_subjects if n_subjects > 1 else settings.split.spatial_folds)
+
+
+def train_ahead(settings: Train, number: int) -> None:
+    """Leave one fold's networks as finished checkpoints, which `run` then takes up."""
+    check_trainer(settings)
+    study = load_study(settings)
+    fold = make_folds(study, settings)[number]
+    networks = {label: m for label, m in settings.models.items() if isinstance(m, Neural)}
+    for label, one in train_models(fold, networks, settings, study.card).items():
+        progress.say(f"  {label} {fold.description}: {one.summary}")
 
 
 def _write_inputs(

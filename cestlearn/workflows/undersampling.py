@@ -23,9 +23,10 @@ from cestlearn.workflows import progress
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_and_fit, correct_scan, fit_corrected
 from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
-from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
+from cestlearn.workflows.model_settings import Selection
+from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome, results_folder
 from cestlearn.workflows.selecting import goal_of
-from cestlearn.workflows.settings import Selection, Targets, Train, Undersampling
+from cestlearn.workflows.settings import Targets, Train, Undersampling
 from cestlearn.workflows.study import load_study
 
 _PATTERNS = {1.5: ("011", "101", "110"), 2.0: ("10", "01"), 3.0: ("100", "010", "001")}
@@ -63,7 +64,7 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
                 "The fits' corrections saw every offset, so the fits look much better than a "
                 "shorter scan would be."
             )
-        write_csv(folder / "metrics.csv", _rows(accelerations))
+        write_csv(folder / METRICS, _rows(accelerations))
         title = "Fewer offsets: fitted, or learned" + " (simulated data)" * card.simulated
         write_undersampling_report(folder / REPORT, title, cautions, accelerations)
     return Outcome(title, summary_table(accelerations), cautions, settings.out / REPORT)

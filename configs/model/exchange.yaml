@@ -1,6 +1,7 @@
 name: exchange
 # Set one budget. With none, the paper's share is retained: 39 of 110 inputs.
 n_inputs: null
+input_ratio: null  # all inputs over those retained
 max_seconds: null  # of scan time; a study needs data.frame_s
 max_error: null  # the shortest protocol within this standardised error, by inner folds
 max_error_ratio: null  # the same, as a multiple of the error with all inputs

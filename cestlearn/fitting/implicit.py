@@ -1,0 +1,104 @@
+"""Gradients through a converged fit, by the implicit function theorem.
+
+At a minimum the cost's gradient g(p, z) is zero for every parameter that no bound holds, so
+dp/dz = -H^-1 dg/dz for those, and 0 for the others. H is the full Hessian: J'J alone is wrong
+wherever a residual remains. The solver's iterations play no part.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cestlearn.physics.lorentzian import sum_of_squares
+from cestlearn.physics.pools import PoolTable
+
+_VOXELS_PER_BATCH = 2048
+_MAX_NEWTON_STEPS = 60
+_DONE = 1e-11
+_NEAR_BOUND = 1e-3
+"""Like `_DONE`, this is a share of the distance between a parameter's bounds."""
+_ROUNDING = 1e-13
+
+
+def differentiable_minimum(
+    parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable
+) -> Tensor:
+    """The solver's `parameters` (n_voxels, n_parameters), refined, as a function of `z`."""
+    batches = zip(parameters.split(_VOXELS_PER_BATCH), z.split(_VOXELS_PER_BATCH), strict=True)
+    offsets = offsets_ppm.double()
+    return torch.cat([_Minimum.apply(y.double(), offsets, p.double(), table) for p, y in batches])
+
+
+class _Minimum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, offsets_ppm: Tensor, start: Tensor, table: PoolTable) -> Any:
+        point = _refine(start, z.detach(), offsets_ppm.detach(), table)
+        ctx.table = table
+        ctx.save_for_backward(z, offsets_ppm, point)
+        return point
+
+    @staticmethod
+    def backward(ctx: Any, wanted: Tensor) -> Any:
+        if torch.is_grad_enabled():  # Autograd would take the fit for linear, and say nothing.
+            raise RuntimeError("the fit has no second derivatives, so drop create_graph=True")
+        z, offsets_ppm, point = (saved.detach() for saved in ctx.saved_tensors)
+        _, lower, upper = point.new_tensor(ctx.table.limits)
+        hessian = _derivatives(point, z, offsets_ppm, ctx.table)[1]
+        # A vanished pool's width and centre have no curvature. They stay where they are.
+        curvature = hessian.diagonal(dim1=1, dim2=2)
+        scale = torch.where((lower < point) & (point < upper) & (curvature > 0), curvature, 0)
+        scale = scale.rsqrt().nan_to_num(posinf=0)
+        inverse = torch.linalg.pinv(scale[:, None] * hessian * scale[..., None], hermitian=True)
+        direction = scale * (inverse @ (scale * wanted)[..., None])[..., 0]
+        with torch.enable_grad():
+            sources = (z.requires_grad_(), offsets_ppm.requires_grad_())
+            gradient = _gradient(point.requires_grad_(), *sources, ctx.table)
+            return *torch.autograd.grad(gradient, sources, -direction), None, None
+
+
+def _gradient(point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    cost = sum_of_squares(point, z, offsets_ppm, table).sum()
+    return torch.autograd.grad(cost, point, create_graph=True)[0]
+
+
+@torch.enable_grad()
+def _derivatives(
+    point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable
+) -> tuple[Tensor, Tensor]:
+    """The cost's gradient and Hessian. Voxels are independent, so one pass gives a row of each."""
+    point = point.detach().requires_grad_()
+    gradient = _gradient(point, z, offsets_ppm, table)
+    rows = [torch.autograd.grad(row.sum(), point, retain_graph=True)[0] for row in gradient.T]
+    return gradient.detach(), torch.stack(rows, dim=1)
+
+
+def _refine(start: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """Projected Newton steps. The solver stops near the minimum, and the theorem holds at it."""
+    _, lower, upper = start.new_tensor(table.limits)
+    span = upper - lower
+    result, voxels = start.clamp(lower, upper), torch.arange(len(start), device=start.device)
+    damping = torch.zeros_like(start[:, 0])
+    for _ in range(_MAX_NEWTON_STEPS):
+        if len(voxels) == 0:
+            break
+        point, spectra = result[voxels], z[voxels]
+        gradient, hessian = _derivatives(point, spectra, offsets_ppm, table)
+        curvature = hessian.diagonal(dim1=1, dim2=2).abs()
+        room = torch.where(gradient > 0, point - lower, upper - point)
+        # A parameter that is about to meet its bound steps alone, so that clipping harms no other.
+        alone = (room <= (_NEAR_BOUND * span).minimum(gradient.abs() / curvature)) | (
+            curvature == 0
+        )
+        system = hessian.masked_fill(alone[:, None] | alone[..., None], 0)
+        system += torch.diag_embed((curvature + (curvature == 0)) * (alone + damping[:, None]))
+        factor, failure = torch.linalg.cholesky_ex(system)
+        step = torch.cholesky_solve(-gradient[..., None], factor)[..., 0]
+        trial = (point + step).clamp(lower, upper)
+        before, after = (sum_of_squares(p, spectra, offsets_ppm, table) for p in (point, trial))
+        better = (failure == 0) & (after <= before + _ROUNDING * before.sqrt())
+        result[voxels[better]] = trial[better]
+        going = ~(better & ((trial - point).abs() <= _DONE * span).all(dim=1))
+        damping = torch.where(better, damping / 10, (30 * damping).clamp_min(1e-5))[going]
+        voxels = voxels[going]
+    return result

@@ -1,0 +1,48 @@
+"""A user's own `nn.Module`, from a file that the user names. Model files never lead here."""
+
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+from torch import nn
+
+from cestlearn.core.errors import InputError, suggest, users_code
+from cestlearn.core.paths import user_path
+from cestlearn.io.text import require_file
+
+_MODULE_NAME = "cestlearn_user_module"
+
+
+def module_file(reference: str) -> Path:
+    """`reference` is FILE.py:Class."""
+    file = reference.rpartition(":")[0]
+    if not file.endswith(".py"):
+        raise InputError(f"'{reference}' names no module. Write FILE.py:Class.")
+    path = user_path(file)
+    require_file(path)
+    return path
+
+
+def load_module_class(reference: str) -> type[nn.Module]:
+    path, name = module_file(reference), reference.rpartition(":")[2]
+    spec = spec_from_file_location(_MODULE_NAME, path)
+    assert spec is not None and spec.loader is not None
+    # Dataclasses need the module listed while it runs. Once it is not, cloudpickle sends its
+    # classes to other processes whole.
+    module = sys.modules[_MODULE_NAME] = module_from_spec(spec)
+    if (folder := str(path.parent.resolve())) not in sys.path:
+        sys.path.append(folder)  # For the files beside it that it imports.
+    try:
+        with users_code(path):
+            spec.loader.exec_module(module)
+    finally:
+        del sys.modules[_MODULE_NAME]
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, nn.Module)
+    }
+    if name not in classes:
+        remedy = suggest(name, classes) if classes else "Define one."
+        raise InputError(f"{path} has no nn.Module named '{name}'. {remedy}")
+    return classes[name]

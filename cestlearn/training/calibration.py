@@ -1,0 +1,93 @@
+"""Learn a model's `Trust` from training voxels, and set its scale on held-out ones."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from cestlearn.evaluation.metrics import INTERVAL_LEVEL, INTERVAL_SDS
+from cestlearn.models.base import Model
+from cestlearn.models.trust import Domain, Trust
+from cestlearn.selection.threads import one_thread
+
+Pairs = tuple[Tensor, Tensor]
+INSIDE_SHARE = 0.99
+_MAX_CLUSTERS = 8
+_VOXELS_PER_INPUT_AND_CLUSTER = 4
+_CLUSTERED_COMPONENTS = 4
+_VARIANCE_FLOOR = 1e-3
+"""Of standardised inputs. It keeps constant and repeated ones from dividing by zero."""
+
+
+@one_thread()
+def fit_domain(x: Tensor, splits: Iterable[Pairs]) -> Domain:
+    """From standardised inputs. Each of `splits` has some to learn from, and held-out ones.
+
+    The limit comes from the held-out voxels, because a new subject lies further out than those
+    that made the clusters.
+    """
+    n_clusters = min(max(len(x) // (_VOXELS_PER_INPUT_AND_CLUSTER * x.shape[1]), 1), _MAX_CLUSTERS)
+    distances = [_clusters(known, n_clusters)(held).amin(dim=1) for known, held in splits]
+    domain = _clusters(x, n_clusters)
+    domain.limit = torch.cat(distances).quantile(INSIDE_SHARE).clamp_min(1e-3)
+    return domain
+
+
+def _clusters(x: Tensor, n_clusters: int) -> Domain:
+    """k-means on the leading components, which hold tissue, B0 and B1. Rows are in random order."""
+    x, n_inputs = x.float(), x.shape[1]
+    centred = x - x.mean(dim=0)
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
+    leading = (axes / (variances.abs() + _VARIANCE_FLOOR).sqrt())[:, -_CLUSTERED_COMPONENTS:]
+    points = centred @ leading
+    centres = points[:n_clusters]
+    for _ in range(10):
+        cluster = torch.cdist(points, centres).argmin(dim=1).unique(return_inverse=True)[1]
+        members = torch.nn.functional.one_hot(cluster).T.float()
+        counts = members.sum(dim=1)
+        centres = members @ points / counts[:, None]
+
+    domain = Domain(len(centres), n_inputs)
+    domain.centres = members @ x / counts[:, None]
+    parts = [x[cluster == k] - centre for k, centre in enumerate(domain.centres)]
+    scatter = torch.stack([part.T @ part for part in parts]).double()
+    # A small cluster borrows its shape from all of them.
+    covariance = (scatter + n_inputs * scatter.sum(0) / len(x)) / (counts + n_inputs)[:, None, None]
+    factor = torch.linalg.cholesky(covariance + _VARIANCE_FLOOR * torch.eye(n_inputs))
+    domain.whitening = torch.linalg.inv(factor).mT.float().contiguous()
+    return domain
+
+
+@torch.no_grad()
+def calibrate(model: Model, domain: Domain, held_out: Iterable[tuple[Model, Pairs]]) -> Trust:
+    """`held_out` has models that were trained like `model`, each with voxels that it never saw.
+
+    Those have every input. The scale is a conformal quantile, so the errors need not be Gaussian.
+    """
+    trust = Trust(domain, len(model.target_mean))
+    inputs, residuals, own_sds = [], [], []
+    for stand_in, (x, y) in held_out:
+        values, own_sd = stand_in.estimate(stand_in.standardise(x[:, stand_in.inputs]))
+        inputs.append(model.standardise(x[:, model.inputs]))
+        residuals.append((stand_in.target_mean + stand_in.target_scale * values - y).abs())
+        own_sds.append(own_sd)
+    standardised, errors = torch.cat(inputs), torch.cat(residuals).float()
+    known = [sd for sd in own_sds if sd is not None]
+    if not known:
+        features = Trust.features(domain(standardised))
+        trust.weight = _gamma_regression(features.double(), errors.double() + 1e-20).float()
+        ends = torch.tensor([0.01, 1.0])
+        trust.spread_range = (features @ trust.weight).quantile(ends, dim=0)
+    sd, _ = trust(standardised, torch.cat(known) if known else None)
+    trust.scale = (errors / sd).quantile(INTERVAL_LEVEL, dim=0) / INTERVAL_SDS
+    return trust
+
+
+def _gamma_regression(features: Tensor, sizes: Tensor) -> Tensor:
+    """The weights by which exp(features @ weights) is the mean of `sizes`, by Fisher scoring."""
+    inverse = torch.linalg.pinv(features, rtol=1e-4)
+    weights = inverse @ sizes.mean(dim=0).log().expand_as(sizes)
+    for _ in range(20):
+        # The cap keeps one wild residual from throwing the steps about.
+        weights += 0.5 * inverse @ ((sizes / (features @ weights).exp()).clamp_max(10) - 1)
+    return weights

@@ -1,0 +1,80 @@
+"""Parts of training subjects, and the folds among them that never see a scored voxel."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import about
+from cestlearn.core.scan import Grid
+from cestlearn.evaluation.splits import spatial_folds
+from cestlearn.selection.moments import Moments
+from cestlearn.workflows.cohort import Subject
+
+MAX_INNER_FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    subject: Subject
+    voxels: Tensor | bool = True
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """The numbers of the usable voxels."""
+        return (self.subject.usable & self.voxels).nonzero()[:, 0]
+
+    @property
+    def moments(self) -> Moments:
+        return self._timed_moments[0]
+
+    @property
+    def seconds(self) -> float:
+        return self._timed_moments[1]
+
+    @cached_property
+    def _timed_moments(self) -> tuple[Moments, float]:
+        started = time.perf_counter()
+        return Moments.of(*self.subject.pairs(self.voxels)), time.perf_counter() - started
+
+
+class InnerFold(NamedTuple):
+    training: Sequence[Part]
+    held_out: Sequence[Part]
+
+
+def inner_folds(parts: Sequence[Part], n_blocks: int) -> list[InnerFold]:
+    """By subject, or for a single subject by blocks."""
+    if len(parts) > 1:
+        n_folds = min(len(parts), MAX_INNER_FOLDS)
+        shares = [parts[start::n_folds] for start in range(n_folds)]
+        return [InnerFold([p for p in parts if p not in held], held) for held in shares]
+    subject = parts[0].subject
+    usable = subject.usable
+    with about(f"{subject.name}, in the inner folds"):
+        blocks = spatial_folds(Grid(subject.grid.to_volume(usable, fill=False)), n_blocks)
+    return [
+        InnerFold(*([Part(subject, usable.masked_scatter(usable, side))] for side in block))
+        for block in blocks
+    ]
+
+
+def pooled(parts: Sequence[Part]) -> Moments:
+    return Moments.pooled([part.moments for part in parts])
+
+
+def sample(parts: Sequence[Part], limit: int) -> tuple[Tensor, Tensor]:
+    """Inputs and targets of about `limit` voxels at most, in a random but repeatable order."""
+    generator, total = torch.Generator().manual_seed(0), sum(len(part.rows) for part in parts)
+    xs, ys = [], []
+    for part in parts:
+        count = 1 + limit * len(part.rows) // total
+        rows = part.rows[torch.randperm(len(part.rows), generator=generator)[:count]]
+        xs.append(part.subject.x[rows])
+        ys.append(part.subject.targets.values[rows])
+    order = torch.randperm(sum(map(len, xs)), generator=generator)
+    return torch.cat(xs)[order], torch.cat(ys)[order]

@@ -1,0 +1,36 @@
+"""The user's files that an experiment reads."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from cestlearn.io.arrays import split_source
+from cestlearn.io.subjects import read_subjects
+from cestlearn.io.user_modules import module_file
+from cestlearn.workflows.model_settings import Custom
+from cestlearn.workflows.settings import Evaluate, Experiment, StudyData, Train
+
+
+def changed_since(settings: Experiment, time_s: float) -> Path | None:
+    """A file that was edited, replaced or moved later, if there is one."""
+    for path in _files(settings):
+        if path.is_file() and max(path.stat().st_mtime, path.stat().st_ctime) > time_s:
+            return path
+    return None
+
+
+def _files(settings: Experiment) -> Iterator[Path]:
+    """Every text that could be a path is tried as one."""
+    described = [settings.data.model_dump(mode="json")]
+    if isinstance(settings.data, StudyData):
+        for subject in read_subjects(settings.data.table, lambda _: None):
+            described += [asdict(subject), *map(asdict, subject.series)]
+    texts = [value for fields in described for value in fields.values() if isinstance(value, str)]
+    yield from (split_source(text)[0] for text in texts)
+    if isinstance(settings, Train):
+        yield split_source(settings.targets.pools)[0]
+        yield from (
+            module_file(m.module) for m in settings.models.values() if isinstance(m, Custom)
+        )
+    elif isinstance(settings, Evaluate):
+        yield from (settings.run, *settings.run.glob("*.safetensors"))

@@ -1,0 +1,4 @@
+# @package _global_
+# Is a network worth it? Linear models and networks on equal terms.
+defaults:
+  - override /analysis: compare

@@ -1,0 +1,8 @@
+# Learns from the corrected spectra, not from fitted targets.
+defaults:
+  - deepcest
+  - _self_
+
+name: reconstruction
+loss: reconstruction
+pathology: 0.0

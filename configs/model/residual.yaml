@@ -1,0 +1,6 @@
+# The linear projection, plus a network that corrects it.
+defaults:
+  - deepcest
+  - _self_
+
+name: residual
