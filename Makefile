@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/python train.py
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -27,6 +27,7 @@ bench: install
 	$(BIN)/python -m benchmarks.fit_speed
 	$(BIN)/python -m benchmarks.kale_speed
 	$(BIN)/python -m benchmarks.path_speed
+	$(BIN)/python -m benchmarks.network_speed
 	$(BIN)/python -m benchmarks.measured_rats
 	$(BIN)/python -m benchmarks.interval_coverage
 	$(BIN)/python -m benchmarks.simulator_accuracy

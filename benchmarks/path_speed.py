@@ -33,7 +33,7 @@ RELATIVE_LAMBDA = 0.01
 
 def write_data(folder: Path) -> None:
     """Simulated 7 T subjects with their five selection targets, in float32."""
-    ((_, settings),) = compose_jobs("train", Train, ["data.n_healthy=11", "data.n_tumour=0"])
+    ((_, settings, _),) = compose_jobs("train", Train, ["data.n_healthy=11", "data.n_tumour=0"])
     study = load_study(settings)
     pairs = zip(*(subject.pairs() for subject in study.subjects), strict=True)
     x, y = (torch.cat(parts)[:N_VOXELS].numpy() for parts in pairs)
