@@ -13,6 +13,7 @@ from cestlearn.core.tensors import as_float_tensor
 from cestlearn.physics import lorentzian
 from cestlearn.physics.pools import PoolTable
 from cestlearn.preprocessing import b0, b1, denoising
+from cestlearn.preprocessing.ringing import rings
 
 
 def z_spectrum(
@@ -30,10 +31,14 @@ def z_spectrum(
 
 
 def estimate_b0(z: Array, offsets_ppm: Array) -> Tensor:
-    """Where the water dip of each spectrum (..., n_offsets) appears, in ppm. NaN if it has none."""
+    """Where the water dip of each spectrum (..., n_offsets) appears, in ppm.
+
+    NaN if it has none, or if it rings.
+    """
     z, offsets, order = _ascending(z, offsets_ppm)
     rows = z.reshape(-1, len(order))[:, order]
-    shift = _on_finite(lambda z: b0.estimate_shift(z, offsets)[:, None], rows)
+    shift = _on_finite(lambda z: b0.estimate_shift(z, offsets)[:, None], rows)[:, 0]
+    shift = shift.masked_fill(rings(rows.detach(), offsets, shift.isfinite()), torch.nan)
     return shift.reshape(z.shape[:-1])
 
 

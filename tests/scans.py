@@ -1,6 +1,8 @@
 """Small Lorentzian scans with known parameters, and helpers for their files."""
 
 import csv
+import gzip
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -56,3 +58,29 @@ def write_rows(path, rows):
         writer.writeheader()
         writer.writerows(rows)
     return path
+
+
+def in_space(values, affine):
+    """The values and affine with the axes towards right, front and top, whatever their order."""
+    image = nibabel.as_closest_canonical(nibabel.Nifti1Image(np.asarray(values, "f4"), affine))
+    return image.get_fdata(), image.affine
+
+
+def load_in_space(path):
+    image = nibabel.load(path, mmap=False)
+    return in_space(image.get_fdata(), image.affine)[0]
+
+
+def contents(folder):
+    """Every file that a user sees, unpacked."""
+    paths = (
+        p
+        for p in Path(folder).rglob("*")
+        if p.is_file() and "/." not in f"/{p.relative_to(folder)}"
+    )
+    return {
+        p.relative_to(folder).as_posix(): (gzip.decompress if p.suffix == ".gz" else bytes)(
+            p.read_bytes()
+        )
+        for p in paths
+    }

@@ -60,7 +60,7 @@ def test_added_noise_raises_the_error_and_is_drawn(run, refusal):
         # PCA must not be judged on the spectra that it has smoothed.
         plain, denoised = column(rows, "r_squared", **own).reshape(2, 2).T
         assert (denoised <= plain).all()
-    assert Path("a/report.html").read_text("utf-8").count("<img") == 6
+    assert Path("a/report.html").read_text("utf-8").count("<img") == 6 + 3
     assert "holds no model" in refusal("evaluate", "run=a")
 
 
@@ -72,7 +72,7 @@ def test_finer_clusters_follow_the_data_more_closely(run):
     for measure in ("n_clusters", "ssim", "psnr"):
         assert (np.diff(column(rows, measure, r_s="200")) > 0).all()
         assert (np.diff(column(rows, measure, r_n="30")) > 0).all()
-    assert Path("a/report.html").read_text("utf-8").count("<img") == 2
+    assert Path("a/report.html").read_text("utf-8").count("<img") == 2 + 3
 
 
 def test_an_analysis_does_not_ignore_a_chosen_method(refusal):

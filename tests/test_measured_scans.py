@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.interpolate import CubicSpline
 from scipy.io import loadmat, savemat
 
-from cestlearn import fit_spectra
+from cestlearn import Status, fit_spectra
 from cestlearn.fitting.methods import METHODS
 from cestlearn.physics.presets import PRESETS
 from tests.references import measured
@@ -102,3 +103,54 @@ def test_robust_shows_the_measured_stroke_more_clearly(measured_scans):
         contrast.append(healthy.mean() - lesion.mean())
         spread.append(healthy.std())
     assert contrast[1] > 0.9 * contrast[0] > 0 and spread[1] < 0.8 * spread[0]
+
+
+def test_the_phantom_from_its_dicom_and_sequence_files(measured_scans, run):
+    folder, sequences = measured_scans / "siemens_phantom", measured_scans / "pulseq"
+    aptw = (folder / "aptw.zip", "--offsets", next(sequences.glob("APTw*")))
+    wasabi = (folder / "wasabi.zip", "--offsets", next(sequences.glob("WASABI*")))
+    assert "made for 127.729 MHz" in run("wasabi", *wasabi, "--out=fields")
+    run("convert", *aptw, "--out=aptw")
+    images, shift = load("aptw/cest.nii.gz").astype(float), load("fields/b0_shift.nii.gz")
+    bright = (images[..., 0] > 1000) & (np.arange(2) == 0)
+    assert np.median(load("fields/b1_map.nii.gz")[bright]) == pytest.approx(1.02, abs=0.015)
+    assert np.percentile(shift[bright], [5, 50, 95]) == pytest.approx(
+        [-0.08, -0.03, 0.03], abs=0.01
+    )
+
+    run("fit", *aptw, "--b0-map=fields/b0_shift.nii.gz", "--pools=four_pool_3t", "--out=maps")
+    offsets, z = np.linspace(-4, 4, 33), images[bright][::20]
+    expected = [
+        np.subtract(*CubicSpline(offsets, row[1:] / row[0], bc_type="natural")([s - 3.5, s + 3.5]))
+        for row, s in zip(z, shift[bright][::20], strict=True)
+    ]
+    np.testing.assert_allclose(
+        load("maps/mtr_asym_3.5ppm.nii.gz")[bright][::20], expected, atol=1e-3
+    )
+
+    assert "the water dip rings" in run(
+        "fit", "aptw/cest.nii.gz", "--pools=four_pool_3t", "--out=dip"
+    )
+    liquid = images[..., 1] > 0.85 * images[..., 0]
+    flagged = load("dip/status.nii.gz") == Status.RINGING_DIP
+    assert flagged[bright & liquid].mean() > 0.98 and flagged[bright & ~liquid].mean() < 0.5
+
+
+def test_the_mouse_from_its_bruker_folder(measured_scans, run):
+    scan = measured_scans / "bruker_mouse/4"
+    run("convert", scan, "--repeats", 2, "--out=second")
+    stored = np.fromfile(scan / "pdata/1/2dseq", "<i2").reshape(64, 64, 1, 44, 4, order="F")
+    np.testing.assert_allclose(load("second/cest.nii.gz"), stored[..., 1] * 0.0092302963, rtol=1e-6)
+    run("fit", scan, "--repeats", "average", "--out=average")
+    run("fit", scan, "--repeats", "each", "--out=each")
+    (average,), each = (read_rows(Path(out, "quality.csv")) for out in ("average", "each"))
+    assert len(each) == 4 and all(float(r["noise"]) > 1.3 * float(average["noise"]) for r in each)
+
+
+def test_each_time_point_of_the_stroke(measured_scans, run):
+    folder = measured_scans / "stroke_rat"
+    hz = ("--offsets", folder / "offsets_hz.txt", "--offset-unit=hz", "--frequency-mhz=300")
+    run("fit", folder / "sample_input.mat", *hz, "--repeats=each", "--out=maps")
+    amide = [load(f"maps/sample_input_repeat_{n}/amide_amplitude.nii.gz") for n in (1, 3, 4)]
+    before, *after = (m[measured.STROKE].mean() / m[measured.STROKE_MIRROR].mean() for m in amide)
+    assert before > 0.9 and max(after) < 0.85

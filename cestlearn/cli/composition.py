@@ -99,7 +99,9 @@ def _choices(override: str, multirun: bool) -> list[str]:
         is_list = (
             multirun
             and key != "out"
-            and not Path(re.sub(r"(?i)(?:(?<=\.mat)|(?<=\.py)):[\w.]+$", "", value)).exists()
+            and not Path(
+                re.sub(r"(?i)(?:(?<=\.mat)|(?<=\.npz)|(?<=\.py)):[\w.]+$", "", value)
+            ).exists()
         )
         return [f"{key}={quoted(path)}" for path in (value.split(",") if is_list else [value])]
     try:

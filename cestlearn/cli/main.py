@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cestlearn import __version__
-from cestlearn.cli import experiments, scans
+from cestlearn.cli import experiments, files, scans
 from cestlearn.core.errors import CestlearnError
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"cestlearn {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     scans.add_commands(commands.add_parser)
+    files.add_commands(commands.add_parser)
     experiments.add_commands(commands.add_parser)
     # Only a parser without subcommands lets options stand between positional arguments.
     if arguments and arguments[0] in commands.choices:
@@ -40,6 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if os.environ.get("CESTLEARN_DEBUG"):
             raise
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("error: the data do not fit in memory. Crop or split them.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
@@ -56,6 +60,7 @@ def _print_outcome(outcome: "Outcome") -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     if outcome.notes:
         print("", *outcome.notes, sep="\n")
-    print(
-        f"\n{'Report' if outcome.path.suffix == '.html' else 'Table'}: {outcome.path}", flush=True
-    )
+    if outcome.path is not None:
+        kind = {".html": "Report", ".gz": "Images"}.get(outcome.path.suffix, "Table")
+        print(f"\n{kind}: {outcome.path}")
+    sys.stdout.flush()

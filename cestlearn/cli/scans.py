@@ -1,18 +1,22 @@
 """The commands that take ordinary arguments: `fit`, `predict`, `export` and `simulate`."""
 
 import argparse
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cestlearn.cli.validation import Validated, validate
+from cestlearn.cli.inputs import (
+    add_output_arguments,
+    add_scan_arguments,
+    settings_from,
+    source_from,
+)
 from cestlearn.core.errors import InputError
-from cestlearn.core.paths import user_path
 from cestlearn.workflows.settings import (
     PROTOCOL_DEFAULTS,
     Contrasts,
     Export,
+    FitReading,
     Output,
     Reading,
     SimulatedData,
@@ -20,18 +24,15 @@ from cestlearn.workflows.settings import (
 )
 
 if TYPE_CHECKING:
-    from cestlearn.workflows.mapping import Source
     from cestlearn.workflows.run_folder import Outcome
 
-_FILE_OPTIONS = ("offsets", "b1_ut", "mask", "m0", "b0_map", "b1_map", "b1_readout_map")
-_FIT_FILE_OPTIONS = ("labels", "t1_map", "wassr", "wassr_offsets")
 _POOLS_HELP = "five_pool_7t (default), five_pool_kale, four_pool_3t, or a YAML pool file"
 
 
 def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     summary = "fit Lorentzian maps to scans"
     fit = add_parser("fit", help=summary, description=summary)
-    _add_scan_arguments(fit)
+    add_scan_arguments(fit)
     group = fit.add_argument_group("corrections and fit")
     group.add_argument("--pools", metavar="NAME|FILE", help=_POOLS_HELP)
     group.add_argument(
@@ -47,6 +48,9 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     )
     group.add_argument("--wassr", metavar="F", help="a WASSR series, to map B0 from")
     group.add_argument("--wassr-offsets", metavar="FILE", help="one offset per WASSR frame")
+    group.add_argument(
+        "--skip-frames", type=int, nargs="+", metavar="N", help="to leave out, counted from 1"
+    )
     for field in ("b0", "b1"):
         group.add_argument(
             f"--no-{field}-correction", dest=f"{field}_correction", action="store_false"
@@ -64,8 +68,8 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     summary = "apply a trained model to scans"
     predict = add_parser("predict", help=summary, description=summary)
     _add_model_arguments(predict)
-    _add_scan_arguments(predict)
-    predict.set_defaults(handler=_predict, b0_map=None, **dict.fromkeys(_FIT_FILE_OPTIONS))
+    add_scan_arguments(predict)
+    predict.set_defaults(handler=_predict)
 
     summary = "write a model's offset lists for the scanner, and its coefficients or ONNX file"
     export = add_parser("export", help=summary, description=summary)
@@ -73,7 +77,7 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     export.add_argument("--onnx", action="store_true", help="also write model.onnx")
     export.add_argument("--offset-unit", type=str.lower, metavar="ppm|hz", help="default: ppm")
     export.add_argument("--frequency-mhz", type=float, metavar="F", help="the scanner's, for Hz")
-    _add_output_arguments(export)
+    add_output_arguments(export)
     export.set_defaults(handler=_export)
 
     summary = "write a simulated cohort with its truth maps"
@@ -93,7 +97,7 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     simulate.add_argument(
         "--pools", metavar="NAME|FILE", help="for the truth; default: the protocol's"
     )
-    _add_output_arguments(simulate)
+    add_output_arguments(simulate)
     simulate.set_defaults(handler=_simulate)
 
 
@@ -130,101 +134,14 @@ def _add_kale_and_contrast_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--labels", metavar="F", help="whole numbers, for regions.csv")
 
 
-def _add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in DIR")
-
-
 def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
     parser.add_argument("--module", metavar="FILE.py:Class", help="if the network is your own")
 
 
-def _add_scan_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "images", nargs="*", metavar="IMAGES", help="one series per B1 level, frames last"
-    )
-    parser.add_argument(
-        "--table", type=Path, metavar="CSV", help="a subjects table, instead of IMAGES"
-    )
-    _add_output_arguments(parser)
-    group = parser.add_argument_group(
-        "input",
-        "An array is a NIfTI or .npy file, file.mat, file.mat:Variable or file.mat:Struct.field. "
-        "With several B1 levels, give --offsets and --m0 once for all, or once for each.",
-    )
-    group.add_argument("--offsets", action="append", metavar="FILE", help="one offset per frame")
-    group.add_argument(
-        "--offset-unit",
-        type=str.lower,
-        metavar="ppm|hz",
-        help="default: what the file says, or ppm",
-    )
-    group.add_argument(
-        "--frequency-mhz", type=float, metavar="F", help="the scanner's, to convert Hz"
-    )
-    group.add_argument("--mask", metavar="F", help="default: made from the signal")
-    group.add_argument("--m0", action="append", metavar="F", help="one M0 image, or one per frame")
-    group.add_argument(
-        "--m0-frames",
-        type=int,
-        nargs="+",
-        metavar="N",
-        help="M0 frames, counted from 1, besides those at 150 ppm or more",
-    )
-    group.add_argument(
-        "--normalisation",
-        metavar="HOW",
-        help="auto (default: by M0), baseline (by ±100 ppm) or none",
-    )
-    group.add_argument(
-        "--b1-ut", type=float, nargs="+", metavar="B1", help="each series' nominal B1"
-    )
-    group.add_argument("--b1-map", metavar="F", help="relative B1 of the saturation")
-    group.add_argument("--b1-readout-map", metavar="F", help="relative B1 of the readout")
-
-
-def _settings(schema: type[Validated], options: argparse.Namespace, **flags: str) -> Validated:
-    """Fill `schema` from the options of the same names, or of the names in `flags`."""
-    given = {name: getattr(options, flags.get(name, name), None) for name in schema.model_fields}
-    values = {name: value for name, value in given.items() if value is not None}
-    return validate(
-        schema, values, lambda key: key and "--" + flags.get(key, key).replace("_", "-")
-    )
-
-
-def _source(options: argparse.Namespace) -> "Source":
-    if options.table is not None:
-        if options.images or any(
-            getattr(options, name) for name in _FILE_OPTIONS + _FIT_FILE_OPTIONS
-        ):
-            raise InputError("with --table, the table names every file. Give it alone, or IMAGES.")
-        return user_path(options.table)
-    if not options.images or not options.offsets:
-        raise InputError("give IMAGES with --offsets FILE, or a subjects table with --table.")
-    n_series = len(options.images)
-    if options.b1_ut and (len(options.b1_ut) != n_series or not min(options.b1_ut) > 0):
-        raise InputError(f"--b1-ut needs one positive value for each of the {n_series} series.")
-    columns = []
-    for name in ("offsets", "b1_ut", "m0", "b0_map"):
-        values = getattr(options, name) or [None]
-        if len(values) not in (1, n_series):
-            raise InputError(f"give --{name.replace('_', '-')} once, or once for each series.")
-        columns.append(values * (n_series // len(values)))
-
-    from cestlearn.io.scans import SeriesFiles, SubjectFiles
-
-    series = tuple(SeriesFiles(*row) for row in zip(options.images, *columns, strict=True))
-    name = re.sub(r"\.(nii(\.gz)?|npy|mat(:.*)?)$", "", Path(options.images[0]).name, flags=re.I)
-    extras = {option: getattr(options, option) for option in _FIT_FILE_OPTIONS}
-    return SubjectFiles(
-        name, series, options.mask, options.b1_map, options.b1_readout_map, **extras
-    )
-
-
 def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
-    reading, output = _settings(Reading, options), _settings(Output, options)
-    targets = _settings(Targets, options, b1_ut="target_b1_ut")
+    reading, output = settings_from(FitReading, options), settings_from(Output, options)
+    targets = settings_from(Targets, options, b1_ut="target_b1_ut")
     for name in ("b0_map", "wassr"):
         if getattr(options, name) and not targets.b0_correction:
             flag = name.replace("_", "-")
@@ -234,30 +151,30 @@ def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
     clustering = (options.k, options.r_s, options.r_n)
     if any(clustering) and not targets.method.startswith("kale"):
         raise InputError("--k, --r-s and --r-n need --method kale or kale_groupwise.")
-    wanted = _settings(Contrasts, options)
-    source = _source(options)
+    wanted = settings_from(Contrasts, options)
+    source = source_from(options)
     from cestlearn.workflows import fit
 
     yield fit.run(source, reading, targets, wanted, output)
 
 
 def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
-    reading, output = _settings(Reading, options), _settings(Output, options)
-    source = _source(options)
+    reading, output = settings_from(Reading, options), settings_from(Output, options)
+    source = source_from(options)
     from cestlearn.workflows import predict
 
     yield predict.run(options.model, source, reading, output, options.module)
 
 
 def _export(options: argparse.Namespace) -> Iterator["Outcome"]:
-    settings = _settings(Export, options)
+    settings = settings_from(Export, options)
     from cestlearn.workflows import export
 
     yield export.run(options.model, settings, options.module)
 
 
 def _simulate(options: argparse.Namespace) -> Iterator["Outcome"]:
-    data, output = _settings(SimulatedData, options), _settings(Output, options)
+    data, output = settings_from(SimulatedData, options), settings_from(Output, options)
     if options.seed < 0:
         raise InputError(f"--seed is {options.seed}. Give 0 or more.")
     from cestlearn.workflows import simulate

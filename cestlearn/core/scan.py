@@ -1,5 +1,6 @@
 """Scans and maps. Voxel data are matrices with one row per voxel of the mask."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cestlearn.core.header import Header
 from cestlearn.core.status import Status
 
 B0_SHIFT = "b0_shift"
@@ -19,6 +21,15 @@ class Placement:
     affine: NDArray[np.float64]
     space_code: int = 1
     unit: str = "mm"
+
+    @property
+    def affine_mm(self) -> NDArray[np.float64]:
+        scale = {"meter": 1000, "micron": 0.001}.get(self.unit, 1)
+        return np.diag([scale, scale, scale, 1.0]) @ self.affine
+
+    @property
+    def voxel_size(self) -> list[float]:
+        return list(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +52,7 @@ class Grid:
 
     @property
     def voxel_size(self) -> list[float] | None:
-        if self.placement is None:
-            return None
-        return list(np.linalg.norm(self.placement.affine[:3, :3], axis=0).tolist())
+        return None if self.placement is None else self.placement.voxel_size
 
     def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
         """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""
@@ -76,6 +85,38 @@ class Series:
     """(n_voxels, 1) or (n_voxels, n_frames)."""
     b0_map_ppm: Tensor | None = None
     excerpt: Excerpt | None = None
+    skipped: tuple[int, ...] = ()
+    """The frames that the user leaves out, counted from 1."""
+    left_view: Tensor | None = None
+    """The voxels that motion took out of the field of view."""
+    header: Header = field(default_factory=Header)
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Where the subject lay in each frame of a series, relative to the reference frame."""
+
+    name: str
+    steps: Tensor
+    """(n_frames, 6): shifts along the array's axes, then a rotation vector in radians."""
+    distances: Tensor
+    """How far the object is displaced, as an RMS in voxels."""
+    measured: Tensor
+    """False for a frame that is placed between its neighbours in time."""
+    lost: Tensor
+    """The frames that could not be registered, although they have signal."""
+    has_moved: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Provenance:
+    """What happened between the files and a scan."""
+
+    steps: Sequence[str] = ()
+    cautions: Sequence[str] = ()
+    tracks: Sequence[Track] = ()
+    backdrop: Tensor | None = None
+    """One whole frame (x, y, z), to show the mask on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +138,7 @@ class Scan:
     wassr: Series | None = None
     """A low-power series around water, from which B0 is mapped."""
     t1_map_s: Tensor | None = None
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def regions(self) -> dict[str, Tensor]:

@@ -18,6 +18,8 @@ class Status(IntEnum):
     NO_WATER_DIP = 6
     NOT_CONVERGED = 7
     POOR_FIT = 8
+    RINGING_DIP = 9
+    LEFT_VIEW = 10
 
 
 EXPLANATIONS = {
@@ -26,10 +28,12 @@ EXPLANATIONS = {
     Status.NOT_FINITE: "NaN or infinity in a frame",
     Status.NO_SIGNAL: "no signal: M0 or a frame is zero, or the spectrum is flat",
     Status.OUT_OF_RANGE: "Z far outside 0 to 1",
-    Status.BAD_FIELD_MAP: "no usable value in a B0 or B1 map, or no dip within the WASSR offsets",
+    Status.BAD_FIELD_MAP: "no usable value in a B0 or B1 map, or no WASSR or WASABI fit",
     Status.NO_WATER_DIP: "no water dip near 0 ppm",
     Status.NOT_CONVERGED: "the fit did not converge",
     Status.POOR_FIT: "the fit explains under half of the spectrum's variance",
+    Status.RINGING_DIP: "the water dip rings, so it gives no B0 shift: give a B0 map or WASABI",
+    Status.LEFT_VIEW: "motion took it out of the field of view",
 }
 
 

@@ -1,5 +1,6 @@
 """Model files: safetensors with a JSON card in the header. Nothing is unpickled."""
 
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from cestlearn import __version__
@@ -28,6 +30,7 @@ MODEL = "model.safetensors"
 MODELS = "models"
 """The folder in which a comparison leaves its models."""
 _CARD_KEY = "cestlearn"
+_CHECKSUM = "sha256"
 _PROBE = "probe"
 
 
@@ -48,7 +51,17 @@ def save_model(path: Path, model: Model, card: ModelCard) -> None:
     tensors = {name: tensor.contiguous().clone() for name, tensor in state.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     # `save_file` would make the file readable by its owner alone.
-    path.write_bytes(safetensors.torch.save(tensors, {_CARD_KEY: json.dumps(fields)}))
+    text = json.dumps(fields)
+    tensors[_CHECKSUM] = _checksum(text, tensors)
+    path.write_bytes(safetensors.torch.save(tensors, {_CARD_KEY: text}))
+
+
+def _checksum(card: str, tensors: dict[str, Tensor]) -> Tensor:
+    """safetensors has none, and a flipped bit in a weight still gives a plausible map."""
+    digest = hashlib.sha256(card.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode() + tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
 
 
 def model_path(path: Path) -> Path:
@@ -65,12 +78,17 @@ def read_model(path: Path, module: str | ModuleClass | None = None) -> tuple[Mod
     require_file(path)
     try:
         with safetensors.safe_open(path, framework="pt") as file:
-            fields = json.loads(file.metadata()[_CARD_KEY])
+            text = file.metadata()[_CARD_KEY]
+        fields = json.loads(text)
         if fields["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{path}: the model has format {fields['format_version']}, and this cestlearn "
                 f"reads up to {FORMAT_VERSION}. Upgrade cestlearn."
             )
+        tensors = safetensors.torch.load(path.read_bytes())
+        stored = tensors.pop(_CHECKSUM, None)
+        if stored is not None and not stored.equal(_checksum(text, tensors)):
+            raise InputError(f"{path}: the file is damaged, as its checksum shows. Copy it again.")
         schedule = fields["schedule"] if fields["format_version"] > 1 else None
         card = ModelCard(
             name=fields["name"],
@@ -84,7 +102,6 @@ def read_model(path: Path, module: str | ModuleClass | None = None) -> tuple[Mod
             simulated=fields["simulated"],
             schedule=schedule and Schedule.from_dict(schedule),
         )
-        tensors = safetensors.torch.load(path.read_bytes())
         with about(path):
             model = _build(fields, tensors, module)
         model.card = card

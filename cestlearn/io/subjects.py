@@ -10,14 +10,25 @@ from pathlib import Path
 
 from cestlearn.core.errors import InputError, about, suggest
 from cestlearn.core.paths import user_path
-from cestlearn.io.arrays import split_source
+from cestlearn.core.repeats import parse_repeats
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
-from cestlearn.io.text import read_text, require_file
+from cestlearn.io.sources import has_header, require_source
+from cestlearn.io.text import read_text
 
-REQUIRED = ("subject", "images", "offsets")
-_SUBJECT_FILES = ("mask", "b1_map", "b1_readout_map", "labels", "t1_map", "wassr", "wassr_offsets")
-_FILES = ("images", "offsets", "m0", "b0_map", *_SUBJECT_FILES)
-COLUMNS = ("subject", "b1_ut", "role", *_FILES)
+REQUIRED = ("subject", "images")
+_SUBJECT_FILES = (
+    "mask",
+    "b1_map",
+    "b1_readout_map",
+    "labels",
+    "t1_map",
+    "wassr",
+    "wassr_offsets",
+    "wasabi",
+    "wasabi_offsets",
+)
+FILES = ("images", "offsets", "m0", "b0_map", *_SUBJECT_FILES)
+COLUMNS = ("subject", "b1_ut", "repeats", "role", *FILES)
 ROLES = ("train", "test")
 
 _Row = dict[str, str]
@@ -71,7 +82,7 @@ def _rows(text: str) -> list[tuple[int, _Row]]:
                 header = _header(cells)
                 body = [(n, row) for n, row in lines[index + 1 :] if any(row) and row != cells]
                 return [(n, _cells(n, header, row)) for n, row in body if not _is_comment(row)]
-    raise InputError(f"no row names the columns. Start the table with: {','.join(REQUIRED)}")
+    raise InputError("no row names the columns. Start the table with: subject,images,offsets")
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -117,7 +128,8 @@ def _clean(row: _Row, folder: Path) -> _Row:
             f"{name[:40]!r} may be a subject or a comment. Put a space after the # to skip the "
             "row, or rename the subject."
         )
-    if re.search(r"[/\\\x00-\x1f]", name) or name.startswith(".") or len(name.encode()) > 200:
+    leads_away = re.search(r"[/\\\x00-\x1f]", name) or name.startswith(".") or Path(name).drive
+    if leads_away or len(name.encode()) > 200:
         raise InputError(
             f"the subject {name[:40]!r} cannot name a folder. Use a short name with no slash and "
             "no leading dot."
@@ -128,9 +140,15 @@ def _clean(row: _Row, folder: Path) -> _Row:
             raise InputError(f"the role '{row['role']}' is unknown. {suggest(row['role'], ROLES)}")
     if "b1_ut" in row:
         row["b1_ut"] = _b1_level(row["b1_ut"])
-    for column in row.keys() & _FILES:
+    for column in row.keys() & FILES:
         row[column] = str(folder / user_path(row[column].replace("\\", "/")))
-        require_file(split_source(row[column])[0])
+        require_source(row[column])
+    if "offsets" not in row and not has_header(row["images"]):
+        raise InputError(
+            "there is no column 'offsets', or its cell is empty, and the images have no header or "
+            "sidecar that could list them. Fill it in."
+        )
+    parse_repeats(row.get("repeats"))
     return row
 
 
@@ -170,10 +188,11 @@ def _subject(name: str, rows: list[_Row]) -> SubjectFiles:
     series = tuple(
         SeriesFiles(
             row["images"],
-            row["offsets"],
+            row.get("offsets"),
             b1_ut=float(row["b1_ut"]) if "b1_ut" in row else None,
             m0=row.get("m0"),
             b0_map=row.get("b0_map", any_b0_map),
+            repeats=parse_repeats(row.get("repeats")),
         )
         for row in rows
     )

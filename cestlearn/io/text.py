@@ -13,13 +13,19 @@ def require_file(path: Path) -> None:
         raise InputError(f"{path} {problem}. Check the path.")
 
 
-def read_text(path: Path) -> str:
+def check_text_size(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> None:
     require_file(path)
-    if path.stat().st_size > MAX_TEXT_BYTES:
+    if path.stat().st_size > max_bytes:
         raise InputError(
-            f"{path}: text files may have up to {MAX_TEXT_BYTES // 10**6} MB. Check the path."
+            f"{path}: such a file may have up to {max_bytes // 10**6} MB. Check the path."
         )
+
+
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    check_text_size(path, max_bytes)
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+        raise InputError(
+            f"{path}: this is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8)."
+        ) from error

@@ -19,8 +19,12 @@ Cell = str | int | float | None
 
 def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) -> None:
     """Write `values` (n_voxels, ...) on the grid and affine that the input had."""
-    placement = grid.placement or Placement(np.eye(4), space_code=2, unit="unknown")
     volume = grid.to_volume(values.float() if values.is_floating_point() else values, fill)
+    write_volume(path, volume, grid.placement)
+
+
+def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> None:
+    placement = placement or Placement(np.eye(4), space_code=2, unit="unknown")
     # NIfTI-1 stores axis lengths in 16 bits, which a plain list of spectra can exceed.
     kind = nibabel.Nifti1Image if max(volume.shape) < 2**15 else nibabel.Nifti2Image
     image = kind(volume.numpy(), placement.affine)

@@ -28,7 +28,7 @@ def check_b1_order(levels: Sequence[Spectra]) -> None:
 
 def scan_cautions(scan: Scan, m0_frames: Sequence[int]) -> list[str]:
     """What is more often a mistake than not, but can be right."""
-    cautions = []
+    cautions = list(scan.provenance.cautions)
     if scan.b1_map is not None:
         typical = float(scan.b1_map[scan.b1_map > 0].nanmedian())
         if not _USUAL_RELATIVE_B1[0] <= typical <= _USUAL_RELATIVE_B1[1]:

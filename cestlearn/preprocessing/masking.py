@@ -26,6 +26,18 @@ def mask_from_signal(images: Tensor, offsets_ppm: Tensor) -> Tensor:
             "no voxel holds a smooth spectrum. Check that the offsets are in the order of the "
             "frames, or give a mask."
         )
+    return _bright(brightness, mask)
+
+
+def mask_from_brightness(images: Tensor) -> Tensor:
+    """For WASABI, whose spectra oscillate."""
+    brightness = images.nan_to_num(nan=0, posinf=0, neginf=0).mean(dim=-1)
+    if not (brightness > 0).any():
+        raise InputError("the images hold no signal. Check the files.")
+    return _bright(brightness, brightness > 0)
+
+
+def _bright(brightness: Tensor, mask: Tensor) -> Tensor:
     candidates = brightness[mask]
     bright = torch.kthvalue(candidates, max(1, int(0.98 * len(candidates)))).values
     return mask & (brightness > _MIN_BRIGHTNESS * bright)

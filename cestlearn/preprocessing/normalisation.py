@@ -13,6 +13,7 @@ from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
 
 M0_MIN_OFFSET_PPM = 150.0
+M0_LISTED_PPM = -300.0
 BASELINE_OFFSET_PPM = 100.0
 _BASELINE_TOLERANCE_PPM = 5.0
 # The largest Z of a typical voxel. Strong saturation over a narrow range gives the low end.
@@ -28,14 +29,16 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     "baseline" (the frames at -100 and +100 ppm) or "none". `m0_frames` counts from 1 and adds to
     the frames at 150 ppm or more. M0 frames are never part of the result.
     """
-    excerpt = series.excerpt
-    is_m0 = excerpt.is_m0 if excerpt else find_m0_frames(series.offsets_ppm, m0_frames)
-    reference = _reference_signal(series, method, is_m0)
+    excerpt, kept, is_m0 = series.excerpt, kept_frames(series), m0_frames_of(series, m0_frames)
+    reference = _reference_signal(series, method, is_m0 & kept)
+    unused = is_m0 | ~kept
     z = series.signal if reference is None else series.signal / reference
-    frames, frame_offsets = z[:, ~is_m0], series.offsets_ppm[~is_m0]
+    frames, frame_offsets = z[:, ~unused], series.offsets_ppm[~unused]
     z, offsets_ppm = _average_repeats(frames, frame_offsets)
 
     status = torch.zeros(len(z), dtype=torch.uint8, device=z.device)
+    if series.left_view is not None:
+        status = flag(status, series.left_view, Status.LEFT_VIEW)
     if reference is not None:
         status = flag(status, (reference <= 0).any(dim=1), Status.NO_SIGNAL)
     # A shortened scan may have so few frames that they are equal by chance.
@@ -59,8 +62,22 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     _check_scale(measured, offsets_ppm, excerpt)
     check_water_dip(measured, offsets_ppm)
     if shows_top:
-        _check_no_m0_at_water(frames[status == Status.OK], series.offsets_ppm, is_m0)
+        _check_no_m0_at_water(frames[status == Status.OK], series.offsets_ppm, unused)
     return Spectra(z, offsets_ppm, status, series.b1_ut)
+
+
+def kept_frames(series: Series) -> Tensor:
+    kept = torch.ones_like(series.offsets_ppm, dtype=torch.bool)
+    if max(series.skipped, default=0) > len(kept):
+        raise InputError(f"there is no frame {max(series.skipped)}. Count from 1 to {len(kept)}.")
+    kept[[number - 1 for number in series.skipped]] = False
+    if series.skipped and not kept[series.offsets_ppm.abs() < M0_MIN_OFFSET_PPM].any():
+        raise InputError("every saturated frame is skipped. Keep some.")
+    return kept
+
+
+def m0_frames_of(series: Series, numbers: Sequence[int]) -> Tensor:
+    return series.excerpt.is_m0 if series.excerpt else find_m0_frames(series.offsets_ppm, numbers)
 
 
 def plan_of(
@@ -96,7 +113,9 @@ def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | No
     if method == "none":
         return None
     if method == "baseline":
-        return _interpolate_over_frames(series, _baseline_frames(series.offsets_ppm))
+        return _interpolate_over_frames(
+            series, _baseline_frames(series.offsets_ppm * kept_frames(series))
+        )
     if series.m0 is not None or not is_m0.any():
         return series.m0
     _check_m0_is_bright(series.signal, is_m0)

@@ -20,6 +20,7 @@ from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
 from cestlearn.preprocessing.b1 import correct_b1
 from cestlearn.preprocessing.denoising import denoise_pca
 from cestlearn.preprocessing.resampling import resample
+from cestlearn.preprocessing.ringing import rings
 from cestlearn.preprocessing.wassr import wassr_shift
 
 _B0_DISAGREEMENT_PPM = 0.1
@@ -118,10 +119,13 @@ def _correct_b0(
     if b0_map_ppm is None:
         shift = estimate_shift(level.z, level.offsets_ppm)
         status = flag(level.status, shift.isnan(), Status.NO_WATER_DIP)
+        ringing = rings(level.z, level.offsets_ppm, status == Status.OK)
+        status = flag(status, ringing, Status.RINGING_DIP)
     else:
         shift = b0_map_ppm
         status = first_failure(level.status, b0_map_status(shift))
         usable = status == Status.OK
+        usable &= ~rings(level.z, level.offsets_ppm, usable)
         cautions += _compare_with_dip(level.z[usable], level.offsets_ppm, shift[usable], from_wassr)
     z = apply_shift(level.z, level.offsets_ppm, shift.masked_fill(status != Status.OK, 0))
     return replace(level, z=z, status=status), shift
@@ -131,6 +135,8 @@ def _compare_with_dip(
     z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_wassr: bool
 ) -> list[str]:
     """Catch a map that would make the spectra worse. Sign conventions differ between tools."""
+    if len(z) == 0:
+        return []
     try:
         dip = estimate_shift(z, offsets_ppm)
     except InputError:  # The protocol skips the water line, so there is nothing to compare with.

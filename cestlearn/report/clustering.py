@@ -6,8 +6,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
+from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.trials import ClusteringTrial, finite_mean
 from cestlearn.report.page import Section, embed, new_figure, write_page
+from cestlearn.report.quality import cohort_sections
 from cestlearn.report.tables import Table
 
 _MEASURES = {
@@ -19,7 +21,9 @@ _MEASURES = {
 _Setting = tuple[int, float | None, float | None]
 
 
-def write_clustering_report(path: Path, title: str, trials: Sequence[ClusteringTrial]) -> None:
+def write_clustering_report(
+    path: Path, title: str, trials: Sequence[ClusteringTrial], qualities: Sequence[Quality]
+) -> None:
     text = (
         "Means over subjects, for the groupwise Lorentzian difference. SSIM and PSNR compare its "
         "water fit with the data inside the mask, at the offsets that it fits."
@@ -33,7 +37,7 @@ def write_clustering_report(path: Path, title: str, trials: Sequence[ClusteringT
         ),
         Section("R_S and R_N as a table", table=sweep_table(trials, "ratios"), folded=True),
     ]
-    write_page(path, title, [], sections)
+    write_page(path, title, [], [*sections, *cohort_sections(qualities)])
 
 
 def sweep_table(trials: Sequence[ClusteringTrial], sweep: str) -> Table:

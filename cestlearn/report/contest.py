@@ -22,6 +22,7 @@ from cestlearn.evaluation.metrics import (
     standardised_error,
     whole_mask,
 )
+from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.splits import Split
 from cestlearn.evaluation.trials import finite_mean
 from cestlearn.models.card import ModelCard
@@ -29,6 +30,7 @@ from cestlearn.report.contest_plots import errors_by_subject, model_maps, robust
 from cestlearn.report.experiment import drawn_names, method_facts
 from cestlearn.report.maps import Slicer
 from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.quality import cohort_sections
 from cestlearn.report.tables import SPLIT_NAMES, Table, error_table, format_share, short_name
 from cestlearn.report.trust import trust_sections
 
@@ -47,6 +49,7 @@ class ContestReport:
     differences: Sequence[Difference]
     steps: list[str]
     cautions: list[str]
+    qualities: Sequence[Quality]
 
     @property
     def title(self) -> str:
@@ -174,6 +177,7 @@ def write_contest_report(path: Path, report: ContestReport) -> None:
         ),
         *trust_sections(report.comparisons, scores, names),
         *_maps(report.comparisons, names),
+        *cohort_sections(report.qualities),
         Section("Method", items=method_facts(report.card, report.steps)),
     ]
     write_page(path, report.title, report.cautions, sections)

@@ -7,12 +7,14 @@ from pathlib import Path
 from cestlearn.core.protocol import FRAME
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
+from cestlearn.evaluation.quality import Quality
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.report import plots
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.quality import cohort_sections
 from cestlearn.report.savings import savings_sentence, stability_sentence
 from cestlearn.report.tables import SPLIT_NAMES, error_table, region_table
 from cestlearn.report.trust import trust_sections
@@ -31,6 +33,7 @@ class ExperimentReport:
     simulated: bool
     steps: list[str]
     cautions: list[str]
+    qualities: Sequence[Quality]
     fold_inputs: Sequence[list[int]] = ()
     history: Sequence[Mapping[str, float]] = ()
     """The final network's epochs."""
@@ -85,6 +88,7 @@ def write_experiment_report(
     if scores:
         text = "Errors against the fit. metrics.csv has every target."
         sections.append(Section("Subjects and regions", text, region_table(scores), folded=True))
+    sections += cohort_sections(report.qualities)
     sections.append(Section("Method", items=method_facts(card, report.steps)))
     write_page(
         path, report.title + " (simulated data)" * report.simulated, report.cautions, sections

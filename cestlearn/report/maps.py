@@ -53,21 +53,23 @@ class Slicer:
         )
         return min(max(second / first if sizes else first / second, 0.6), 1.4)
 
+    def plane(self, values: Tensor) -> NDArray[np.float32]:
+        """As NIfTI viewers show it, or without a position as MATLAB does."""
+        plane = self.grid.to_volume(values)[self._window].numpy()
+        return plane if self.grid.placement is None else plane.T[::-1]
+
     def show(
         self, axes: Axes, values: Tensor, limits: tuple[float, float], colours: str | Colormap
     ) -> AxesImage:
-        plane = self.grid.to_volume(values)[self._window].numpy()
-        aspect, sizes = 1.0, self.grid.voxel_size
-        if sizes is not None:  # As NIfTI viewers show it, and otherwise as MATLAB does.
-            across, up = np.delete(sizes, self.axis)
-            plane, aspect = plane.T[::-1], up / across
+        plane = self.plane(values)
+        across, up = np.delete(self.grid.voxel_size or (1, 1, 1), self.axis)
         axes.set(xticks=[], yticks=[])
         return axes.imshow(
             plane,
             cmap=colormaps.get_cmap(colours).with_extremes(bad=_NO_VALUE),
             vmin=limits[0],
             vmax=limits[1],
-            aspect=aspect if min(plane.shape) > 1 else "auto",
+            aspect=up / across if min(plane.shape) > 1 else "auto",
             interpolation="nearest",
         )
 

@@ -12,9 +12,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from torch import Tensor
 
 from cestlearn.core.scan import Grid
+from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.trials import PairedTest, Trial, finite_mean
 from cestlearn.report.maps import Slicer, value_range
 from cestlearn.report.page import Section, embed, new_figure, write_page
+from cestlearn.report.quality import cohort_sections
 from cestlearn.report.tables import Table, short_name
 
 _LABELS = {
@@ -56,6 +58,7 @@ def write_methods_report(
     trials: Sequence[Trial],
     tests: Sequence[PairedTest],
     examples: Mapping[tuple[str, float], Example],
+    qualities: Sequence[Quality],
 ) -> None:
     clean, example = _where(trials, added_noise=0), examples["none", 0]
     slicer = Slicer(example.grid, example.lesion)
@@ -76,7 +79,7 @@ def write_methods_report(
             folded=True,
         ),
     ]
-    write_page(path, title, cautions, sections)
+    write_page(path, title, cautions, [*sections, *cohort_sections(qualities)])
 
 
 def summary_table(trials: Sequence[Trial]) -> Table:

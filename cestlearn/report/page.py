@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from cestlearn import __version__
 from cestlearn.report.tables import Table
@@ -40,6 +41,9 @@ def new_figure(width: float, height: float) -> Figure:
 
 def embed(figure: Figure) -> str:
     png = io.BytesIO()
+    for text in figure.findobj(Text):
+        if "$" in text.get_text() and "\\mathdefault" not in text.get_text():
+            text.set_parse_math(False)  # It is part of a user's name, and no formula.
     figure.savefig(png, format="png", metadata={"Software": None})
     return base64.b64encode(png.getvalue()).decode("ascii")
 

@@ -16,11 +16,13 @@ from cestlearn.core.protocol import Protocol
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.curves import STANDARDISED, Curve, by_split, mean_error
 from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
+from cestlearn.evaluation.quality import Quality
 from cestlearn.models.card import ModelCard
 from cestlearn.report import plots
 from cestlearn.report.experiment import drawn_names, method_facts
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, new_figure, write_page
+from cestlearn.report.quality import cohort_sections
 from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, region_table, short_name
 
 _STYLES = {
@@ -46,6 +48,7 @@ class PathReport:
     scores: Sequence[Score]
     steps: list[str]
     cautions: list[str]
+    qualities: Sequence[Quality]
 
     @property
     def title(self) -> str:
@@ -77,6 +80,7 @@ def write_path_report(path: Path, report: PathReport) -> None:
     sections += [
         *_examples(report, names),
         Section("Subjects and regions", text, region_table(report.scores), folded=True),
+        *cohort_sections(report.qualities),
         Section("Method", items=method_facts(report.card, report.steps)),
     ]
     write_page(path, report.title, report.cautions, sections)

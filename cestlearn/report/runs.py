@@ -8,10 +8,12 @@ from typing import ClassVar, NamedTuple
 
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.metrics import Score, mean_over, standardised_error, whole_mask
+from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.splits import Split
 from cestlearn.evaluation.trials import finite_mean
 from cestlearn.report.contest_plots import errors_by_subject
 from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.quality import table_section
 from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, format_share, short_name
 
 SHARED_BASELINE = "A linear baseline that several runs share stands once."
@@ -64,7 +66,13 @@ def runs_table(runs: Sequence[Run]) -> Table:
     return table
 
 
-def write_runs_report(path: Path, title: str, cautions: list[str], runs: Sequence[Run]) -> None:
+def write_runs_report(
+    path: Path,
+    title: str,
+    cautions: list[str],
+    runs: Sequence[Run],
+    qualities: Sequence[QualityRow],
+) -> None:
     drawn = [
         replace(score, model=f"{entry.run.run[-25:]}: {entry.model} {entry.run.settings[:40]}")
         for entry in list(_entries(runs))[:_MAX_DRAWN]
@@ -86,6 +94,7 @@ def write_runs_report(path: Path, title: str, cautions: list[str], runs: Sequenc
             "Runs",
             table=[list(Run.COLUMNS), *([getattr(r, key) for key in Run.COLUMNS] for r in runs)],
         ),
+        *table_section(qualities),
     ]
     write_page(path, title, cautions, sections)
 

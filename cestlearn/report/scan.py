@@ -7,12 +7,14 @@ from pathlib import Path
 from torch import Tensor
 
 from cestlearn.core.scan import Grid, ParameterMaps, Spectra, amplitude_names, headline_names
+from cestlearn.evaluation.quality import Quality, QualityRow
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.physics.pools import PoolTable
 from cestlearn.report.maps import Slicer, label_map, map_gallery
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.plots import example_spectra
-from cestlearn.report.tables import Table, parameter_table, region_means_table, status_table
+from cestlearn.report.quality import scan_sections, table_section
+from cestlearn.report.tables import Table, parameter_table, region_means_table
 from cestlearn.report.trust import scan_trust_section
 
 
@@ -34,6 +36,7 @@ class ScanReport:
     title: str
     grid: Grid
     maps: ParameterMaps
+    quality: Quality
     steps: list[str]
     cautions: list[str]
     fit: FitDetails | None = None
@@ -50,13 +53,11 @@ def write_scan_report(path: Path, report: ScanReport) -> None:
     ]
     if report.trust is not None:
         sections.append(scan_trust_section(slicer, report.trust, headline))
-    quality = []
     if (fit := report.fit) is not None:
         spectra = example_spectra(fit.table, fit.spectra, maps, fit.quality["residual"])
         text = "The voxels at the 10th, 50th and 99th percentile of the residual."
         sections.append(Section("Example spectra", text, images=[embed(spectra)]))
         sections += _derived_sections(slicer, fit)
-        quality = [embed(map_gallery(slicer, fit.quality, fit.quality.names))]
     if report.fit is not None and report.labels is not None and report.labels.any():
         shown = (
             *amplitude_names(maps.names),
@@ -67,9 +68,9 @@ def write_scan_report(path: Path, report: ScanReport) -> None:
     gallery = [embed(map_gallery(slicer, maps, others))] if others else []
     note = "" if fit is None else fit.shape_note
     sections += [
-        Section("Quality", table=status_table(maps), images=quality),
+        *scan_sections(report.quality),
         Section("All parameters", note, parameter_table(maps), gallery),
-        Section("Processing", "After normalisation:", items=report.steps),
+        Section("Processing", items=report.steps),
     ]
     write_page(path, report.title, report.cautions, sections)
 
@@ -108,6 +109,13 @@ def _derived_sections(slicer: Slicer, fit: FitDetails) -> Iterator[Section]:
         )
 
 
-def write_index(path: Path, title: str, medians: Table, cautions: list[str]) -> None:
+def write_index(
+    path: Path, title: str, medians: Table, qualities: Sequence[QualityRow], cautions: list[str]
+) -> None:
     text = "Medians over the mask. Each name leads to that subject's maps."
-    write_page(path, title, cautions, [Section("Subjects", text, medians, links_to_subjects=True)])
+    write_page(
+        path,
+        title,
+        cautions,
+        [Section("Subjects", text, medians, links_to_subjects=True), *table_section(qualities)],
+    )

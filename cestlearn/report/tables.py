@@ -102,7 +102,7 @@ def region_means_table(summaries: Sequence[RegionSummary], names: Sequence[str])
     return [["region", "voxels", *map(short_name, names)], *rows.values()]
 
 
-def status_table(maps: ParameterMaps) -> Table:
-    counts = count_statuses(maps.status)
+def status_table(status: torch.Tensor) -> Table:
+    counts = count_statuses(status)
     rows = [[str(code.value), EXPLANATIONS[code], str(count)] for code, count in counts.items()]
     return [["status", "meaning", "voxels in the mask"], *rows]

@@ -9,10 +9,12 @@ from matplotlib.figure import Figure
 
 from cestlearn.core.scan import amplitude_names
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over, score, whole_mask
+from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.splits import Split
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, new_figure, write_page
 from cestlearn.report.path import label_errors
+from cestlearn.report.quality import cohort_sections
 from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, short_name
 
 LEARNED = ""
@@ -54,6 +56,7 @@ def write_undersampling_report(
     title: str,
     cautions: list[str],
     accelerations: Sequence[Acceleration],
+    qualities: Sequence[Quality],
 ) -> None:
     text = (
         "NRMSE against the fit of all offsets, as means over subjects. A pattern repeats over the "
@@ -82,7 +85,7 @@ def write_undersampling_report(
                 folded=acceleration is not accelerations[-1],
             )
         )
-    write_page(path, title, cautions, sections)
+    write_page(path, title, cautions, [*sections, *cohort_sections(qualities)])
 
 
 def summary_table(accelerations: Sequence[Acceleration]) -> Table:

@@ -18,6 +18,7 @@ from cestlearn.core.tensors import content_hash
 @dataclass(frozen=True, eq=False)
 class FittedTargets:
     maps: ParameterMaps
+    """With the residual."""
     steps: list[str]
     cautions: list[str]
 
@@ -53,8 +54,11 @@ def _write(path: Path, targets: FittedTargets) -> None:
     text = [maps.names, targets.steps, targets.cautions]
     metadata = {"text": json.dumps(text), "checksum": content_hash(tensors.values(), text)}
     partial = path.with_suffix(".partial")
-    partial.write_bytes(safetensors.torch.save(tensors, metadata))
-    partial.replace(path)
+    try:
+        partial.write_bytes(safetensors.torch.save(tensors, metadata))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _read(path: Path) -> FittedTargets | None:

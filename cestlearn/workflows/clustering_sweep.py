@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from cestlearn.core.errors import about
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.evaluation.image_quality import psnr, ssim
+from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.trials import ClusteringTrial
 from cestlearn.fitting.contrasts import WATER_REFERENCE, lorentzian_difference
 from cestlearn.fitting.input_checks import included
@@ -22,6 +23,7 @@ from cestlearn.workflows.conventional import (
     normalise_scan,
     warm_up,
 )
+from cestlearn.workflows.quality import assess, write_quality
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
 from cestlearn.workflows.settings import ClusteringSweep, SimulatedData, Targets, Train
 
@@ -32,16 +34,20 @@ def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
     water = replace(WATER_REFERENCE, exclude_ppm=())  # Resampling may use every frame.
     warm_up(targets)
     trials: list[ClusteringTrial] = []
+    qualities: list[Quality] = []
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
         for member in progress.each(members(settings.data), "Sweeping the clustering", "subject"):
             scan, _ = acquire(member, settings, reading, targets)
-            spectra = correct_scan(scan, normalise_scan(scan, reading), targets, water).spectra
+            levels = normalise_scan(scan, reading)
+            qualities.append(assess(scan, levels, reading.m0_frames))
+            spectra = correct_scan(scan, levels, targets, water).spectra
             with about(scan.series[0].source):
                 trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
         write_csv(folder / "clustering.csv", map(asdict, trials))
         title = "KALE's clustering" + " (simulated data)" * isinstance(settings.data, SimulatedData)
-        write_clustering_report(folder / REPORT, title, trials)
+        write_quality(folder, qualities)
+        write_clustering_report(folder / REPORT, title, trials, qualities)
     return Outcome(
         title,
         sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:],

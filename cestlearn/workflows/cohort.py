@@ -1,16 +1,18 @@
 """Subjects ready for training or scoring: uncorrected inputs beside fitted targets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
 from cestlearn.core.errors import about
+from cestlearn.core.header import Header
 from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Scan, Spectra
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.core.status import Status
 from cestlearn.core.tensors import content_hash
+from cestlearn.evaluation.quality import Quality
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.subjects import read_subjects
 from cestlearn.physics.pools import PoolTable
@@ -21,9 +23,10 @@ from cestlearn.workflows import progress
 from cestlearn.workflows.cache import FittedTargets, cached
 from cestlearn.workflows.conventional import (
     correct_and_fit,
-    load_scan,
     normalise_scan,
 )
+from cestlearn.workflows.loading import load_scan
+from cestlearn.workflows.quality import assess, quality_cautions
 from cestlearn.workflows.settings import (
     Data,
     Experiment,
@@ -54,6 +57,8 @@ class Subject:
     plans: tuple[SeriesPlan, ...] = ()
     scan: tuple[Scan, list[Spectra]] | None = None
     """The scan and its normalised levels, where they are needed again."""
+    quality: Quality | None = None
+    header: Header = field(default_factory=Header)
 
     @property
     def targets(self) -> ParameterMaps:
@@ -112,6 +117,8 @@ def prepare(
             scan = replace(scan, b1_map=None)  # Or its references would differ from the targets.
             cautions.append("Its B1 map is ignored, because the training subjects have none.")
         fitted = _fit_targets(scan, levels, experiment, targets, table)
+        quality = assess(scan, levels, reading.m0_frames, fitted.maps, table)
+        cautions += quality_cautions(quality)
         references = {"fit": fitted.maps.select(names)}
         if truth is not None:
             references["truth"] = truth_maps(scan, truth, reading, targets, table).select(names)
@@ -125,7 +132,7 @@ def prepare(
             x=x,
             input_status=input_status,
             references=references,
-            steps=fitted.steps,
+            steps=[*scan.provenance.steps, *fitted.steps],
             cautions=[f"{scan.subject}: {caution}" for caution in cautions + fitted.cautions],
             plans=tuple(
                 plan_of(
@@ -138,6 +145,8 @@ def prepare(
                 for s in scan.series
             ),
             scan=(scan, levels) if keep_scans else None,
+            quality=quality,
+            header=scan.series[0].header,
         )
 
 
@@ -155,7 +164,7 @@ def _fit_targets(
 ) -> FittedTargets:
     def compute() -> FittedTargets:
         result = correct_and_fit(scan, levels, targets, table)
-        return FittedTargets(result.maps, list(result.corrected.steps), result.cautions)
+        return FittedTargets(result.with_residual, list(result.corrected.steps), result.cautions)
 
     content = [tensor for level in levels for tensor in (level.z, level.offsets_ppm, level.status)]
     content += [] if scan.wassr is None else [scan.wassr.signal, scan.wassr.offsets_ppm]

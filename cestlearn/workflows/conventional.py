@@ -13,12 +13,10 @@ from cestlearn.fitting.input_checks import used_offsets
 from cestlearn.fitting.methods import Method, fit_by_method
 from cestlearn.fitting.plausibility import fit_cautions
 from cestlearn.fitting.result import Fit
-from cestlearn.io.scans import SubjectFiles, read_scan
 from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
 from cestlearn.preprocessing.consistency import check_b1_order
-from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.preprocessing.pipeline import Corrected, correct
 from cestlearn.preprocessing.resampling import RESAMPLED_UP_TO_PPM
@@ -38,9 +36,10 @@ class Evaluated:
     """On the device that made it."""
     cautions: list[str]
 
-
-def load_scan(files: SubjectFiles, reading: Reading) -> Scan:
-    return read_scan(files, mask_from_signal, reading.offset_unit, reading.frequency_mhz)
+    @property
+    def with_residual(self) -> ParameterMaps:
+        values = torch.column_stack([self.maps.values, self.quality["residual"]])
+        return ParameterMaps((*self.maps.names, "residual"), values, self.maps.status)
 
 
 def normalise_scan(scan: Scan, reading: Reading) -> list[Spectra]:

@@ -29,12 +29,13 @@ def run(settings: Evaluate) -> Outcome:
     simulated = isinstance(settings.data, SimulatedData)
 
     with results_folder(settings, "evaluate", settings.model_dump(mode="json")) as folder:
-        comparisons, cautions = [], []
+        comparisons, cautions, qualities = [], [], []
         for subject in _subjects(settings, card):
             seen = subject.fingerprint in card.training_subjects.values()
             split = Split.TRAINED_ON if seen else Split.TEST
             comparisons.append(compare(subject, split, models, target_scale))
             cautions += subject.cautions + distance_cautions(subject, model)
+            qualities += [subject.quality] if subject.quality else []
             if seen:
                 cautions.append(f"{subject.name}: The run trained on these images.")
             elif subject.name in card.training_subjects and isinstance(settings.data, StudyData):
@@ -47,6 +48,7 @@ def run(settings: Evaluate) -> Outcome:
             simulated,
             subject.steps,
             cautions,
+            qualities,
         )
         return write_results(folder, settings.out, report)
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from cestlearn.core.input_patterns import InputPattern
 from cestlearn.core.paths import user_path
+from cestlearn.core.repeats import Repeats, parse_repeats
 
 
 class Settings(BaseModel):
@@ -58,4 +59,5 @@ OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
 Several = Annotated[OneOrMore[Item], Field(max_length=1000), AfterValidator(_without_repeats)]
 InputPatterns = Several[Annotated[str, BeforeValidator(_input_pattern)]]
 MapName = Annotated[str, AfterValidator(_map_name)]
+RepeatChoice = Annotated[Repeats | None, BeforeValidator(parse_repeats)]
 PcaChoice = Annotated[int | Literal["median"] | None, BeforeValidator(_pca_choice)]

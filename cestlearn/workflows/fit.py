@@ -1,5 +1,6 @@
 """`fit`: Lorentzian maps from scans."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,11 +15,13 @@ from cestlearn.io.pool_files import load_pools
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.preprocessing.consistency import coverage_cautions, scan_cautions
 from cestlearn.report.scan import FitDetails, ScanReport
-from cestlearn.workflows.conventional import correct_and_fit, load_scan, method_of, normalise_scan
+from cestlearn.workflows.conventional import correct_and_fit, method_of, normalise_scan
 from cestlearn.workflows.derived import contrast_maps, standard_error_maps
+from cestlearn.workflows.loading import load_scan
 from cestlearn.workflows.mapping import Source, map_subjects
+from cestlearn.workflows.quality import assess, quality_cautions
 from cestlearn.workflows.run_folder import Outcome
-from cestlearn.workflows.settings import Contrasts, Output, Reading, Targets
+from cestlearn.workflows.settings import Contrasts, FitReading, Output, Targets
 
 _PCA_CAUTION = "PCA can erase a small lesion in a noisy scan. --method robust keeps it."
 _SHARED_SHAPES = (
@@ -28,13 +31,17 @@ _SHARED_SHAPES = (
 
 
 def run(
-    source: Source, reading: Reading, targets: Targets, wanted: Contrasts, output: Output
+    source: Source, reading: FitReading, targets: Targets, wanted: Contrasts, output: Output
 ) -> Outcome:
     table = load_pools(targets.pools)
 
     def fit_subject(files: SubjectFiles) -> ScanReport:
         scan = load_scan(files, reading)
-        result = correct_and_fit(scan, normalise_scan(scan, reading), targets, table)
+        series = (replace(one, skipped=reading.skip_frames) for one in scan.series)
+        scan = replace(scan, series=tuple(series))
+        levels = normalise_scan(scan, reading)
+        result = correct_and_fit(scan, levels, targets, table)
+        quality = assess(scan, levels, reading.m0_frames, result.with_residual, table)
         with about(scan.series[0].source):
             contrasts = contrast_maps(result, scan, method_of(targets), wanted)
         status, clusters, difference = (
@@ -64,8 +71,10 @@ def run(
             title=f"Lorentzian fit: {files.subject}",
             grid=scan.grid,
             maps=result.maps,
+            quality=quality,
             steps=[
-                *["Mask made from the signal"] * (files.mask is None),
+                *scan.provenance.steps,
+                *[f"Frame {number} skipped" for number in reading.skip_frames],
                 *result.corrected.steps,
                 f"Fit of the pools {Path(targets.pools).name}, by the method {targets.method}",
                 *contrasts.notes,
@@ -74,6 +83,7 @@ def run(
                 *scan_cautions(scan, reading.m0_frames),
                 *result.cautions,
                 *coverage_cautions(scan),
+                *quality_cautions(quality),
                 *[_PCA_CAUTION] * (targets.pca is not None),
             ],
             fit=details,
@@ -87,4 +97,4 @@ def run(
         "contrasts": wanted.model_dump(mode="json"),
         "pool_table": table.to_dict(),
     }
-    return map_subjects("fit", source, output, config, fit_subject)
+    return map_subjects("fit", source, reading, output, config, fit_subject)

@@ -4,12 +4,13 @@ import csv
 import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cestlearn.core.errors import InputError
 from cestlearn.evaluation.metrics import Score, whole_mask
+from cestlearn.evaluation.quality import QualityRow
 from cestlearn.io.text import read_text
 from cestlearn.io.writers import write_csv
 from cestlearn.report.runs import SHARED_BASELINE, Run, runs_table, write_runs_report
@@ -17,6 +18,7 @@ from cestlearn.workflows import sweeps
 from cestlearn.workflows.run_folder import (
     MANIFEST,
     METRICS,
+    QUALITY,
     REPORT,
     Outcome,
     is_unfinished,
@@ -27,12 +29,14 @@ from cestlearn.workflows.settings import Output
 
 _IRRELEVANT = ("out", "overwrite", "cache", "model.name")
 _CHANGE_THE_TASK = ("data", "targets", "split", "seed")
+Record = TypeVar("Record")
 
 
 def run(folders: Sequence[Path], output: Output) -> Outcome:
     found = {path.resolve(): (path, label) for f in folders for path, label in _run_folders(f)}
     configs: dict[Path, dict[str, Any]] = {}
     scores: dict[Path, list[Score]] = {}
+    qualities: dict[str, QualityRow] = {}
     problems: dict[Path, tuple[str, str]] = {}
     for path, _ in found.values():
         try:
@@ -41,6 +45,8 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
             else:
                 scores[path] = _read_scores(path / METRICS)
                 configs[path] = dict(_flattened(sweeps.read_config(path)))
+                if (path / QUALITY).is_file():
+                    qualities |= {repr(r): r for r in _read_records(path / QUALITY, QualityRow)}
         except InputError as error:
             problems[path] = ("unusable", str(error).removeprefix(f"{path}: "))
     differences = _differences(configs)
@@ -67,7 +73,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
         write_csv(folder / "runs.csv", statuses)
         rows = ({"run": run.run} | asdict(entry) for run in runs for entry in run.scores)
         write_csv(folder / METRICS, rows)
-        write_runs_report(folder / REPORT, title, cautions, runs)
+        write_runs_report(folder / REPORT, title, cautions, runs, list(qualities.values()))
     return Outcome(title, runs_table(runs), cautions, output.out / REPORT, [SHARED_BASELINE])
 
 
@@ -103,16 +109,18 @@ def _problem(folder: Path) -> tuple[str, str] | None:
     return None
 
 
-def _read_scores(path: Path) -> list[Score]:
+def _read_records(path: Path, kind: type[Record]) -> list[Record]:
     """Columns that an earlier release did not write keep their defaults."""
-    kinds: dict[str, Any] = {field.name: field.type for field in fields(Score)}
-    rows = list(csv.DictReader(io.StringIO(read_text(path))))
+    kinds: dict[str, Any] = kind.__annotations__
+    rows = csv.DictReader(io.StringIO(read_text(path)))
     try:
-        scores = [
-            Score(**{key: kinds[key](row[key]) for key in kinds & row.keys()}) for row in rows
-        ]
+        return [kind(**{key: kinds[key](row[key]) for key in kinds & row.keys()}) for row in rows]
     except (TypeError, ValueError) as error:
         raise InputError(f"{path.name} is damaged, or was saved by another program.") from error
+
+
+def _read_scores(path: Path) -> list[Score]:
+    scores = _read_records(path, Score)
     if not scores:
         raise InputError("it held nothing out, so it has no errors.")
     return scores

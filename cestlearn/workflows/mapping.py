@@ -5,32 +5,56 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid
+from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.evaluation.trust import flagged_share
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.subjects import read_subjects
-from cestlearn.io.writers import write_csv, write_image, write_images, write_maps, write_offsets
+from cestlearn.io.writers import (
+    write_csv,
+    write_image,
+    write_images,
+    write_maps,
+    write_offsets,
+    write_records,
+)
 from cestlearn.report.scan import FitDetails, ScanReport, write_index, write_scan_report
 from cestlearn.report.tables import median_table
 from cestlearn.workflows import progress
-from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
-from cestlearn.workflows.settings import Output
+from cestlearn.workflows.levels import each_repeat
+from cestlearn.workflows.run_folder import (
+    CONFIG,
+    MANIFEST,
+    QUALITY,
+    REPORT,
+    Outcome,
+    results_folder,
+)
+from cestlearn.workflows.settings import Output, Reading
 
 Source = SubjectFiles | Path
 """One scan's files, or a subjects table."""
+_REGIONS = "regions.csv"
 
 
 def map_subjects(
     command: str,
     source: Source,
+    reading: Reading,
     output: Output,
     config: dict[str, Any],
     make_maps: Callable[[SubjectFiles], ScanReport],
 ) -> Outcome:
-    from_table = isinstance(source, Path)
     subjects = read_subjects(source, progress.say) if isinstance(source, Path) else [source]
     config = {"subjects": [asdict(files) for files in subjects], **config}
+    repeats = [repeat for files in subjects for repeat in each_repeat(files, reading)]
+    from_table = isinstance(source, Path) or repeats[0][0] is not None
+    subjects = [files for _, files in repeats]
+    if from_table:
+        _check_folder_names([files.subject for files in subjects])
+    qualities: list[QualityRow] = []
     table: list[list[str]] = []
     cautions: list[str] = []
     regions: list[RegionSummary] = []
@@ -44,6 +68,7 @@ def map_subjects(
             if report.fit is not None:
                 _write_details(folder, report.fit, report.grid)
             regions += report.regions
+            qualities.append(report.quality.row)
             write_scan_report(folder / REPORT, report)
             header, row = median_table(files.subject, report.maps)
             table = [*(table or [header]), row]
@@ -51,10 +76,19 @@ def map_subjects(
             flagged = f", {flagged_share(report.trust):.1%} flagged" if report.trust else ""
             progress.say(f"  {files.subject}: {report.grid.n_voxels} voxels{flagged}")
         if regions:
-            write_csv(root / "regions.csv", map(asdict, regions))
+            write_csv(root / _REGIONS, map(asdict, regions))
+        write_records(root / QUALITY, QualityRow, qualities)
         if from_table:
-            write_index(root / REPORT, f"cestlearn {command}", table, cautions)
+            write_index(root / REPORT, f"cestlearn {command}", table, qualities, cautions)
     return Outcome("Medians over the mask", table, cautions, output.out / REPORT)
+
+
+def _check_folder_names(names: list[str]) -> None:
+    taken = {REPORT, MANIFEST, CONFIG, QUALITY, _REGIONS}
+    for name in names:
+        if name.casefold() in taken:
+            raise InputError(f"the subject '{name}' has the name of another result. Rename it.")
+        taken.add(name.casefold())
 
 
 def _write_details(folder: Path, fit: FitDetails, grid: Grid) -> None:

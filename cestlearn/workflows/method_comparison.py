@@ -13,6 +13,7 @@ from torch import Tensor
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Scan, Spectra, amplitude_names
 from cestlearn.evaluation import image_quality
+from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.trials import PairedTest, Trial, paired_tests
 from cestlearn.fitting.result import Fit
 from cestlearn.io.pool_files import load_pools
@@ -23,6 +24,7 @@ from cestlearn.simulation.noise import add_noise
 from cestlearn.workflows import progress
 from cestlearn.workflows.cohort import acquire, members, reading_of
 from cestlearn.workflows.conventional import (
+    correct_and_fit,
     correct_scan,
     fit_corrected,
     method_of,
@@ -35,6 +37,7 @@ from cestlearn.workflows.derived import (
     difference_of,
     r_squared_against,
 )
+from cestlearn.workflows.quality import assess, write_quality
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
 from cestlearn.workflows.settings import MethodComparison, SimulatedData, Targets, Train
 from cestlearn.workflows.simulate import ideal_scan
@@ -58,6 +61,7 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
     }
     warm_up(plain)
     trials: list[Trial] = []
+    qualities: list[Quality] = []
     examples: dict[tuple[str, float], Example] = {}
     regions: dict[str, list[str]] = {}
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
@@ -68,6 +72,8 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
             if truth is not None:
                 ideal, exact = ideal_scan(scan, truth, plain)
                 reference = _maps(ideal, normalise_scan(ideal, reading), exact, table)
+            fitted = correct_and_fit(scan, levels, plain, table).with_residual
+            qualities.append(assess(scan, levels, reading.m0_frames, fitted, table))
             regions[scan.subject] = list(scan.regions)
             generator = np.random.default_rng([settings.seed, number])
             for kind, sd, noisy in _noise_levels(levels, analysis, generator):
@@ -87,7 +93,8 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
         write_records(folder / "paired_tests.csv", PairedTest, tests)
         cautions = _region_cautions(regions, analysis)
         title = "Fitting methods" + " (simulated data)" * isinstance(settings.data, SimulatedData)
-        write_methods_report(folder / REPORT, title, cautions, trials, tests, examples)
+        write_quality(folder, qualities)
+        write_methods_report(folder / REPORT, title, cautions, trials, tests, examples, qualities)
     return Outcome(title, summary_table(trials), cautions, settings.out / REPORT)
 
 

@@ -26,6 +26,7 @@ from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons,
 from cestlearn.workflows.learning import Trained, save_trained, train_models
 from cestlearn.workflows.model_settings import Linear
 from cestlearn.workflows.parts import sample
+from cestlearn.workflows.quality import write_quality
 from cestlearn.workflows.robustness import sensitivities
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
 from cestlearn.workflows.scoring import Models, write_maps_and_metrics
@@ -74,7 +75,9 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
             differences=list(paired_differences(scores, names)),
             steps=study.subjects[0].steps,
             cautions=cautions,
+            qualities=study.qualities,
         )
+        write_quality(folder, study.qualities)
         write_records(folder / "timing.csv", Timing, timings)
         write_records(folder / "robustness.csv", Sensitivity, robustness)
         write_records(folder / "lesions.csv", KeptContrast, report.contrasts)

@@ -20,6 +20,7 @@ from cestlearn.selection.random_subsets import random_subsets
 from cestlearn.workflows import progress
 from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
 from cestlearn.workflows.model_settings import Selection
+from cestlearn.workflows.quality import write_quality
 from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome, results_folder
 from cestlearn.workflows.scoring import Models
 from cestlearn.workflows.selecting import PAPER_SHARE_OF_INPUTS, goal_of, requested_size, savings
@@ -59,7 +60,9 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
             scores=scores,
             steps=study.subjects[0].steps,
             cautions=study.cautions + fold_cautions(folds),
+            qualities=study.qualities,
         )
+        write_quality(folder, study.qualities)
         write_csv(folder / METRICS, _metric_rows(scores))
         write_csv(folder / "path.csv", _error_rows(report.curves))
         write_csv(folder / "selections.csv", _selection_rows(card, paths))

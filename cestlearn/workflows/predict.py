@@ -13,6 +13,7 @@ from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import ScanReport
 from cestlearn.workflows.conventional import failure_cautions, normalise_scan
 from cestlearn.workflows.mapping import Source, map_subjects
+from cestlearn.workflows.quality import assess, quality_cautions
 from cestlearn.workflows.run_folder import Outcome
 from cestlearn.workflows.scoring import predict_maps
 from cestlearn.workflows.settings import Output, Reading
@@ -36,20 +37,22 @@ def run(
         predicted = predict_maps(card.name, model, card.target_names, x, status)
         if predicted.trust:
             cautions += outlier_cautions(flagged_share(predicted.trust))
+        quality = assess(scan, levels, reading.m0_frames, predicted.maps)
         return ScanReport(
             title=f"Predicted maps: {files.subject}",
             grid=scan.grid,
             maps=predicted.maps,
+            quality=quality,
             trust=predicted.trust,
             steps=[
-                *["Mask made from the signal"] * (files.mask is None),
+                *scan.provenance.steps,
                 f"Prediction from {len(model.inputs)} uncorrected inputs by the {card.name} model",
             ],
-            cautions=cautions,
+            cautions=cautions + quality_cautions(quality),
         )
 
     config = {"model": str(model_path), "reading": reading.model_dump(mode="json")}
-    return map_subjects("predict", source, output, config, predict_subject)
+    return map_subjects("predict", source, reading, output, config, predict_subject)
 
 
 def reading_for(card: ModelCard, given: Reading) -> Reading:

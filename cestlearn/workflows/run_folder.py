@@ -14,22 +14,29 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from cestlearn import __version__
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
 from cestlearn.io.text import read_text
+from cestlearn.workflows.publishing import (
+    LOCK,
+    MANIFEST,
+    REPORT,
+    STAGING,
+    discard,
+    publish,
+    recover,
+)
 from cestlearn.workflows.settings import Output
 
 FORMAT_VERSION = 1
-MANIFEST = "run.json"
-REPORT = "report.html"
 METRICS = "metrics.csv"
+QUALITY = "quality.csv"
 UNFINISHED = ".training"
 """Checkpoints and live logs, which outlast a failure and go once the results are in place."""
 BASELINE_MODEL = "baseline.safetensors"
 CONFIG = "config.yaml"
-_STAGING, _LOCK = ".partial-", ".lock"
 _LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")
 
 
@@ -41,7 +48,7 @@ class Outcome:
     table: list[list[str]]
     """The first row is the header."""
     cautions: list[str]
-    path: Path
+    path: Path | None
     notes: Sequence[str] = ()
 
 
@@ -52,24 +59,24 @@ def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iter
     check_usable(output, command)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned(out)
-    staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=out))
-    try:
-        with FileLock(staging / _LOCK):
+    staging = Path(tempfile.mkdtemp(prefix=STAGING, dir=out))
+    with FileLock(staging / LOCK):
+        try:
             yield staging
-        (staging / _LOCK).unlink(missing_ok=True)
-        names = _finish(staging, command, config)
-    except BaseException:
-        shutil.rmtree(staging)
-        if created:
-            with suppress(OSError):
-                out.rmdir()
-        raise
-    try:
-        _publish(staging, names, output, command)
-    except (CestlearnError, OSError) as error:
-        raise OutputError(f"{error} The new results are kept in {staging}.") from error
-    shutil.rmtree(staging)
+            names = _finish(staging, command, config)
+        except BaseException:
+            discard(staging)
+            if created:
+                with suppress(OSError):
+                    out.rmdir()
+            raise
+        try:
+            earlier = _replaceable_files(names, output, command)
+            publish(staging, names, [path.relative_to(out).as_posix() for path in earlier])
+        except (CestlearnError, OSError) as error:
+            (staging / LOCK).unlink()
+            raise OutputError(f"{error} The new results are kept in {staging}.") from error
+    discard(staging)
     if command in ("train", "analysis"):
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
 
@@ -80,17 +87,11 @@ def new_run_folder() -> Path:
 
 
 def is_unfinished(folder: Path) -> bool:
-    return (folder / UNFINISHED).is_dir() or any(folder.glob(f"{_STAGING}*"))
-
-
-def _remove_abandoned(out: Path) -> None:
-    """What a killed run has left. A live run holds its lock, and a complete one has none."""
-    for lock in out.glob(f"{_STAGING}*/{_LOCK}"):
-        with suppress(Timeout), FileLock(lock, timeout=0):
-            shutil.rmtree(lock.parent, ignore_errors=True)
+    return (folder / UNFINISHED).is_dir() or any(folder.glob(f"{STAGING}*"))
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    recover(folder)
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder}: this is not a finished run folder, as it has no {MANIFEST}.")
@@ -109,6 +110,7 @@ def check_usable(output: Output, command: str) -> None:
     out = output.out
     if out.exists() and not out.is_dir():
         raise OutputError(f"{out} is a file. Choose a folder for the results.")
+    recover(out)
     if not output.overwrite and out.exists() and any(out.glob("[!.]*")):
         switch = "overwrite=true" if command in ("train", "evaluate", "analysis") else "--overwrite"
         raise OutputError(
@@ -144,7 +146,8 @@ def _finish(staging: Path, command: str, config: dict[str, Any]) -> list[str]:
     """Add the config and the manifest, and return the files that the manifest lists."""
     resolved = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
     (staging / CONFIG).write_text(resolved, encoding="utf-8")
-    names = sorted(p.relative_to(staging).as_posix() for p in staging.rglob("*") if p.is_file())
+    files = (path for path in staging.rglob("*") if path.is_file() and path != staging / LOCK)
+    names = sorted(path.relative_to(staging).as_posix() for path in files)
     versions = {"cestlearn": __version__, "python": platform.python_version()}
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -154,19 +157,3 @@ def _finish(staging: Path, command: str, config: dict[str, Any]) -> list[str]:
     }
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     return names
-
-
-def _publish(staging: Path, names: list[str], output: Output, command: str) -> None:
-    out = output.out
-    stale = _replaceable_files(names, output, command) - {out / name for name in names}
-    # The manifest goes first and comes back last: it marks the folder as finished.
-    (out / MANIFEST).unlink(missing_ok=True)
-    for name in names:
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (staging / name).replace(out / name)
-    for path in stale:
-        path.unlink(missing_ok=True)
-    for folder in sorted({f for path in stale for f in path.parents if out in f.parents})[::-1]:
-        with suppress(OSError):  # It stays if it still holds files.
-            folder.rmdir()
-    (staging / MANIFEST).replace(out / MANIFEST)

@@ -27,6 +27,7 @@ from cestlearn.report.tables import error_table
 from cestlearn.report.trust import trust_sentences
 from cestlearn.workflows import progress
 from cestlearn.workflows.cohort import Subject
+from cestlearn.workflows.quality import write_quality
 from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome
 
 Models = Mapping[str, Model]
@@ -89,6 +90,7 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     doubts = trust_cautions(scores, headline_names(report.card.target_names))
     blind = blind_spot_cautions(report.models[report.card.name], report.card)
     report = replace(report, cautions=report.cautions + unlearned + blind + doubts)
+    write_quality(folder, report.qualities)
     progress.say("Drawing the report")
     fit_scores = _conventional_scores(comparisons, len(report.card.protocol.inputs))
     write_experiment_report(folder / REPORT, report, scores, fit_scores)

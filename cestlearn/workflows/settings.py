@@ -17,6 +17,7 @@ from cestlearn.workflows.fields import (
     OneOrMore,
     PcaChoice,
     Region,
+    RepeatChoice,
     Settings,
     Several,
     Side,
@@ -49,6 +50,16 @@ class Reading(Settings):
     frequency_mhz: Annotated[float, Field(ge=1, le=2000)] | None = None
     normalisation: Literal["auto", "baseline", "none"] = "auto"
     m0_frames: OneOrMore[PositiveInt] = ()
+    repeats: RepeatChoice = None
+    motion_correction: bool = True
+    wasabi_b1_ut: PositiveFloat | None = None
+    wasabi_pulse_ms: PositiveFloat | None = None
+
+
+class FitReading(Reading):
+    """A model cannot do without a frame, but a fit can."""
+
+    skip_frames: OneOrMore[PositiveInt] = ()
 
 
 class Timing(Settings):

@@ -8,11 +8,12 @@ from cestlearn.core.errors import about
 from cestlearn.core.protocol import lacking
 from cestlearn.core.scan import Scan
 from cestlearn.core.schedule import SeriesPlan
-from cestlearn.io.scans import SubjectFiles, read_scan
+from cestlearn.io.scans import SubjectFiles
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.preprocessing.excerpts import Level, check_numbered_m0, excerpt_of
 from cestlearn.preprocessing.masking import mask_from_signal
+from cestlearn.workflows.loading import load_scan
 from cestlearn.workflows.settings import Reading
 
 _FRAMES_FOR_A_MASK = 3
@@ -33,7 +34,7 @@ def load_for_model(
 
     known = [offset for level in levels.values() for offset in level.values()]
     known += [frame.offset_ppm for plan in plans for frame in plan.frames]
-    scan = read_scan(files, make_mask, reading.offset_unit, reading.frequency_mhz, known)
+    scan = load_scan(files, reading, make_mask, known)
     if not plans:
         return scan, []
     own_m0 = () if reading.m0_frames == card.m0_frames else reading.m0_frames

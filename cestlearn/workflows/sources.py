@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from cestlearn.io.arrays import split_source
-from cestlearn.io.subjects import read_subjects
+from cestlearn.io.sources import sidecar_of, split_source
+from cestlearn.io.subjects import FILES, read_subjects
 from cestlearn.io.user_modules import module_file
 from cestlearn.workflows.model_settings import Custom
 from cestlearn.workflows.settings import Evaluate, Experiment, StudyData, Train
@@ -25,8 +25,12 @@ def _files(settings: Experiment) -> Iterator[Path]:
     if isinstance(settings.data, StudyData):
         for subject in read_subjects(settings.data.table, lambda _: None):
             described += [asdict(subject), *map(asdict, subject.series)]
+    series = {value for fields in described[1:] for key, value in fields.items() if key in FILES}
     texts = [value for fields in described for value in fields.values() if isinstance(value, str)]
-    yield from (split_source(text)[0] for text in texts)
+    for text in filter(None, texts):
+        path = split_source(text)[0]
+        yield from path.rglob("*") if text in series and path.is_dir() else [path]
+        yield from filter(None, [sidecar_of(text)])
     if isinstance(settings, Train):
         yield split_source(settings.targets.pools)[0]
         yield from (

@@ -9,15 +9,19 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.schedule import Schedule
+from cestlearn.evaluation.quality import Quality
 from cestlearn.io.pool_files import load_pools
+from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.subjects import read_subjects
 from cestlearn.io.user_modules import load_module_class
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.workflows.cohort import Member, Subject, members, prepare, reading_of, target_names
+from cestlearn.workflows.levels import read_levels
 from cestlearn.workflows.matrices import matrix_subjects
 from cestlearn.workflows.model_settings import Custom, InputChoice, Neural
 from cestlearn.workflows.selecting import target_weights
-from cestlearn.workflows.settings import MatrixData, SimulatedData, Train
+from cestlearn.workflows.settings import Data, MatrixData, SimulatedData, StudyData, Train
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,10 @@ class Study:
 
     def with_role(self, role: str) -> list[Subject]:
         return [subject for subject in self.subjects if subject.role == role]
+
+    @property
+    def qualities(self) -> list[Quality]:
+        return [subject.quality for subject in self.subjects if subject.quality]
 
     @property
     def cautions(self) -> list[str]:
@@ -42,7 +50,7 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
         frame_s = frame_s or PROTOCOLS[data.protocol].frame_s
     choices = [model for model in settings.models.values() if isinstance(model, InputChoice)]
     networks = [model for model in choices if isinstance(model, Neural)]
-    if any(model.max_seconds for model in choices) and not frame_s:
+    if any(model.max_seconds for model in choices) and not (frame_s or _stated_frame_s(data)):
         raise InputError("model.max_seconds needs the time of one frame. Set data.frame_s.")
     for model in choices:
         if isinstance(model, Custom):
@@ -70,7 +78,9 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
         fit = settings.targets.model_dump() | {"pools": Path(settings.targets.pools).name}
         normalisation, m0_frames = reading.normalisation, reading.m0_frames
     _check_no_copies(subjects)
-    first = subjects[0]
+    first, m0_frame_s = subjects[0], data.m0_frame_s
+    if not frame_s:
+        frame_s, m0_frame_s = first.header.frame_s, first.header.m0_frame_s
     card = ModelCard(
         name=settings.model.label,
         protocol=first.protocol,
@@ -81,7 +91,7 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
         target_settings=fit,
         training_subjects={s.name: s.fingerprint for s in subjects if s.role == "train"},
         simulated=isinstance(data, SimulatedData),
-        schedule=Schedule(first.plans, frame_s, data.m0_frame_s) if first.plans else None,
+        schedule=Schedule(first.plans, frame_s, m0_frame_s) if first.plans else None,
     )
     if any(model.b0_shifts for model in networks) and not card.knows_b0:
         raise InputError(
@@ -95,14 +105,23 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
     return Study(subjects, card, unused)
 
 
+def _stated_frame_s(data: Data) -> float | None:
+    """From the header of the first training subject."""
+    if not isinstance(data, StudyData):
+        return None
+    subject = min(read_subjects(data.table), key=lambda subject: subject.role != "train")
+    return read_levels(subject, data)[1][0].stack.header.frame_s
+
+
 def _check_cohort(cohort: Sequence[Member]) -> None:
     first = cohort[0]
     if first.role != "train":
         raise InputError("every subject has the role 'test'. Give at least one the role 'train'.")
     for kind in B1_MAPS:
-        has_map = getattr(first, kind, None) is not None
         for other in cohort:
-            if other.role == "train" and (getattr(other, kind, None) is not None) != has_map:
+            if not (isinstance(first, SubjectFiles) and isinstance(other, SubjectFiles)):
+                return
+            if other.role == "train" and other.has_map(kind) != first.has_map(kind):
                 raise InputError(
                     f"of the subjects '{first.subject}' and '{other.subject}', only one has a "
                     f"{kind}. It is an input of the model, so give it for all or for none."

@@ -74,6 +74,7 @@ def run(settings: Train) -> Outcome:
             simulated=card.simulated,
             steps=study.subjects[0].steps,
             cautions=cautions,
+            qualities=study.qualities,
             fold_inputs=fold_inputs,
             history=done[card.name].history,
         )

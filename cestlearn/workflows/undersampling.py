@@ -24,6 +24,7 @@ from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_and_fit, correct_scan, fit_corrected
 from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
 from cestlearn.workflows.model_settings import Selection
+from cestlearn.workflows.quality import write_quality
 from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome, results_folder
 from cestlearn.workflows.selecting import goal_of
 from cestlearn.workflows.settings import Targets, Train, Undersampling
@@ -66,7 +67,8 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
             )
         write_csv(folder / METRICS, _rows(accelerations))
         title = "Fewer offsets: fitted, or learned" + " (simulated data)" * card.simulated
-        write_undersampling_report(folder / REPORT, title, cautions, accelerations)
+        write_quality(folder, study.qualities)
+        write_undersampling_report(folder / REPORT, title, cautions, accelerations, study.qualities)
     return Outcome(title, summary_table(accelerations), cautions, settings.out / REPORT)
 
 

@@ -1,0 +1,41 @@
+"""What a file says about its acquisition."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Header:
+    """Readers fill in numbers only, so that no name, ID or date can reach an output."""
+
+    offsets: tuple[float, ...] = ()
+    offset_unit: str | None = None
+    """Either "ppm" or "hz", if the file says which."""
+    m0_frames: tuple[int, ...] = ()
+    """Counted from 1."""
+    frequency_mhz: float | None = None
+    """The scanner's."""
+    design_frequency_mhz: float | None = None
+    """The one that a sequence file was made for, which need not be the scanner's."""
+    b1_ut: float | None = None
+    """The nominal level."""
+    peak_b1_ut: float | None = None
+    pulse_s: float | None = None
+    saturation_s: float | None = None
+    recovery_s: float | None = None
+    m0_recovery_s: float | None = None
+    frame_s: float | None = None
+    """From one frame to the next, with the readout."""
+
+    def over(self, other: Self) -> Self:
+        """With `other`'s values wherever this has none."""
+        own = {field.name: value for field in fields(self) if (value := getattr(self, field.name))}
+        if self.offsets:
+            own |= {"offset_unit": self.offset_unit, "m0_frames": self.m0_frames}
+        return replace(other, **own)
+
+    @property
+    def m0_frame_s(self) -> float | None:
+        if self.frame_s is None or self.m0_recovery_s is None:
+            return None
+        return max(self.frame_s + self.m0_recovery_s - (self.recovery_s or 0), 0) or None

@@ -1,0 +1,94 @@
+"""What a reader must see of a scan before trusting its maps."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Track
+from cestlearn.core.status import Status
+from cestlearn.physics.pools import PoolTable
+
+_ON_BOUND = 1e-4
+"""As a share of a parameter's range."""
+
+
+@dataclass(frozen=True, eq=False)
+class FrameSummary:
+    """One series' frames, in the order of acquisition."""
+
+    b1_ut: float | None
+    offsets_ppm: Tensor
+    signal: Tensor
+    """The mean over the mask, as a share of the largest."""
+    suspects: Sequence[int]
+    """Counted from 1."""
+
+    @property
+    def described_suspects(self) -> list[str]:
+        return [f"{n} ({float(self.offsets_ppm[n - 1]):.3g} ppm)" for n in self.suspects]
+
+
+@dataclass(frozen=True)
+class QualityRow:
+    """One row of `quality.csv`. Values are medians over the mask, and NaN if they are unknown."""
+
+    subject: str
+    n_voxels: int
+    without_values: float
+    noise: float
+    residual: float
+    b0_shift: float
+    b0_spread: float
+    """From the 5th to the 95th percentile."""
+    relative_b1: float
+    at_bound: float
+    """The share of all free parameters."""
+    motion_voxels: float
+    n_suspect_frames: int
+
+
+@dataclass(frozen=True, eq=False)
+class Quality:
+    subject: str
+    grid: Grid
+    backdrop: Tensor
+    maps: Mapping[str, Tensor]
+    """Those that are known of b0_shift, b1_map, noise and residual."""
+    status: Tensor
+    at_bound: Mapping[str, tuple[float, float]]
+    """For each free parameter, the shares of voxels on its lower and its upper bound."""
+    frames: Sequence[FrameSummary]
+    tracks: Sequence[Track]
+
+    @property
+    def row(self) -> QualityRow:
+        def percentile(name: str, share: float = 0.5) -> float:
+            values = self.maps.get(name, torch.tensor([math.nan]))
+            return float(values[:: 1 + len(values) // 10**6].nanquantile(share))
+
+        return QualityRow(
+            self.subject,
+            self.grid.n_voxels,
+            float((self.status != Status.OK).float().mean()),
+            noise=percentile("noise"),
+            residual=percentile("residual"),
+            b0_shift=percentile(B0_SHIFT),
+            b0_spread=percentile(B0_SHIFT, 0.95) - percentile(B0_SHIFT, 0.05),
+            relative_b1=percentile("b1_map"),
+            at_bound=float(torch.tensor([sum(pair) for pair in self.at_bound.values()]).mean()),
+            motion_voxels=max((float(t.distances.max()) for t in self.tracks), default=math.nan),
+            n_suspect_frames=sum(len(series.suspects) for series in self.frames),
+        )
+
+
+def shares_at_bounds(maps: ParameterMaps, table: PoolTable) -> dict[str, tuple[float, float]]:
+    shares = {}
+    for name in table.free_names:
+        values, limits = maps[name][maps.usable], table.parameters[name]
+        margin = _ON_BOUND * min(limits.upper - limits.lower, max(1, abs(limits.start)))
+        low, high = values <= limits.lower + margin, values >= limits.upper - margin
+        shares[name] = (float(low.float().mean()), float(high.float().mean()))
+    return shares

@@ -1,0 +1,114 @@
+"""Bruker ParaVision scans: images from `2dseq`, and offsets from `method`."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cestlearn.core.errors import InputError, require_extra, suggest
+from cestlearn.core.header import Header
+from cestlearn.io.images import Array, check_size, from_patient_space
+from cestlearn.io.sources import parsing
+from cestlearn.io.text import check_text_size
+
+_SAT_TRANS = "PVM_SatTransFreqValues"
+_OFFSET_KEYS = (_SAT_TRANS, "PVM_MagTransFL", "SatFreqList", "PVM_ppgFreqList1")
+_POWERS = {
+    "PVM_SatTransOnOff": "PVM_SatTransPulseAmpl_uT",
+    "PVM_MagTransOnOff": "PVM_MagTransPower",
+}
+
+
+def read_bruker(path: Path) -> Array:
+    """From a scan's folder, one of its reconstructions, or a file in either."""
+    folder = path if path.is_dir() else path.parent
+    reconstruction = folder if (folder / "2dseq").is_file() else folder / "pdata" / "1"
+    if not (reconstruction / "2dseq").is_file():
+        scans = sorted((m.parent.name for m in folder.glob("*/method")), key=lambda n: n.zfill(9))
+        if scans:
+            raise InputError(
+                f"{path} is a study with the scans {', '.join(scans)}. Name one, as in "
+                f"{folder / scans[-1]}."
+            )
+        raise InputError(f"{path}: the scan has no images in pdata/1/2dseq. Reconstruct it first.")
+    with parsing(path, "a Bruker scan"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About parameters that are of no use here.
+        visu = _parameters(reconstruction / "visu_pars")
+        check_size(path, (*_numbers(visu, "VisuCoreSize"), *_numbers(visu, "VisuCoreFrameCount")))
+        from brukerapi.dataset import Dataset
+
+        dataset = Dataset(reconstruction / "2dseq")
+        if len(dataset.slice_packages_index()) > 1:
+            raise InputError(f"{path}: it has several slice packages. Split them into scans.")
+        values = _as_frames(path, dataset.data, list(map(str, dataset.dim_type)))
+        placement = from_patient_space(dataset.affine)
+    method = reconstruction.resolve().parents[1] / "method"
+    return Array(values, placement, read_method(method) if method.is_file() else Header())
+
+
+def _as_frames(path: Path, data: Any, axes: list[str]) -> Any:
+    """(x, y, z, frames), where the faster loop stays the faster one."""
+    data = np.abs(data) if np.iscomplexobj(data) else data
+    loops = [name for name, length in zip(axes, data.shape, strict=True) if length > 1]
+    if "FG_ECHO" in loops:
+        raise InputError(f"{path}: the scan has several echoes. Reconstruct one.")
+    if axes[2:3] != ["spatial"]:
+        data = (
+            np.moveaxis(data, axes.index("FG_SLICE"), 2) if "FG_SLICE" in axes else data[:, :, None]
+        )
+    return data.reshape(*data.shape[:3], -1, order="F")
+
+
+def read_method(path: Path, key: str | None = None) -> Header:
+    """Without a `key`, it has offsets only if the usual keys hold one list between them."""
+    with parsing(path, "a Bruker parameter file"):
+        method = _parameters(path)
+        switched_on = [power for switch, power in _POWERS.items() if _text(method, switch) == "On"]
+        header = Header(
+            frequency_mhz=next(iter(_numbers(method, "PVM_FrqWork")), None),
+            b1_ut=next((b1 for power in switched_on for b1 in _numbers(method, power)[:1]), None),
+        )
+        if key is not None and key not in list(method.keys()):
+            raise InputError(f"{path}: there is no '{key}'. {suggest(key, method.keys())}")
+        lists = {_offsets(method, name) for name in ([key] if key else _usual_keys(method))}
+        if len(lists) != 1:
+            return header
+        ((offsets, unit),) = lists
+        m0_hz = _numbers(method, "M0Offset") if unit == "hz" else ()
+    # A custom key, which counts only if it marks the outermost frames.
+    is_m0 = [abs(offset) in m0_hz and abs(offset) == max(map(abs, offsets)) for offset in offsets]
+    m0_frames = tuple(number for number, m0 in enumerate(is_m0, 1) if m0)
+    return replace(header, offsets=offsets, offset_unit=unit, m0_frames=m0_frames)
+
+
+def _usual_keys(method: Any) -> list[str]:
+    """A module that is switched off keeps its last list."""
+    off = tuple(s.removesuffix("OnOff") for s in _POWERS if _text(method, s) == "Off")
+    return [k for k in _OFFSET_KEYS if len(set(_numbers(method, k))) > 1 and not k.startswith(off)]
+
+
+def _offsets(method: Any, key: str) -> tuple[tuple[float, ...], str | None]:
+    unit = "hz" if key in _OFFSET_KEYS else None
+    if key == _SAT_TRANS and "ppm" in _text(method, "PVM_SatTransFreqUnit").lower():
+        unit = "ppm"
+    return _numbers(method, key), unit
+
+
+def _parameters(path: Path) -> Any:
+    require_extra("bruker", "reading Bruker scans", "brukerapi")
+    from brukerapi.jcampdx import JCAMPDX
+
+    check_text_size(path)
+    return JCAMPDX(path)
+
+
+def _text(parameters: Any, key: str) -> str:
+    return str(parameters.get_value(key)) if key in list(parameters.keys()) else ""
+
+
+def _numbers(parameters: Any, key: str) -> tuple[float, ...]:
+    if key not in list(parameters.keys()):
+        return ()
+    return tuple(np.ravel(parameters.get_value(key)).astype(float).tolist())

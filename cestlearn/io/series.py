@@ -1,0 +1,188 @@
+"""One series' whole images with their offsets, and the repeats that the user chose."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cestlearn.core.errors import InputError, about
+from cestlearn.core.header import Header
+from cestlearn.core.protocol import match_offsets
+from cestlearn.core.repeats import Repeats
+from cestlearn.core.scan import Placement
+from cestlearn.io.arrays import read_array
+from cestlearn.io.images import Array
+from cestlearn.io.offsets import WHERE_TO_FIND, in_ppm, read_offset_source
+from cestlearn.io.sidecars import read_sidecar
+from cestlearn.io.sources import sidecar_of
+
+_SAME_FREQUENCY = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    source: str
+    """What messages call it."""
+    images: Tensor
+    """(x, y, z, frames), one repeat after the other."""
+    placement: Placement | None
+    offsets_ppm: Tensor
+    """Of one repeat."""
+    header: Header
+    cautions: Sequence[str] = ()
+
+    @property
+    def n_repeats(self) -> int:
+        return self.images.shape[3] // len(self.offsets_ppm)
+
+    def repeat_numbers(self, choice: Repeats | None) -> list[int]:
+        """Counted from 0."""
+        if isinstance(choice, tuple):
+            if max(choice) > self.n_repeats:
+                raise InputError(
+                    f"{self.source}: there is no repeat {max(choice)}. Count from 1 to "
+                    f"{self.n_repeats}."
+                )
+            return [number - 1 for number in choice]
+        if choice == "each":
+            raise InputError(
+                f"{self.source}: repeats as separate subjects would be both trained on and held "
+                "out. Choose average, or numbers."
+            )
+        if choice is None and self.n_repeats > 1:
+            raise InputError(
+                f"{self.source}: the images hold {self.n_repeats} times as many frames as the "
+                f"{len(self.offsets_ppm)} offsets. If those are repeats or time points, choose "
+                "with --repeats average, --repeats each or --repeats 1 2 (in experiments: "
+                "data.repeats, or the table's repeats column). If not, list every frame's offset."
+            )
+        return list(range(self.n_repeats))
+
+
+def pick_repeats(images: Tensor, n_frames: int, numbers: Sequence[int]) -> Tensor:
+    """The repeats `numbers` of `images`, which has `n_frames` in each."""
+    if list(numbers) == list(range(images.shape[3] // n_frames)):
+        return images
+    return images.unflatten(3, (-1, n_frames))[:, :, :, list(numbers)].flatten(3)
+
+
+def average_repeats(images: Tensor, n_frames: int) -> Tensor:
+    return (
+        images if images.shape[3] == n_frames else images.unflatten(3, (-1, n_frames)).mean(dim=3)
+    )
+
+
+def read_described(images: str) -> Array:
+    """An array with what its sidecar adds."""
+    array, sidecar = read_array(images), sidecar_of(images)
+    return replace(array, header=read_sidecar(sidecar).over(array.header)) if sidecar else array
+
+
+def read_stack(
+    images: str,
+    offsets: str | None,
+    unit: str | None,
+    frequency_mhz: float | None,
+    known_ppm: Sequence[float] = (),
+    array: Array | None = None,
+) -> Stack:
+    """What the user gives counts more than a header, but a contradiction draws a caution.
+
+    `array` is the images, if they have been read already.
+    """
+    listed = read_offset_source(offsets, unit) if offsets else Header()
+    array = array or read_described(images)
+    source = f"{images} with {offsets}" if offsets else images
+    header = listed.over(array.header)
+    scanner_mhz = array.header.frequency_mhz or listed.frequency_mhz
+    header = replace(header, frequency_mhz=frequency_mhz or scanner_mhz)
+    if not header.offsets:
+        raise InputError(f"{images}: the offsets are not in the images. {WHERE_TO_FIND}")
+    with about(offsets or images):
+        offsets_ppm = in_ppm(header, unit, header.frequency_mhz, known_ppm)
+        if max(header.m0_frames, default=0) > len(offsets_ppm):
+            raise InputError(f"m0_frames must count from 1 to {len(offsets_ppm)}.")
+    with about(source):
+        values = _as_frames(array.values, len(offsets_ppm)).astype(np.float32)
+        _check_repeats_follow_each_other(values, len(offsets_ppm))
+    cautions = _frequency_cautions(header, scanner_mhz)
+    if offsets and array.header.offsets and _differ(array.header, offsets_ppm, header):
+        cautions.append(f"{offsets} is used, but the images' own header lists other offsets.")
+    elif not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
+        header = replace(header, m0_frames=array.header.m0_frames)
+    return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header, cautions)
+
+
+def _differ(own: Header, offsets_ppm: Tensor, used: Header) -> bool:
+    scale = (used.frequency_mhz or 1) if own.offset_unit == "hz" else 1
+    stated = offsets_ppm.new_tensor(own.offsets) / scale
+    if len(stated) != len(offsets_ppm):
+        return not match_offsets(offsets_ppm, stated)[1].all()
+    return bool(((stated - offsets_ppm).abs() > 0.05)[offsets_ppm.abs() < 50].any())
+
+
+def _frequency_cautions(header: Header, scanner_mhz: float | None) -> list[str]:
+    def differs(other_mhz: float | None) -> bool:
+        both = scanner_mhz and other_mhz
+        return bool(both) and not math.isclose(
+            scanner_mhz or 0, other_mhz or 0, rel_tol=_SAME_FREQUENCY
+        )
+
+    cautions = []
+    if differs(header.frequency_mhz):
+        cautions.append(
+            f"The given {header.frequency_mhz:g} MHz is used, but the header says {scanner_mhz:g}."
+        )
+    if differs(header.design_frequency_mhz):
+        cautions.append(
+            f"The sequence file was made for {header.design_frequency_mhz:g} MHz, and the scanner "
+            f"ran at {scanner_mhz:g}. The offsets count in ppm as listed. If the scanner played "
+            "this very file, multiply them by the first frequency over the second."
+        )
+    return cautions
+
+
+def _as_frames(values: NDArray[Any], n_offsets: int) -> NDArray[Any]:
+    """Images as (x, y, z, frames). An axis after that of the offsets counts repeats."""
+    shape = values.shape
+    while values.ndim > 1 and values.shape[-1] == 1 and n_offsets > 1:
+        values = values[..., 0]
+    if values.ndim > 4:  # Some converters put the frames on NIfTI's fifth axis.
+        values = values.squeeze(tuple(i for i in range(3, values.ndim - 1) if shape[i] == 1))
+    if values.ndim > 3 and values.shape[-2] == n_offsets != values.shape[-1]:
+        values = values.swapaxes(-1, -2).reshape(*values.shape[:-2], -1)
+    elif values.ndim == 5 and values.shape[3] == n_offsets:
+        values = values.swapaxes(3, 4).reshape(*values.shape[:3], -1)
+    if not 1 <= values.ndim <= 4:
+        raise InputError(f"the images have shape {shape}. Save them as (x, y, z, frames).")
+    if values.shape[-1] % n_offsets or not values.size:
+        remedy = (
+            f"Save one series with the axis of length {n_offsets} last."
+            if n_offsets in shape
+            else "List one offset for each frame, M0 frames included (as -300 ppm)."
+        )
+        if shape[-1] == 1:
+            remedy = "For DICOM, name the series' folder, and not one of its files."
+        raise InputError(
+            f"the images of shape {shape} have {values.shape[-1]} frames on their last axis, but "
+            f"there are {n_offsets} offsets. {remedy}"
+        )
+    return values.reshape(*values.shape[:-1], *[1] * (4 - values.ndim), -1)
+
+
+def _check_repeats_follow_each_other(values: NDArray[np.float32], n_offsets: int) -> None:
+    if values.shape[3] == n_offsets or n_offsets == 1:
+        return
+    signal = values.sum(axis=(0, 1, 2), where=np.isfinite(values))
+    whole_lists = signal.reshape(-1, n_offsets).std(axis=0).mean()
+    in_place = signal.reshape(n_offsets, -1).std(axis=1).mean()
+    if in_place < whole_lists / 2:
+        raise InputError(
+            f"the images have {values.shape[3]} frames for {n_offsets} offsets, and do not repeat "
+            "the list as a whole. List one offset for each frame."
+        )

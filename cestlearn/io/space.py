@@ -1,0 +1,110 @@
+"""The grid of a subject's first series, and how its other files get onto it."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.regridding import Kind, Regridding
+from cestlearn.core.scan import Placement
+from cestlearn.io.arrays import read_array
+from cestlearn.io.images import Array
+from cestlearn.io.sources import SCANNER_FORMATS, format_of, split_source
+
+_MIN_OVERLAP = 0.25
+_TEMPLATE_CODES = (3, 4, 5)
+"""NIfTI's codes for Talairach, MNI and other templates."""
+
+
+@dataclass(frozen=True)
+class Space:
+    source: str
+    shape: tuple[int, ...]
+    placement: Placement | None
+    steps: list[str] = field(default_factory=list)
+    """What was resampled, in words for the log and the report."""
+
+    @property
+    def voxel_size(self) -> list[float]:
+        return [1.0, 1.0, 1.0] if self.placement is None else self.placement.voxel_size
+
+    def volume(self, source: str, kind: Kind = "values") -> Tensor:
+        array = read_array(source)
+        frames = self.frames(source, array, kind)
+        if frames.shape[3] > 1:
+            raise InputError(
+                f"{source}: its shape {array.values.shape} is not the grid {self.shape} of "
+                f"{self.source}. Give one image on that grid."
+            )
+        return frames[..., 0]
+
+    def frames(self, source: str, array: Array, kind: Kind | None = None) -> Tensor:
+        """`array` as (x, y, z, n). Without a `kind`, its voxels must be those of the grid."""
+        values = array.values.astype(np.float32, copy=False)
+        regridding = self._regridding(source, array)
+        if regridding is None:
+            return torch.from_numpy(self._reshaped(source, values))
+        if kind is None and not regridding.keeps_voxels:
+            raise InputError(
+                f"{source}: it lies on another grid than {self.source}. Frames and M0 are not "
+                "resampled, as a different blur would distort Z. Acquire them on one grid."
+            )
+        values = values.reshape(*(*values.shape, 1, 1)[:3], -1, order="F")
+        if regridding.overlap(values.shape[:3]) < _MIN_OVERLAP:
+            raise InputError(
+                f"{source}: it lies on another grid than {self.source}, and the two do not "
+                "overlap enough. Check that both are from one session, with their affines intact."
+            )
+        frames = [regridding(frame, kind or "values") for frame in torch.tensor(values).unbind(3)]
+        action = "Reoriented" if regridding.keeps_voxels else "Resampled"
+        before, after = (" × ".join(map(str, s)) for s in (values.shape[:3], self.shape))
+        name = split_source(source)[0].name
+        self.steps.append(f"{action} {name} from its grid of {before} to the scan's of {after}")
+        return torch.stack(frames, dim=3)
+
+    def _regridding(self, source: str, array: Array) -> Regridding | None:
+        """None if the array is on this grid, or if only its shape can tell."""
+        ours, theirs = self.placement, array.placement
+        # A space code of zero means that the header gives no position.
+        if not (ours and ours.space_code and theirs and theirs.space_code):
+            self._check_array_order_is_known(source)
+            return None
+        regridding = Regridding(theirs, ours, self.shape)
+        if regridding.is_identity:  # With another shape, the affine was copied by mistake.
+            return None
+        other = f"{source}: it lies on another grid than {self.source}"
+        if (ours.space_code in _TEMPLATE_CODES) != (theirs.space_code in _TEMPLATE_CODES):
+            raise InputError(f"{other}, and one is in a template's space. Warp it to the scan.")
+        same_shape = (*array.values.shape, 1, 1)[:3] == self.shape
+        if same_shape and _is_placeholder(ours) != _is_placeholder(theirs):
+            raise InputError(
+                f"{other}, but one of the affines looks like a default, with its origin at zero. "
+                "Save it with the header of the images."
+            )
+        return regridding
+
+    def _check_array_order_is_known(self, source: str) -> None:
+        formats = [format_of(split_source(name)[0]) for name in (self.source, source)]
+        if scanner := next((name for name in formats if name in SCANNER_FORMATS), None):
+            raise InputError(
+                f"{source} and {self.source}: one is {scanner} and the other has no position, so "
+                "it may be flipped or transposed. Run `cestlearn convert`, and make the array in "
+                "the order of that NIfTI file."
+            )
+
+    def _reshaped(self, source: str, values: np.ndarray) -> np.ndarray:
+        """MATLAB files lose their axes of length 1 on reading."""
+        own, given = ([n for n in shape if n > 1] for shape in (self.shape, values.shape))
+        if given[: len(own)] != own or len(given) > len(own) + 2:
+            raise InputError(
+                f"{source}: its shape {values.shape} is not the grid {self.shape} of "
+                f"{self.source}. Resample it to that grid, or save each with its own affine."
+            )
+        return values.reshape(*self.shape, math.prod(given[len(own) :]), order="F")
+
+
+def _is_placeholder(placement: Placement) -> bool:
+    return not (placement.affine - np.diag(placement.affine.diagonal())).any()

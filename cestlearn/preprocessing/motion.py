@@ -1,0 +1,106 @@
+"""Rigid motion: follow the subject through its frames, and move them to the one at 3.5 ppm."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from scipy.ndimage import affine_transform
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from cestlearn.core.scan import Track
+from cestlearn.preprocessing.registration import MIN_SIDE, MIN_SLICES_FOR_3D, Reference, pose_of
+
+REFERENCE_PPM = 3.5
+STILL_VOXELS = 0.25
+"""Changes of contrast alone shift the estimates by up to about half of this."""
+_NEAR_WATER_PPM = 1.25
+_DARK = 0.4
+"""A frame's signal, as a share of the reference's."""
+_MAX_ERROR_VOXELS = 0.1
+_ERRORS_OF_DOUBT = 4
+"""Neighbouring tiles err alike, so a pose is several standard errors off."""
+
+
+def can_track(shape: Sequence[int]) -> bool:
+    return sorted(shape)[1] >= MIN_SIDE
+
+
+def reference_frame(offsets_ppm: Tensor) -> int:
+    """The nearest to 3.5 ppm. A short protocol's may be dark, and then any other is better."""
+    dark = offsets_ppm.abs() < _NEAR_WATER_PPM
+    return int(((offsets_ppm - REFERENCE_PPM).abs() + 1e6 * dark).argmin())
+
+
+class Tracker:
+    def __init__(self, image: Tensor, voxel_size: Sequence[float]):
+        self._reference = Reference(image, voxel_size)
+        self._signal = image.nan_to_num(0, 0, 0).mean()
+
+    def follow(self, name: str, frames: Tensor, offsets_ppm: Tensor | None = None) -> Track:
+        """The poses of `frames` (x, y, z, n), in the order of acquisition. M0 has no offsets."""
+        bright = frames.nanmean(dim=(0, 1, 2)) > _DARK * self._signal
+        if offsets_ppm is not None:
+            bright &= offsets_ppm.abs() >= _NEAR_WATER_PPM
+        glances, doubts = self._reference.glance(frames)
+        steps, errors = glances[-1], doubts[-1]
+        hints = self._reference.coarseness[:, None] * STILL_VOXELS * 0.6
+        unsettled = self._exceeds(glances, doubts, hints) | doubts[-1].isinf()
+        if stirred := bool((bright & unsettled).any()):
+            poses, errors = self._reference.locate(frames)
+            turns = torch.from_numpy(Rotation.from_matrix(poses[:, :3, :3].numpy()).as_rotvec())
+            steps = torch.column_stack([poses[:, :3, 3], turns])
+        clear = bright & (errors < _MAX_ERROR_VOXELS)
+        moved = stirred and bool((clear & self._exceeds(steps, errors, STILL_VOXELS)).any())
+        steps, measured = self._fill_in(steps, errors, clear)
+        return Track(name, steps, self._reference.length(steps), measured, bright & ~clear, moved)
+
+    def _exceeds(self, steps: Tensor, errors: Tensor, voxels: float | Tensor) -> Tensor:
+        return self._reference.length(steps) > (_ERRORS_OF_DOUBT * errors).clamp_min(voxels)
+
+    def _fill_in(self, steps: Tensor, errors: Tensor, clear: Tensor) -> tuple[Tensor, Tensor]:
+        """A dark frame lies between its neighbours in time, unless its own estimate is surer."""
+        known, numbers = clear.nonzero()[:, 0], torch.arange(len(steps))
+        if len(known) < 2:
+            return steps[known].sum(dim=0).expand_as(steps), clear
+        columns = [np.interp(numbers, known, column) for column in steps[known].T]
+        between = torch.from_numpy(np.column_stack(columns))
+        jumps = self._reference.length(steps[known].diff(dim=0))
+        across = jumps[(torch.searchsorted(known, numbers) - 1).clamp(0, len(jumps) - 1)]
+        wander = jumps.median() * (numbers[:, None] - known).abs().amin(dim=1).sqrt()
+        doubt = torch.maximum(across / 2, wander)
+        plausible = self._reference.length(steps - between) < 3 * doubt
+        measured = clear | (plausible & (_ERRORS_OF_DOUBT * errors < doubt))
+        return torch.where(measured[:, None], steps, between), measured
+
+
+def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """The frames in the reference's place, and the voxels (x, y, z) that left the field of view.
+
+    Splines are cubic, since linear ones would blur each frame by another amount.
+    """
+    shape, size = np.array(frames.shape[:3]), np.array(voxel_size)
+    middle, places = (shape - 1) / 2, np.indices(frames.shape[:3], np.float32).reshape(3, -1)
+    slides = shape >= MIN_SLICES_FOR_3D
+    moved, lost = frames.numpy().copy(order="F"), np.zeros(places.shape[1], dtype=bool)
+
+    def move(number: int, pose: Tensor) -> None:
+        matrix = pose[:3, :3].numpy() * size / size[:, None]
+        offset = middle - matrix @ middle + pose[:3, 3].numpy() / size
+        frame = moved[..., number]
+        missing = ~np.isfinite(frame)
+        # Without its axes of length 1, a single slice takes a quarter of the time.
+        axes = shape > 1
+        arguments = (matrix[np.ix_(axes, axes)], offset[axes])
+        values = affine_transform(np.where(missing, 0, frame).squeeze(), *arguments, mode="nearest")
+        if missing.any():
+            touched = affine_transform(missing.squeeze() * 1.0, *arguments, order=1, mode="nearest")
+            values[touched > 0] = np.nan
+        frame[...] = values.reshape(frame.shape)
+        from_middle = np.abs(matrix @ places + (offset - middle)[:, None])
+        lost[(from_middle > shape[:, None] / 2)[slides].any(axis=0)] = True
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(move, range(frames.shape[3]), pose_of(track.steps)))
+    return torch.from_numpy(moved), torch.from_numpy(lost.reshape(frames.shape[:3]))

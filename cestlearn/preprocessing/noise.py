@@ -1,0 +1,28 @@
+"""The noise of Z-spectra, without a fit."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_CLEAR_OF_WATER_PPM = 1.5
+_MAX_SPAN_PPM = 6.0
+_MIN_WINDOWS = 3
+
+
+def noise_of(z: Tensor, offsets_ppm: Tensor) -> Tensor:
+    """Each spectrum's standard deviation, from what a cubic leaves of five samples in a row.
+
+    The offsets ascend. The result is NaN if too few lie close together on the flanks.
+    """
+    offsets, filters = offsets_ppm.numpy(), []
+    for first in range(len(offsets) - 4):
+        window = offsets[first : first + 5]
+        on_a_flank = window[0] >= _CLEAR_OF_WATER_PPM or window[-1] <= -_CLEAR_OF_WATER_PPM
+        if on_a_flank and np.ptp(window) <= _MAX_SPAN_PPM:
+            weights = 1 / (window[:, None] - window + np.eye(5)).prod(axis=1)
+            filters.append(np.zeros(len(offsets)))
+            filters[-1][first : first + 5] = weights / np.linalg.norm(weights)
+    if len(filters) < _MIN_WINDOWS:
+        return torch.full_like(z[:, 0], torch.nan)
+    # A mean of magnitudes minds a sharp peak less than a mean of squares does.
+    return (z @ torch.from_numpy(np.array(filters).T).to(z)).abs().mean(dim=1) * (np.pi / 2) ** 0.5

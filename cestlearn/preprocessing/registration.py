@@ -1,0 +1,200 @@
+"""Rigid registration of many frames to one image whose contrast they need not share.
+
+Saturation changes each tissue's brightness, and near water B0 shades the image. So frames are
+compared in small tiles, each with a gain and an offset of its own. Gauss-Newton steps use the
+reference's gradients, which lets all frames share most of the work.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool3d, grid_sample
+
+MIN_SIDE = 16
+"""Of the two longest axes. Smaller images hold too few tiles."""
+MIN_SLICES_FOR_3D = 4
+_TILE = 4
+_MAX_TILES = 768
+_MAX_STEPS = 25
+_TOLERANCE_VOXELS = 0.01
+_MIN_CORRELATION = 0.7
+_MIN_EXPLAINED = 0.4
+_FRAMES_PER_BATCH = 64
+
+
+class Reference:
+    """An image (x, y, z) to register to.
+
+    A pose is a 4 × 4 matrix that takes a place in the reference to the same tissue in a frame.
+    Places are in the unit of `voxel_size`, from the middle of the image.
+    """
+
+    def __init__(self, image: Tensor, voxel_size: Sequence[float]):
+        size = torch.tensor(voxel_size, dtype=torch.float64)
+        image = image.nan_to_num(0, 0, 0)
+        image = image / image.abs().max().clamp_min(1e-30)
+        self._scales = [_Scale(image, size, factors) for factors in _pyramid(image.shape, size)]
+        self.coarseness = torch.tensor([max(scale.factors) for scale in self._scales])
+
+    def locate(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """The poses of `frames` (x, y, z, n), and their standard errors in voxels."""
+        found = []
+        for batch in frames.movedim(3, 0).split(_FRAMES_PER_BATCH):
+            poses = pose_of(self._scales[0].leap(batch))
+            for scale in self._scales:
+                errors = scale.refine(batch, poses)
+            found.append((poses, errors))
+        poses, errors = map(torch.cat, zip(*found, strict=True))
+        return poses, errors
+
+    def glance(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """One step from no motion, and its standard error, as (scale, frame, ...).
+
+        Unlike `locate`, this cannot creep on noise in a direction that the image does not show.
+        """
+        found = []
+        for batch in frames.movedim(3, 0).split(_FRAMES_PER_BATCH):
+            steps, errors = zip(*(scale.first_step(batch) for scale in self._scales), strict=True)
+            found.append((torch.stack(steps), torch.stack(errors)))
+        return torch.cat([pair[0] for pair in found], 1), torch.cat([pair[1] for pair in found], 1)
+
+    def length(self, steps: Tensor) -> Tensor:
+        """How far shifts and small turns (..., 6) move the object, as an RMS in voxels."""
+        return self._scales[-1].length(steps)
+
+
+def _pyramid(shape: Sequence[int], voxel_size: Tensor) -> list[list[int]]:
+    """How many voxels each scale pools along each axis, from coarse to fine."""
+    factors, pyramid = torch.ones(3, dtype=torch.long), [[1, 1, 1]]
+    while (can_halve := torch.tensor(shape) // (2 * factors) >= MIN_SIDE).sum() >= 2:
+        spacing = factors * voxel_size
+        factors = factors * (1 + (can_halve & (spacing < 1.5 * spacing[can_halve].min())))
+        pyramid.append(factors.tolist())
+    return pyramid[::-1]
+
+
+class _Scale:
+    """The reference's tiles at one resolution."""
+
+    def __init__(self, image: Tensor, voxel_size: Tensor, factors: list[int]):
+        self.factors, self.spacing = factors, voxel_size * torch.tensor(factors)
+        self.origin = (self.spacing - voxel_size * torch.tensor(image.shape)) / 2
+        self.image = image = self._pool(image[None])[0].double()
+        self.shape = torch.tensor(image.shape)
+        slides = self.shape >= MIN_SLICES_FOR_3D
+        gradients = image.new_zeros(*image.shape, 3)
+        for axis in slides.nonzero()[:, 0].tolist():
+            gradients[..., axis] = torch.gradient(image, dim=axis)[0] / self.spacing[axis]
+        indices = _choose_tiles(image, gradients.square().sum(dim=-1))
+        self.places = self.origin + self.spacing * indices  # (tile, sample, 3)
+        values, gradients = image[indices.unbind(-1)], gradients[indices.unbind(-1)]
+
+        values = (values - values.mean(dim=1, keepdim=True))[..., None]
+        self.to_gain = values / (values.square().sum(dim=1, keepdim=True) + 1e-9)
+        self.to_residual = torch.eye(_TILE**2) - 1 / _TILE**2 - values @ self.to_gain.mT
+        # A turn about one axis needs the other two, so a thin slab moves within its plane only.
+        turns = torch.linalg.cross(self.places, gradients) * (slides.roll(1) & slides.roll(2))
+        self.jacobian = self.to_residual @ torch.cat([gradients, turns], dim=-1)
+        self.normal = self.jacobian.mT @ self.jacobian
+
+        levers = torch.linalg.cross(torch.eye(3).double()[None], self.places[:, :1])
+        moves = torch.cat([torch.eye(3).expand_as(levers), levers], dim=1) / voxel_size
+        self.metric = (moves @ moves.mT).mean(dim=0)
+
+    def _pool(self, images: Tensor) -> Tensor:
+        return images if max(self.factors) == 1 else avg_pool3d(images, self.factors)
+
+    def length(self, steps: Tensor) -> Tensor:
+        return ((steps @ self.metric) * steps).sum(dim=-1).sqrt()
+
+    def leap(self, frames: Tensor) -> Tensor:
+        """Shifts by whole voxels, where they clearly raise the correlation. Tiles see less far."""
+        images = torch.cat([self.image[None], self._pool(frames).nan_to_num(0, 0, 0).double()])
+        images = images.clamp_min(0).sqrt()  # So that a bright spot does not decide alone.
+        images = images - images.mean(dim=(1, 2, 3), keepdim=True)
+        images = images / images.square().sum(dim=(1, 2, 3), keepdim=True).sqrt().clamp_min(1e-30)
+        long = self.shape >= MIN_SIDE
+        axes, thin = ((kind.nonzero()[:, 0] + 1).tolist() for kind in (long, ~long))
+        spectra = torch.fft.fftn(images, dim=axes)
+        scores = torch.fft.ifftn(spectra[1:] * spectra[0].conj(), dim=axes).real
+        scores = scores.sum(dim=thin, keepdim=True) if thin else scores
+        best, place = scores.flatten(1).max(dim=1)
+        shifts = torch.column_stack(torch.unravel_index(place, scores.shape[1:]))
+        shifts = (shifts + self.shape // 2) % self.shape - self.shape // 2
+        clear = (best > _MIN_CORRELATION) & (best > scores[:, 0, 0, 0] + 0.02)
+        return torch.hstack([shifts * clear[:, None] * self.spacing, torch.zeros(len(frames), 3)])
+
+    def first_step(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        poses = torch.eye(4, dtype=torch.float64).expand(len(frames), 4, 4)
+        return self._step(*self._sample(self._pool(frames), poses, torch.arange(len(frames))))
+
+    def refine(self, frames: Tensor, poses: Tensor) -> Tensor:
+        """Improve `poses` in place, and return their standard errors."""
+        frames = self._pool(frames)
+        errors = torch.empty(len(frames), dtype=torch.float64)
+        active = torch.arange(len(frames))
+        for _ in range(_MAX_STEPS):
+            step, errors[active] = self._step(*self._sample(frames, poses[active], active))
+            poses[active] = poses[active] @ pose_of(step)
+            active = active[self.length(step) > _TOLERANCE_VOXELS * max(self.factors) ** 2]
+            if not len(active):
+                break
+        return errors
+
+    def _sample(self, frames: Tensor, poses: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """Values (tile, frame, sample) at the moved tiles, and how fully each tile is in view."""
+        linear = (poses[:, :3, :3] / self.spacing[:, None]).float()
+        shift = ((poses[:, :3, 3] - self.origin) / self.spacing).float()
+        indices = self.places.flatten(0, 1).float() @ linear.mT + shift[:, None]
+        grids = ((2 * indices + 1) / self.shape - 1).flip(-1)[:, None, None, None]
+        samples = torch.cat(
+            [
+                grid_sample(frames[number][None, None], grid, "bilinear", "border", False)
+                for number, grid in zip(numbers.tolist(), grids, strict=True)
+            ]
+        ).reshape(len(poses), *self.places.shape[:2])
+        corners = indices.unflatten(1, self.places.shape[:2])[:, :, [0, _TILE - 1, -_TILE, -1]]
+        beyond = torch.maximum(-corners, corners - (self.shape - 1)).amax(dim=(2, 3))
+        inside = (1 - 2 * beyond).clamp(0, 1) * samples.sum(dim=-1).isfinite()
+        return samples.nan_to_num(0, 0, 0).double().transpose(0, 1), inside.double().T
+
+    def _step(self, samples: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
+        gains = (samples @ self.to_gain)[..., 0]
+        misfit = (samples @ self.to_residual).square().sum(dim=-1)
+        # Tiles that a gain cannot explain, such as a pulsating vessel's, count less.
+        floor = 0.2 * misfit.median(dim=0).values + 1e-6 * samples.square().sum(dim=-1).mean(dim=0)
+        weights = inside / (misfit + floor + 1e-100)
+        pulls = (weights * gains)[..., None] * (samples @ self.jacobian)
+        normal = torch.einsum("tf,tpq->fpq", weights * gains.square(), self.normal)
+        # Damping holds still what the image does not show, such as a slide along a tube.
+        stiffness = (normal.diagonal(dim1=1, dim2=2) / self.metric.diagonal()).amax(dim=1)
+        damping = (1e-3 * stiffness + 1e-12)[:, None, None] * self.metric.diagonal().diag()
+        votes = torch.einsum("fpq,tfq->tfp", torch.linalg.inv(normal + damping), pulls)
+        blind = (stiffness < 1e-9) | (inside.mean(dim=0) < 0.25)
+        step = -votes.sum(dim=0).masked_fill(blind[:, None], 0)
+        # Far from the right pose, the tiles can agree with each other and still explain little.
+        variance = (samples - samples.mean(dim=-1, keepdim=True)).square().sum(dim=-1)
+        explained = (inside * (variance - misfit) * (gains > 0)).sum(dim=0)
+        blind |= explained < _MIN_EXPLAINED * (inside * variance).sum(dim=0)
+        return step, self.length(votes).norm(dim=0).masked_fill(blind, torch.inf)
+
+
+def _choose_tiles(image: Tensor, edges: Tensor) -> Tensor:
+    """The indices (tile, sample, 3) of flat tiles with structure, spread over the object."""
+    thinnest = min((2, 1, 0), key=lambda axis: image.shape[axis])
+    sides = [1 if axis == thinnest else _TILE for axis in range(3)]
+    strides = [max(1, side // 2) for side in sides]
+    brightness, energy = (avg_pool3d(v[None], sides, strides)[0] for v in (image.abs(), edges))
+    bright = brightness >= 0.15 * brightness.quantile(0.98)
+    starts = (bright & (energy >= energy[bright].quantile(0.3))).nonzero() * torch.tensor(strides)
+    spread = torch.linspace(0, len(starts) - 1, min(len(starts), _MAX_TILES)).long()
+    return starts[spread, None] + torch.cartesian_prod(*map(torch.arange, sides))
+
+
+def pose_of(steps: Tensor) -> Tensor:
+    """Poses (n, 4, 4) from three shifts and a rotation vector in radians."""
+    poses = torch.eye(4, dtype=torch.float64).repeat(len(steps), 1, 1)
+    skew = torch.linalg.cross(torch.eye(3).double()[None], steps[:, None, 3:])
+    poses[:, :3, :3], poses[:, :3, 3] = torch.linalg.matrix_exp(skew), steps[:, :3]
+    return poses

@@ -1,0 +1,35 @@
+"""The report of `wasabi`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from cestlearn.core.scan import ParameterMaps
+from cestlearn.evaluation.quality import Quality
+from cestlearn.report.maps import Slicer, map_gallery, title_of
+from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.quality import scan_sections
+from cestlearn.report.tables import Table
+
+
+def field_table(maps: ParameterMaps) -> Table:
+    shares = torch.tensor([0.05, 0.5, 0.95])
+    rows = [
+        [title_of(name), *(f"{value:.3f}" for value in maps[name].nanquantile(shares).tolist())]
+        for name in maps.names
+    ]
+    return [["map", "5th percentile", "median", "95th percentile"], *rows]
+
+
+def write_field_report(
+    path: Path, maps: ParameterMaps, quality: Quality, steps: Sequence[str], cautions: Sequence[str]
+) -> None:
+    slicer = Slicer(quality.grid)
+    gallery = [embed(map_gallery(slicer, maps, maps.names))]
+    sections = [
+        Section("Maps", slicer.caption, field_table(maps), gallery),
+        *scan_sections(quality),
+        Section("Processing", items=steps),
+    ]
+    write_page(path, f"WASABI: {quality.subject}", cautions, sections)

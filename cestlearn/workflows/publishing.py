@@ -1,0 +1,79 @@
+"""Swap finished results into their folder, so that neither a fault nor a kill loses earlier ones.
+
+The folder may hold the user's own files, so it cannot be replaced by one rename. Instead the
+earlier files move aside first, and old and new never mix. The manifest leaves first and arrives
+last. A swap that was cut short is undone by the next command that opens the folder.
+"""
+
+import json
+import shutil
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+MANIFEST = "run.json"
+REPORT = "report.html"
+STAGING, LOCK = ".partial-", ".lock"
+_EARLIER = ".earlier"
+
+
+def publish(staging: Path, names: Sequence[str], earlier: Collection[str]) -> None:
+    """Move `names` and the manifest up from `staging`, in place of the files `earlier`."""
+    out = staging.parent
+    (staging / _EARLIER).mkdir()
+    try:
+        for name in _in_order(earlier)[::-1]:
+            _move(out, staging / _EARLIER, name)
+        for name in _in_order([*names, MANIFEST]):
+            _move(staging, out, name)
+    except BaseException:
+        _undo(staging)
+        raise
+
+
+def recover(out: Path) -> None:
+    """Clear what killed runs have left. A live run holds its lock, and kept results have none."""
+    for lock in out.glob(f"{STAGING}*/{LOCK}"):
+        with suppress(Timeout, PermissionError), FileLock(lock, timeout=0):
+            _undo(lock.parent)
+            discard(lock.parent)
+
+
+def discard(staging: Path) -> None:
+    """The lock goes last, so that a kill leaves nothing that `recover` would pass over."""
+    for path in staging.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+    shutil.rmtree(staging, ignore_errors=True)
+
+
+def _undo(staging: Path) -> None:
+    """Safe to repeat, and without effect once the new manifest has arrived."""
+    out, aside = staging.parent, staging / _EARLIER
+    if not (aside.is_dir() and (staging / MANIFEST).exists()):
+        return
+    for name in _in_order(json.loads((staging / MANIFEST).read_bytes())["files"])[::-1]:
+        if not (staging / name).exists():
+            _move(out, staging, name)
+    files = [path.relative_to(aside).as_posix() for path in aside.rglob("*") if not path.is_dir()]
+    for name in _in_order(files):
+        _move(aside, out, name)
+    shutil.rmtree(aside)
+
+
+def _in_order(names: Collection[str]) -> list[str]:
+    """What makes a folder look finished comes last."""
+    return sorted(names, key=lambda name: (name == MANIFEST, name == REPORT, name))
+
+
+def _move(origin: Path, destination: Path, name: str) -> None:
+    path = origin / name
+    if not (path.exists() and path.resolve().is_relative_to(origin.resolve())):
+        return
+    (destination / name).parent.mkdir(parents=True, exist_ok=True)
+    path.replace(destination / name)
+    for folder in Path(name).parents[:-1]:
+        with suppress(OSError):  # It stays if it still holds files.
+            (origin / folder).rmdir()
