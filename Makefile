@@ -30,4 +30,5 @@ bench: install
 	$(BIN)/python -m benchmarks.network_speed
 	$(BIN)/python -m benchmarks.measured_rats
 	$(BIN)/python -m benchmarks.interval_coverage
+	$(BIN)/python -m benchmarks.motion_accuracy
 	$(BIN)/python -m benchmarks.simulator_accuracy

@@ -2,13 +2,18 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.io
 
+from cestlearn.preprocessing.wasabi import Pulse
 from tests.references.measured import ROOT
-from tests.scans import OFFSETS, raw_images
+from tests.references.scanners import FREQUENCY_MHZ, DicomWriter, write_bruker
+from tests.references.wasabi import WASABI_PPM, rotated
+from tests.scans import FRAME_OFFSETS, OFFSETS, raw_images
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -17,12 +22,31 @@ def examples(page):
     return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
+def write_scanner_files():
+    wasabi = 900 * rotated(
+        np.zeros((6, 5, 2)), np.ones((6, 5, 2)), Pulse(3.7, 0.005, FREQUENCY_MHZ)
+    )
+    for name, images, offsets in (
+        ("APTw", raw_images(), FRAME_OFFSETS),
+        ("WASABI", wasabi, WASABI_PPM),
+    ):
+        DicomWriter(name.lower() + "_files", images).classic()
+        shutil.make_archive(name.lower(), "zip", name.lower() + "_files")
+        listed = " ".join(map(str, offsets))
+        Path(f"{name}.seq").write_text(f"[DEFINITIONS]\nB1 3.7\ntp 0.005\noffsets_ppm {listed}\n")
+    write_bruker(
+        "mouse/4", np.tile(raw_images(), 4), {"SatFreqList": FRAME_OFFSETS * FREQUENCY_MHZ}
+    )
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, run, without_figures, short_epochs):
     images = raw_images()
     scipy.io.savemat(
         "scan.mat", {"Mz": images[..., 1:], "M0": images[..., 0], "P": {"offsets": OFFSETS}}
     )
+    if page.name == "scanner-files.md":
+        write_scanner_files()
     namespace = {}
     for language, text in examples(page):
         if language == "python" and not re.match(r"# \S+\.py\n", text):

@@ -1,6 +1,7 @@
 """Each format, spelt out without the writers. Later releases must pass this with the same input."""
 
 import json
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import safetensors.torch
 import torch
 
 from cestlearn import load_model
+from cestlearn.io.sidecars import m0_file_of, read_sidecar
 from tests.scans import FRAME_OFFSETS, OFFSETS, load, raw_images, read_rows, save, save_offsets
 
 
@@ -122,3 +124,14 @@ def test_a_version_2_model_exports_its_schedule(run):
     write_version_1_run(Path("old"), format_version=2, schedule=schedule)
     assert "117 of 117 s" in run("export", "old", "--out=lists")
     np.testing.assert_array_equal(np.loadtxt("lists/offsets_ppm.txt"), FRAME_OFFSETS[::-1])
+
+
+def test_a_version_1_sidecar_is_read_whole():
+    Path("cest.json").write_text(
+        '{"cestlearn_sidecar": 1, "offsets_ppm": [-100, 3.5], "m0_frames": [1], "b1_ut": 0.9, '
+        '"frequency_mhz": 300, "peak_b1_ut": 2, "pulse_s": 0.1, "saturation_s": 3, '
+        '"recovery_s": 4, "m0_recovery_s": 12, "frame_s": 8, "m0_file": "m0.nii.gz"}'
+    )
+    header = read_sidecar(Path("cest.json"))
+    assert astuple(header) == ((-100, 3.5), "ppm", (1,), 300, None, 0.9, 2, 0.1, 3, 4, 12, 8)
+    assert header.m0_frame_s == 16 and m0_file_of(Path("cest.json")) == "m0.nii.gz"

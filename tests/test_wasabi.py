@@ -4,23 +4,12 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import least_squares
-from scipy.spatial.transform import Rotation
 
 from cestlearn import InputError, Status, estimate_b0
 from cestlearn.preprocessing.wasabi import Pulse, fit_wasabi
 from tests.references.scipy_fit import lorentzians
+from tests.references.wasabi import WASABI_PPM, rotated
 from tests.scans import OFFSETS, TYPICAL, load, random_spectra, raw_images, save, save_offsets
-
-WASABI_PPM = np.linspace(-2, 2, 31)
-
-
-def rotated(shift_ppm, relative_b1, pulse, offsets=WASABI_PPM, recovered=0.4):
-    """The magnitude after a block pulse has turned the spins, and some have recovered."""
-    detuning = pulse.frequency_mhz * (offsets - shift_ppm[..., None])
-    f1 = np.broadcast_to(42.5775 * pulse.b1_ut * relative_b1[..., None], detuning.shape)
-    axes = np.stack([f1, 0 * f1, detuning], axis=-1).reshape(-1, 3)
-    mz = Rotation.from_rotvec(2 * np.pi * pulse.duration_s * axes).apply([0, 0, 1])[:, 2]
-    return np.abs(recovered + (1 - recovered) * mz).reshape(detuning.shape)
 
 
 @pytest.mark.parametrize("recovered", [0.05, 0.3, 0.6])
