@@ -15,9 +15,11 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-WIDTH = 16
+WIDTH = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
+"""Without AVX-512, the sums of sixteen lanes would not fit in the registers."""
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 

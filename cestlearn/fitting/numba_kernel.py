@@ -1,10 +1,10 @@
 """The fused Levenberg-Marquardt kernel. `solver` describes the method.
 
 It fits `WIDTH` voxels side by side and refills a lane as soon as its voxel is done. Work arrays
-are (rows, WIDTH). The Jacobian has three columns per pool, then a last block of three: the
-baseline's column, the residual, and zeros. One product of that matrix with itself, the "Gram
-matrix", thus holds J'J, J'r and the cost, in 3 x 3 blocks that fit in registers. To suit this,
-the kernel's parameter vectors have the baseline last.
+are (rows, WIDTH). The Jacobian has three columns per pool, then the baseline's column of ones,
+which is not stored, and the residual. One product of that matrix with itself, the "Gram matrix",
+thus holds J'J, J'r and the cost, in 3 x 3 blocks that fit in registers. To suit this, the
+kernel's parameter vectors have the baseline last.
 """
 
 from typing import Any
@@ -59,13 +59,12 @@ def _fill_jacobian(
     half_plateaus: Floats,
     anchors: NDArray[np.int64],
 ) -> None:
-    """Column c at offset k goes to row 3 * (n_offsets * (c // 3) + k) + c % 3."""
+    """Column c at offset k goes to row 3 * (n_offsets * (c // 3) + k) + c % 3. The residual follows."""
     n_offsets, n_pools = len(offsets), len(anchors)
     last = 3 * n_offsets * n_pools
     baseline = load(point, 3 * n_pools)
     for k in range(n_offsets):
-        store(jacobian, last + 3 * k, 1.0)
-        store(jacobian, last + 3 * k + 1, baseline - load(spectra, k))
+        store(jacobian, last + k, baseline - load(spectra, k))
     for pool in range(n_pools):
         amplitude = load(point, 3 * pool)
         scale = 2.0 / load(point, 3 * pool + 1)
@@ -83,7 +82,7 @@ def _fill_jacobian(
             store(jacobian, row, dip)
             store(jacobian, row + 1, 0.5 * u * slope)
             store(jacobian, row + 2, slope)
-            residual = last + 3 * k + 1
+            residual = last + k
             store(jacobian, residual, load(jacobian, residual) + amplitude * dip)
     for pool in range(n_pools):
         if anchors[pool] >= 0:
@@ -102,10 +101,11 @@ def _store_three(rows: Floats, first: int, a: Lanes, b: Lanes, c: Lanes) -> None
 
 @_compiled
 def _fill_gram(gram: Floats, jacobian: Floats, n_offsets: int, size: int) -> None:
-    """The lower triangle of the (size, size) Gram matrix, row by row."""
-    for i in range(0, size, 3):
-        for j in range(0, i + 1, 3):
-            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = broadcast(0.0)
+    """The lower triangle of the (size, size) Gram matrix, one pool's rows at a time."""
+    zero, ones, last = broadcast(0.0), size - 2, n_offsets * (size - 2)
+    for i in range(0, ones, 3):
+        for j in range(0, i, 3):
+            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
             for k in range(n_offsets):
                 a, b = n_offsets * i + 3 * k, n_offsets * j + 3 * k
                 a0, a1, a2 = load(jacobian, a), load(jacobian, a + 1), load(jacobian, a + 2)
@@ -116,6 +116,27 @@ def _fill_gram(gram: Floats, jacobian: Floats, n_offsets: int, size: int) -> Non
             _store_three(gram, i * size + j, s00, s01, s02)
             _store_three(gram, (i + 1) * size + j, s10, s11, s12)
             _store_three(gram, (i + 2) * size + j, s20, s21, s22)
+        # The pool with itself needs six sums, which leaves registers for its last two rows.
+        s00 = s10 = s11 = s20 = s21 = s22 = t0 = t1 = t2 = r0 = r1 = r2 = zero
+        for k in range(n_offsets):
+            a, residual = n_offsets * i + 3 * k, load(jacobian, last + k)
+            a0, a1, a2 = load(jacobian, a), load(jacobian, a + 1), load(jacobian, a + 2)
+            s00, s10, s11 = s00 + a0 * a0, s10 + a1 * a0, s11 + a1 * a1
+            s20, s21, s22 = s20 + a2 * a0, s21 + a2 * a1, s22 + a2 * a2
+            t0, t1, t2 = t0 + a0, t1 + a1, t2 + a2
+            r0, r1, r2 = r0 + residual * a0, r1 + residual * a1, r2 + residual * a2
+        _store_three(gram, i * size + i, s00, zero, zero)
+        _store_three(gram, (i + 1) * size + i, s10, s11, zero)
+        _store_three(gram, (i + 2) * size + i, s20, s21, s22)
+        _store_three(gram, ones * size + i, t0, t1, t2)
+        _store_three(gram, (ones + 1) * size + i, r0, r1, r2)
+    total = cost = zero
+    for k in range(n_offsets):
+        residual = load(jacobian, last + k)
+        total, cost = total + residual, cost + residual * residual
+    store(gram, ones * size + ones, n_offsets)
+    store(gram, (ones + 1) * size + ones, total)
+    store(gram, (ones + 1) * size + ones + 1, cost)
 
 
 @_compiled
@@ -124,7 +145,7 @@ def _judge(
 ) -> None:
     """Keep the trial in the lanes where it is better, adapt the damping, and mark lanes done."""
     n = len(point)
-    size = n + 2
+    size = n + 1
     cost, trial_cost = load(gram, n * size + n), load(trial_gram, n * size + n)
     gain, predicted = cost - trial_cost, load(control, _PREDICTED)
     damping, growth = load(control, _DAMPING), load(control, _GROWTH)
@@ -151,7 +172,7 @@ def _propose(
 ) -> None:
     """Write the next point to `trial` and its predicted gain to `control`."""
     n = len(point)
-    size = n + 2
+    size = n + 1
     gradient = n * size
     damping, cost = load(control, _DAMPING), load(gram, gradient + n)
 
@@ -213,7 +234,7 @@ def fit_voxels(
     spectra, jacobian, bounds, point, trial, gram, trial_gram, factor, control = work
     parameters, costs, iterations, converged = results
     n, n_offsets = len(point), len(offsets)
-    cost_row = n * (n + 2) + n
+    cost_row = n * (n + 1) + n
     voxels = np.full(WIDTH, _IDLE)
     n_started = n_finished = 0
     while n_finished < len(z):
@@ -232,7 +253,7 @@ def fit_voxels(
                 n_started += 1
 
         _fill_jacobian(jacobian, trial, spectra, offsets, half_plateaus, anchors)
-        _fill_gram(trial_gram, jacobian, n_offsets, n + 2)
+        _fill_gram(trial_gram, jacobian, n_offsets, n + 1)
         _judge(point, gram, trial, trial_gram, control, n_offsets)
 
         for lane in range(WIDTH):
@@ -254,6 +275,6 @@ def fit_voxels(
 
 def work_rows(n_parameters: int, n_offsets: int) -> tuple[int, ...]:
     """The number of rows in each of the kernel's work arrays."""
-    size = n_parameters + 2
+    size = n_parameters + 1
     vectors = (2 * n_parameters, n_parameters, n_parameters)
-    return (n_offsets, size * n_offsets, *vectors, *[size * size] * 3, 4)
+    return (n_offsets, n_parameters * n_offsets, *vectors, *[size * size] * 3, 4)
