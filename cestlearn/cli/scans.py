@@ -18,6 +18,7 @@ from cestlearn.workflows.settings import (
     Export,
     FitReading,
     Output,
+    Predicting,
     Reading,
     SimulatedData,
     Targets,
@@ -69,6 +70,7 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     predict = add_parser("predict", help=summary, description=summary)
     _add_model_arguments(predict)
     add_scan_arguments(predict)
+    predict.add_argument("--device", metavar="D", help="cpu (default), cuda or cuda:N")
     predict.set_defaults(handler=_predict)
 
     summary = "write a model's offset lists for the scanner, and its coefficients or ONNX file"
@@ -160,10 +162,10 @@ def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
 
 def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(Reading, options), settings_from(Output, options)
-    source = source_from(options)
+    source, device = source_from(options), settings_from(Predicting, options).device
     from cestlearn.workflows import predict
 
-    yield predict.run(options.model, source, reading, output, options.module)
+    yield predict.run(options.model, source, reading, output, options.module, device)
 
 
 def _export(options: argparse.Namespace) -> Iterator["Outcome"]:

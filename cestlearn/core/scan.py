@@ -158,6 +158,10 @@ class Spectra:
     status: Tensor
     b1_ut: float | None = None
 
+    def to(self, device: torch.device | str) -> "Spectra":
+        """The offsets stay on the CPU, where splines are built from them."""
+        return Spectra(self.z.to(device), self.offsets_ppm, self.status.to(device), self.b1_ut)
+
 
 @dataclass(frozen=True, eq=False)
 class ParameterMaps:

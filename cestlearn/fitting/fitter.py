@@ -28,7 +28,7 @@ def silent(n_voxels: int) -> None:
 
 class Backend(NamedTuple):
     solve: Callable[..., Solution]
-    batch_size: Callable[[torch.device], int]
+    batch_size: Callable[[Tensor, PoolTable], int]
     split_groups: SplitGroups
 
 
@@ -78,7 +78,7 @@ class Fitter:
     def _in_batches(
         self, solve: Callable[[slice], Solution], z: Tensor, on_progress: Progress
     ) -> Solution:
-        size, parts = self.backend.batch_size(z.device), []
+        size, parts = self.backend.batch_size(z, self.table), []
         for first in range(0, max(len(z), 1), size):
             parts.append(solve(slice(first, first + size)))
             on_progress(len(parts[-1].cost))

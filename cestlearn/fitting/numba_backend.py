@@ -13,7 +13,7 @@ from cestlearn.physics.pools import PoolTable
 _VOXELS_PER_TASK = 1024
 
 
-def batch_size(device: torch.device) -> int:
+def batch_size(z: Tensor, table: PoolTable) -> int:
     """Enough voxels to keep every thread busy between two progress reports."""
     return 16 * _VOXELS_PER_TASK * torch.get_num_threads()
 

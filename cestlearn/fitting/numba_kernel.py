@@ -59,7 +59,7 @@ def _fill_jacobian(
     half_plateaus: Floats,
     anchors: NDArray[np.int64],
 ) -> None:
-    """Column c at offset k goes to row 3 * (n_offsets * (c // 3) + k) + c % 3. The residual follows."""
+    """Pool column c at offset k goes to row 3 * (n_offsets * (c // 3) + k) + c % 3."""
     n_offsets, n_pools = len(offsets), len(anchors)
     last = 3 * n_offsets * n_pools
     baseline = load(point, 3 * n_pools)

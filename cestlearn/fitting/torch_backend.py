@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cestlearn.core import devices
 from cestlearn.fitting import solver
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
@@ -10,9 +11,10 @@ from cestlearn.physics.pools import PoolTable
 _JACOBIANS_IN_CPU_CACHE = 1024
 
 
-def batch_size(device: torch.device) -> int:
+def batch_size(z: Tensor, table: PoolTable) -> int:
     """Large batches share the cost of the last iterations, which only a few voxels need."""
-    return 8192 if device.type == "cpu" else 65536
+    n = len(table.parameters)
+    return devices.batch_size(z.device, 8192, z.itemsize * n * (3 * z.shape[1] + 6 * n))
 
 
 @torch.no_grad()
@@ -79,7 +81,7 @@ def _linearise(
     """J'J, J'r and r'r at `point`."""
     hessian = point.new_empty(*point.shape, point.shape[1])
     gradient, cost = torch.empty_like(point), point.new_empty(len(point))
-    size = _JACOBIANS_IN_CPU_CACHE if z.is_cpu else batch_size(z.device)
+    size = _JACOBIANS_IN_CPU_CACHE if z.is_cpu else max(len(z), 1)
     for first in range(0, len(z), size):
         part = slice(first, first + size)
         spectrum, jacobian = spectrum_and_jacobian(point[part], offsets_ppm, table)

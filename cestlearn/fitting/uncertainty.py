@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cestlearn.core.devices import batch_size
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
 
@@ -40,7 +41,8 @@ def standard_errors(
     errors = points.new_full((len(points), len(free)), torch.nan)
     known = (points.isfinite().all(dim=1) & variance.isfinite()).nonzero()[:, 0]
     identity, prior = torch.eye(len(free)).to(points), torch.diag(12 / (upper - lower) ** 2)
-    for rows in known.split(_VOXELS_PER_BATCH):
+    size = batch_size(device, _VOXELS_PER_BATCH, 32 * len(free) * (len(offsets) + len(free)))
+    for rows in known.split(size):
         jacobian = spectrum_and_jacobian(points[rows], offsets, table)[1][:, free]
         jacobian /= variance[rows, None, None].sqrt()
         weighted = jacobian if sample_weights is None else jacobian @ sample_weights.to(points)

@@ -1,12 +1,13 @@
 """The contract of every model, linear or neural."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.models.card import ModelCard
@@ -91,10 +92,12 @@ class Model(nn.Module):
                 "Pass x[..., model.inputs]."
             )
 
-    def _batches(self, x: Tensor) -> Sequence[Tensor]:
+    def _batches(self, x: Tensor) -> Iterator[Tensor]:
         self._check_shape(x)
         rows = x.reshape(x.shape[:-1].numel(), len(self.inputs))
-        return rows.to(self.input_mean.device).split(_VOXELS_PER_BATCH)
+        device = self.input_mean.device
+        size = batch_size(device, _VOXELS_PER_BATCH, 2**14)
+        return (batch.to(device) for batch in rows.split(size))
 
 
 def _joined(batches: Sequence[Tensor], x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from cestlearn.models.card import ModelCard
 from cestlearn.physics.pools import WATER
 
 _FAR_FROM_TRAINING_SD = 3.0
+_ENOUGH_VOXELS = 20_000
 
 
 def usage_cautions(model: Model, card: ModelCard) -> list[str]:
@@ -40,6 +41,7 @@ def blind_spot_cautions(model: Model, card: ModelCard) -> list[str]:
 
 def domain_cautions(model: Model, x: Tensor) -> list[str]:
     """The offsets can match while the field, the saturation or the tissue do not."""
+    x = x[:: 1 + len(x) // _ENOUGH_VOXELS].to(model.input_mean.device)
     distance = float(model.standardise(x).square().mean(dim=1).sqrt().median())
     if not distance > _FAR_FROM_TRAINING_SD:
         return []

@@ -11,6 +11,7 @@ A plateau replaces |w - center| by max(|w - center| - plateau / 2, 0).
 import torch
 from torch import Tensor
 
+from cestlearn.core.devices import batch_size
 from cestlearn.physics.pools import PoolTable
 
 _VOXELS_PER_BATCH = 4096
@@ -29,7 +30,8 @@ def z_spectrum(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Ten
 
 def sum_of_squares(parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
     """The cost (n_voxels,) of `parameters` for spectra `z` (n_voxels, n_offsets)."""
-    batches = zip(parameters.split(_VOXELS_PER_BATCH), z.split(_VOXELS_PER_BATCH), strict=True)
+    size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * parameters.shape[-1] * len(offsets_ppm))
+    batches = zip(parameters.split(size), z.split(size), strict=True)
     return torch.cat([(z_spectrum(p, offsets_ppm, table) - y).square().sum(1) for p, y in batches])
 
 

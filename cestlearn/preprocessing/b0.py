@@ -9,6 +9,7 @@ from scipy.interpolate import make_smoothing_spline
 from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
+from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
 from cestlearn.core.splines import merge_close_samples, sample_weights
 
@@ -42,7 +43,8 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
     grid = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
     to_grid = torch.from_numpy(spline(grid).T).to(z)
-    steps = [minimum_index(batch @ to_grid) for batch in z[:, near].split(_VOXELS_PER_BATCH)]
+    size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * len(grid))
+    steps = [minimum_index(batch @ to_grid) for batch in z[:, near].split(size)]
     return low + _GRID_STEP_PPM * torch.cat(steps)
 
 
@@ -73,7 +75,8 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
             value = value * past_knot + (batch @ matrix).gather(1, interval)
         return value
 
-    batches = zip(z.split(_VOXELS_PER_BATCH), shift_ppm.split(_VOXELS_PER_BATCH), strict=True)
+    size = batch_size(z.device, _VOXELS_PER_BATCH, 40 * len(offsets))
+    batches = zip(z.split(size), shift_ppm.split(size), strict=True)
     return torch.cat([resample(batch, shift) for batch, shift in batches])
 
 
@@ -89,4 +92,4 @@ def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
         np.square(weights_at((offsets + shift).clip(offsets[0], offsets[-1]))).sum(axis=1).mean()
         for shift in shifts
     ]
-    return torch.from_numpy(np.interp(shift_ppm.numpy(), shifts, gains)).to(shift_ppm)
+    return torch.from_numpy(np.interp(shift_ppm.cpu().numpy(), shifts, gains)).to(shift_ppm)

@@ -50,11 +50,11 @@ def correct(
     target_b1_ut: float | None,
     resample_ppm: float | None = None,
 ) -> Corrected:
-    """Correct the normalised `levels` of `scan`, and merge them at the target B1."""
+    """Correct the normalised `levels` on their device, and merge them at the target B1."""
     steps: list[str] = []
     cautions: list[str] = []
     shifts, shifted, corrected = [], [], []
-    wassr_map = _map_from_wassr(scan) if b0_correction else None
+    wassr_map = _map_from_wassr(scan, levels[0].z.device) if b0_correction else None
     for series, level in zip(scan.series, levels, strict=True):
         at = f" at {level.b1_ut:g} µT" if len(levels) > 1 else ""
         if b0_correction:
@@ -100,11 +100,11 @@ def correct(
     return Corrected(spectra, unsmoothed, mean_shift, tuple(steps), tuple(cautions))
 
 
-def _map_from_wassr(scan: Scan) -> Tensor | None:
+def _map_from_wassr(scan: Scan, device: torch.device) -> Tensor | None:
     if scan.wassr is None:
         return None
     with about(scan.wassr.source):
-        shift = wassr_shift(scan.wassr.signal, scan.wassr.offsets_ppm)
+        shift = wassr_shift(scan.wassr.signal.to(device), scan.wassr.offsets_ppm)
         if shift.isnan().float().mean() > 0.5:
             raise InputError(
                 "most voxels have no symmetric dip in the WASSR series. Check the mask, and that "
@@ -122,7 +122,7 @@ def _correct_b0(
         ringing = rings(level.z, level.offsets_ppm, status == Status.OK)
         status = flag(status, ringing, Status.RINGING_DIP)
     else:
-        shift = b0_map_ppm
+        shift = b0_map_ppm.to(level.z.device)
         status = first_failure(level.status, b0_map_status(shift))
         usable = status == Status.OK
         usable &= ~rings(level.z, level.offsets_ppm, usable)
@@ -183,7 +183,7 @@ def _merge_levels(
             )
         columns.append(level.z[:, nearest])
     z = torch.stack(columns)
-    relative_b1 = torch.ones_like(z[0, :, 0]) if b1_map is None else b1_map
+    relative_b1 = torch.ones_like(z[0, :, 0]) if b1_map is None else b1_map.to(z.device)
     status = first_failure(*(level.status for level in levels), b1_map_status(relative_b1))
     relative_b1 = relative_b1.masked_fill(status != Status.OK, 1)
     return Spectra(correct_b1(z, nominal, relative_b1, target_ut), shared, status, target_ut)

@@ -83,15 +83,18 @@ def scatter(
     models = [prediction.model for prediction in comparisons[0].predictions]
     figure = new_figure(2.4 * len(names) + 0.3, 2.4 * len(models) + 0.3)
     panels = figure.subplots(len(models), len(names), squeeze=False)
+    generator, each = torch.Generator().manual_seed(0), 1 + _SCATTER_POINTS // len(comparisons)
+    shown = [
+        (c, torch.randperm(c.grid.n_voxels, generator=generator)[:each].clone())
+        for c in comparisons
+    ]
     for column, name in zip(panels.T, names, strict=True):
-        fit = torch.cat([comparison.references["fit"][name] for comparison in comparisons])
-        generator = torch.Generator().manual_seed(0)
-        shown = torch.randperm(len(fit), generator=generator)[:_SCATTER_POINTS]
+        fit = torch.cat([c.references["fit"][name][rows] for c, rows in shown])
         low, high = value_range(fit)
         limits = (low - 0.15 * (high - low), high + 0.15 * (high - low))
         for index, (axes, model) in enumerate(zip(column, models, strict=True)):
-            predicted = torch.cat([c.predictions[index].maps[name] for c in comparisons])
-            axes.plot(fit[shown], predicted[shown], f"C{index}.", markersize=1.5, alpha=0.3)
+            predicted = torch.cat([c.predictions[index].maps[name][rows] for c, rows in shown])
+            axes.plot(fit, predicted, f"C{index}.", markersize=1.5, alpha=0.3)
             axes.plot(limits, limits, "k", linewidth=0.7)
             axes.set(xlim=limits, ylim=limits, aspect="equal")
             axes.tick_params(labelsize=8)

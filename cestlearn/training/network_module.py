@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from cestlearn.core.devices import spare_bytes
 from cestlearn.core.errors import ConvergenceError
 from cestlearn.models.network import Network
 from cestlearn.training.objectives import Objective
@@ -19,6 +20,7 @@ from cestlearn.training.pruning import WEIGHT_DECAY, Pruning
 
 PROBE = "probe"
 _MIN_STEPS_PER_EPOCH = 100
+_MAX_VALIDATION_VOXELS = 200_000
 _WARM_UP = 0.05
 
 
@@ -70,9 +72,10 @@ class NetworkModule(lightning.LightningModule):
     def on_train_start(self) -> None:
         self.train()
         examples = self.examples
-        self._x, self._y, self._noise_sd = (
-            tensor.to(self.device) for tensor in (examples.x, examples.y, examples.noise_sd)
-        )
+        # What does not fit on a GPU stays on disk, and goes there batch by batch.
+        fits = examples.x.nbytes + examples.y.nbytes < spare_bytes(self.device)
+        self._x, self._y = (t.to(self.device) if fits else t for t in (examples.x, examples.y))
+        self._noise_sd = examples.noise_sd.to(self.device)
         for row in self.progress.history:  # A logger starts empty, also after a restart.
             self._write_log(row)
 
@@ -81,7 +84,7 @@ class NetworkModule(lightning.LightningModule):
         torch.manual_seed(hash((self.plan.seed, self.n_epochs)) % 2**32)
         size = self.steps_per_epoch * self.plan.batch_size
         passes = [torch.randperm(len(self._x)) for _ in range(math.ceil(size / len(self._x)))]
-        self._batches = torch.cat(passes)[:size].view(self.steps_per_epoch, -1).to(self.device)
+        self._batches = torch.cat(passes)[:size].view(self.steps_per_epoch, -1).to(self._x.device)
 
     def training_step(self, step: int) -> Tensor:
         done = self.n_epochs + (step + 1) / self.steps_per_epoch
@@ -91,10 +94,11 @@ class NetworkModule(lightning.LightningModule):
             self.plan.learning_rate * shape + 1e-8
         )
         rows = self._batches[step]
-        x = self._x.index_select(0, rows)
+        x = self._x.index_select(0, rows).to(self.device)
         x.addcmul_(torch.randn_like(x), self._noise_sd)
         mine = slice(self.global_rank, None, self.trainer.world_size)
-        loss = self.objective(self.network, x[mine], self._y.index_select(0, rows[mine]))
+        y = self._y.index_select(0, rows[mine]).to(self.device)
+        loss = self.objective(self.network, x[mine], y)
         self._losses.append(loss.detach())
         return loss
 
@@ -133,7 +137,8 @@ class NetworkModule(lightning.LightningModule):
     def _validate(self) -> float:
         assert self.examples.validation is not None
         self.eval()
-        x, y = (tensor.to(self.device) for tensor in self.examples.validation)
+        every = 1 + len(self.examples.validation[0]) // _MAX_VALIDATION_VOXELS
+        x, y = (tensor[::every].to(self.device) for tensor in self.examples.validation)
         error = float(self.objective.error(self.network, x, y))
         self.train()
         return error

@@ -74,7 +74,7 @@ def _trial(scan: Scan, spectra: Spectra, sweep: str, targets: Targets) -> Cluste
     assert fit.clusters is not None
     n_clusters, seconds = int(fit.clusters.max()), time.perf_counter() - start
     used = included(spectra.offsets_ppm, WATER_REFERENCE)
-    fitted, data = fit.fitted.cpu()[:, used], spectra.z[:, used]
+    fitted, data = fit.fitted.cpu()[:, used], spectra.z[:, used].cpu()
     similarity = float(ssim(fitted, data, scan.grid).nanmean())
     setting = (targets.k, targets.r_s, targets.r_n)
     return ClusteringTrial(

@@ -10,6 +10,7 @@ from cestlearn.core.header import Header
 from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Scan, Spectra
 from cestlearn.core.schedule import SeriesPlan
+from cestlearn.core.spill import Spill, Stored, StoredMaps
 from cestlearn.core.status import Status
 from cestlearn.core.tensors import content_hash
 from cestlearn.evaluation.quality import Quality
@@ -48,7 +49,7 @@ class Subject:
     grid: Grid
     regions: dict[str, Tensor]
     protocol: Protocol
-    x: Tensor
+    inputs: Tensor | Stored
     """(n_voxels, n_inputs), normalised but uncorrected."""
     input_status: Tensor
     references: dict[str, ParameterMaps]
@@ -59,6 +60,14 @@ class Subject:
     """The scan and its normalised levels, where they are needed again."""
     quality: Quality | None = None
     header: Header = field(default_factory=Header)
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs.load() if isinstance(self.inputs, Stored) else self.inputs
+
+    def stored(self, maps: ParameterMaps) -> ParameterMaps:
+        """On disk beside the inputs, if those are."""
+        return StoredMaps(maps, self.inputs.spill) if isinstance(self.inputs, Stored) else maps
 
     @property
     def targets(self) -> ParameterMaps:
@@ -104,7 +113,7 @@ def prepare(
 ) -> Iterator[Subject]:
     """Without a `protocol`, the first subject's holds for all."""
     names = target_names(targets, table)
-    owner = "the run"
+    owner, spill = "the run", Spill(experiment.out)
     for member in progress.each(cohort, "Fitting targets", "subject"):
         scan, truth = acquire(member, experiment, reading, targets)
         levels = normalise_scan(scan, reading)
@@ -129,9 +138,9 @@ def prepare(
             grid=scan.grid,
             regions=scan.regions,
             protocol=protocol,
-            x=x,
+            inputs=spill.put(x),
             input_status=input_status,
-            references=references,
+            references={key: StoredMaps(maps, spill) for key, maps in references.items()},
             steps=[*scan.provenance.steps, *fitted.steps],
             cautions=[f"{scan.subject}: {caution}" for caution in cautions + fitted.cautions],
             plans=tuple(

@@ -33,7 +33,7 @@ class Evaluated:
     quality: ParameterMaps
     corrected: Corrected
     fit: Fit
-    """On the device that made it."""
+    """Both are on the device that made them."""
     cautions: list[str]
 
     @property
@@ -75,9 +75,12 @@ def correct_scan(
             f"{targets.pools}: resampling would spread the frames of exclude_ppm to their "
             "neighbours. Leave resampling off."
         )
+    device = available_device(targets.device)
     corrected = correct(
         scan,
-        levels,
+        levels
+        if device.type == "mps"
+        else [level.to(device) for level in levels],  # PCA needs float64.
         b0_correction=targets.b0_correction,
         pca=targets.pca if may_smooth else None,
         b1_correction=targets.b1_correction,
@@ -106,7 +109,7 @@ def fit_corrected(
                 voxel_size=scan.grid.voxel_size,
                 on_progress=bar.update,
             )
-        status = first_failure(spectra.status, fit.status.cpu())
+        status = first_failure(spectra.status.cpu(), fit.status.cpu())
         if not (status == Status.OK).any():
             raise InputError(
                 f"no voxel could be fitted ({describe_failures(status)}). Check the mask, the "
@@ -114,7 +117,10 @@ def fit_corrected(
             )
     names, values = tuple(fit), fit.parameters.cpu()
     if corrected.b0_shift_ppm is not None:
-        names, values = (*names, B0_SHIFT), torch.column_stack([values, corrected.b0_shift_ppm])
+        names, values = (
+            (*names, B0_SHIFT),
+            torch.column_stack([values, corrected.b0_shift_ppm.cpu()]),
+        )
     quality = torch.column_stack([fit.residual, fit.r_squared]).cpu()
     return Evaluated(
         ParameterMaps(names, blank_failed(values, status), status),

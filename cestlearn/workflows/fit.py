@@ -56,7 +56,7 @@ def run(
 
         details = FitDetails(
             table,
-            result.corrected.spectra,
+            result.corrected.spectra.to("cpu"),
             result.quality,
             standard_errors=as_maps(standard_error_maps(result)),
             contrasts=as_maps(contrasts.maps),

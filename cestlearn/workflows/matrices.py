@@ -90,7 +90,7 @@ def _subjects(
             grid=part.grid,
             regions={},
             protocol=protocol,
-            x=part.x,
+            inputs=part.x,
             input_status=status,
             references={"fit": ParameterMaps(names, part.y, status)},
             steps=[],

@@ -95,7 +95,9 @@ def train_network(
     columns = _choose_inputs(fold, model, goal, settings, card, stages)
 
     reconstructs = model.loss == "reconstruction"
-    lessons = Lessons(fold.parts, model, card, settings.targets if reconstructs else None)
+    lessons = Lessons(
+        fold.parts, model, card, settings.out, settings.targets if reconstructs else None
+    )
     network = _new_network(model, columns, len(card.target_names), seed)
     starts.standardise_inputs(network, fold.moments, model.whiten)
     objective: Objective
@@ -111,11 +113,11 @@ def train_network(
     if network.blueprint.linear_path:
         starts.start_from_projection(network, pooled(validation.training))
 
-    noise_sd, (held_x, held_y) = lessons.noise_sd(columns), lessons.measured(validation.held_out)
+    noise_sd = lessons.noise_sd(columns)
     examples = Examples(
         *lessons.augmented(validation.training, columns, seed),
         noise_sd,
-        validation=(held_x[:, columns], held_y),
+        validation=lessons.measured(validation.held_out, columns),
     )
     done = stages.run("training", NetworkModule(network, objective, examples, stages.plan))
     stopped_early = copy.deepcopy(network)
@@ -171,7 +173,7 @@ def _choose_inputs(
     selector = Network(allowed, len(goal.weights), replace(_SELECTOR, seed=stages.plan.seed))
     starts.standardise_inputs(selector, fold.moments, whiten=False)
     starts.standardise_targets(selector, fold.moments)
-    lessons = Lessons(fold.parts, model, card)
+    lessons = Lessons(fold.parts, model, card, settings.out)
     examples = Examples(
         *lessons.augmented(fold.parts, allowed, stages.plan.seed), lessons.noise_sd(allowed)
     )
@@ -192,4 +194,4 @@ def _key(fold: Fold, model: Neural, settings: Train) -> str:
         settings.model_dump(mode="json", include={"data", "targets", "split"}),
         module_file(model.module).read_bytes().hex() if isinstance(model, Custom) else None,
     ]
-    return content_hash([t for part in fold.parts for t in part.subject.pairs()], described)[:16]
+    return content_hash((t for part in fold.parts for t in part.subject.pairs()), described)[:16]

@@ -23,10 +23,15 @@ class Part:
     subject: Subject
     voxels: Tensor | bool = True
 
-    @cached_property
+    @property
     def rows(self) -> Tensor:
         """The numbers of the usable voxels."""
         return (self.subject.usable & self.voxels).nonzero()[:, 0]
+
+    @cached_property
+    def shuffled_rows(self) -> Tensor:
+        rows = self.rows
+        return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))].int()
 
     @property
     def moments(self) -> Moments:
@@ -69,11 +74,13 @@ def pooled(parts: Sequence[Part]) -> Moments:
 
 def sample(parts: Sequence[Part], limit: int) -> tuple[Tensor, Tensor]:
     """Inputs and targets of about `limit` voxels at most, in a random but repeatable order."""
-    generator, total = torch.Generator().manual_seed(0), sum(len(part.rows) for part in parts)
+    generator, total = (
+        torch.Generator().manual_seed(0),
+        sum(len(part.shuffled_rows) for part in parts),
+    )
     xs, ys = [], []
     for part in parts:
-        count = 1 + limit * len(part.rows) // total
-        rows = part.rows[torch.randperm(len(part.rows), generator=generator)[:count]]
+        rows = part.shuffled_rows[: 1 + limit * len(part.shuffled_rows) // total]
         xs.append(part.subject.x[rows])
         ys.append(part.subject.targets.values[rows])
     order = torch.randperm(sum(map(len, xs)), generator=generator)

@@ -11,7 +11,7 @@ from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.models.cautions import domain_cautions, usage_cautions
 from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import ScanReport
-from cestlearn.workflows.conventional import failure_cautions, normalise_scan
+from cestlearn.workflows.conventional import available_device, failure_cautions, normalise_scan
 from cestlearn.workflows.mapping import Source, map_subjects
 from cestlearn.workflows.quality import assess, quality_cautions
 from cestlearn.workflows.run_folder import Outcome
@@ -21,9 +21,15 @@ from cestlearn.workflows.shortened import load_for_model
 
 
 def run(
-    model_path: Path, source: Source, reading: Reading, output: Output, module: str | None = None
+    model_path: Path,
+    source: Source,
+    reading: Reading,
+    output: Output,
+    module: str | None = None,
+    device: str = "cpu",
 ) -> Outcome:
     model, card = read_model(model_path, module)
+    model.to(available_device(device))
     reading = reading_for(card, reading)
 
     def predict_subject(files: SubjectFiles) -> ScanReport:

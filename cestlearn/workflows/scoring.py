@@ -51,12 +51,13 @@ def predict_maps(
 
 def compare(subject: Subject, split: Split, models: Models, target_scale: Tensor) -> Comparison:
     names, status = subject.targets.names, subject.input_status
-    predictions = tuple(
-        predict_maps(label, model, names, subject.x[:, model.inputs], status)
-        for label, model in models.items()
-    )
+    predictions = []
+    for label, model in models.items():
+        one = predict_maps(label, model, names, subject.x[:, model.inputs], status)
+        trust = one.trust and subject.stored(one.trust)
+        predictions.append(replace(one, maps=subject.stored(one.maps), trust=trust))
     own = (subject.name, split, subject.grid, subject.regions, subject.references)
-    return Comparison(*own, predictions, target_scale)
+    return Comparison(*own, tuple(predictions), target_scale)
 
 
 def distance_cautions(subject: Subject, model: Model) -> list[str]:

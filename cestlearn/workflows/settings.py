@@ -161,6 +161,10 @@ class Targets(Settings):
     device: Annotated[str, Field(pattern=r"^(cpu|mps|cuda(:\d+)?)$")] = "cpu"
 
 
+class Predicting(Settings):
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+
+
 class Contrasts(Settings):
     """What `fit` derives besides the parameters."""
 

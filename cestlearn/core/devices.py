@@ -1,0 +1,21 @@
+"""How many voxels to work on at once."""
+
+import torch
+
+_SHARE_OF_FREE_MEMORY = 0.25
+_MOST_VOXELS = 2**19
+"""More would gain nothing, and batched solvers count in 32 bits."""
+
+
+def batch_size(device: torch.device, on_cpu: int, bytes_per_voxel: int) -> int:
+    """A CPU wants what fits its cache, and a GPU what fits its memory."""
+    if device.type == "cpu":
+        return on_cpu
+    return min(max(int(spare_bytes(device) / bytes_per_voxel), 1), _MOST_VOXELS)
+
+
+def spare_bytes(device: torch.device) -> float:
+    if device.type != "cuda":
+        return 2**30
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return _SHARE_OF_FREE_MEMORY * (torch.cuda.mem_get_info(device)[0] + cached)

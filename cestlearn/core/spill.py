@@ -1,0 +1,66 @@
+"""Tensors that wait on disk, so that a cohort can be larger than memory.
+
+Each use maps its part of the file afresh. The memory is free again as soon as that use ends.
+"""
+
+import math
+import mmap
+import tempfile
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.scan import ParameterMaps
+
+
+class Spill:
+    """A file without a name, which goes with the process even if that is killed."""
+
+    def __init__(self, near: Path):
+        """It lies on the disk of `near`, since the temporary folder is often in memory."""
+        folder = next(path for path in (near, *near.absolute().parents) if path.is_dir())
+        self.file = tempfile.TemporaryFile(dir=folder, prefix=".")  # noqa: SIM115
+        weakref.finalize(self, self.file.raw.close)
+
+    def put(self, tensor: Tensor) -> "Stored":
+        self.file.seek(
+            -(-self.file.tell() // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
+        )
+        return self.extend(
+            Stored(self, self.file.tell(), (0, *tensor.shape[1:]), tensor.dtype), tensor
+        )
+
+    def extend(self, last: "Stored", rows: Tensor) -> "Stored":
+        """Add `rows` to what was put last. Unlike a map, a plain write reports a full disk."""
+        self.file.write(rows.contiguous().flatten().numpy().data)
+        self.file.flush()
+        return Stored(self, last.offset, (last.shape[0] + len(rows), *last.shape[1:]), last.dtype)
+
+
+@dataclass(frozen=True)
+class Stored:
+    spill: Spill
+    offset: int
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    def load(self) -> Tensor:
+        """Changes to it are stored too."""
+        if not (n_bytes := math.prod(self.shape) * self.dtype.itemsize):
+            return torch.empty(self.shape, dtype=self.dtype)
+        mapped = mmap.mmap(self.spill.file.fileno(), n_bytes, offset=self.offset)
+        return torch.frombuffer(mapped, dtype=self.dtype).view(self.shape)
+
+
+class StoredMaps(ParameterMaps):
+    _stored: Stored
+
+    def __init__(self, maps: ParameterMaps, spill: Spill):
+        vars(self).update(names=maps.names, status=maps.status, _stored=spill.put(maps.values))
+
+    @property
+    def values(self) -> Tensor:
+        return self._stored.load()
