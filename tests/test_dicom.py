@@ -103,7 +103,7 @@ def test_philips_series_share_one_scale():
 def test_a_folder_of_several_series_needs_a_choice():
     for frame in range(3):
         DicomWriter("study", IMAGES[..., frame : frame + 1], series=9 + frame).classic()
-    with pytest.raises(InputError, match=r"9 \(3 files\), 10 .* study:9"):
+    with pytest.raises(InputError, match=r"9 \(3 slices × 1 frames\), 10 .* study:9"):
         read_array("study")
     assert_reads_as("study:10", IMAGES[..., 1])
     assert_reads_as("study:9-11", IMAGES[..., :3])
@@ -178,3 +178,12 @@ def test_a_missing_library_gives_the_install_command(monkeypatch, refusal):
     DicomWriter("scan", IMAGES).classic()
     monkeypatch.setattr("cestlearn.core.errors.find_spec", lambda name: None)
     assert "pip install '.[dicom]'" in refusal("inspect", "scan")
+
+
+def test_times_that_contradict_the_instance_numbers_are_refused():
+    def past_midnight(dataset, z, frame):
+        dataset.AcquisitionNumber, dataset.AcquisitionTime = 1, f"{(20 + frame) % 24:02}0000"
+
+    DicomWriter("scan", IMAGES).classic(past_midnight)
+    with pytest.raises(InputError, match="order is unknown"):
+        read_array("scan")

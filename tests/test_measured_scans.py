@@ -118,6 +118,8 @@ def test_the_phantom_from_its_dicom_and_sequence_files(measured_scans, run):
         [-0.08, -0.03, 0.03], abs=0.01
     )
 
+    assert np.abs(shift[images[..., 0] > 1000]).max() < 0.3
+
     run("fit", *aptw, "--b0-map=fields/b0_shift.nii.gz", "--pools=four_pool_3t", "--out=maps")
     offsets, z = np.linspace(-4, 4, 33), images[bright][::20]
     expected = [

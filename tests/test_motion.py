@@ -5,12 +5,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import binary_erosion, gaussian_filter
 
 from cestlearn import Status
 from cestlearn.preprocessing.motion import Tracker, realign
 from tests.references.moving import Subject
-from tests.scans import load, read_rows, save, save_offsets
+from tests.scans import (
+    FRAME_OFFSETS,
+    load,
+    random_parameters,
+    raw_images,
+    read_rows,
+    save,
+    save_offsets,
+)
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -119,3 +127,36 @@ def test_a_noisy_tube_or_a_uniform_block_shows_no_motion(noise, radius):
     real, imaginary = np.random.default_rng(0).normal(0, noise, (2, *tube.shape))
     frames = torch.tensor(np.hypot(tube + real, imaginary), dtype=torch.float32)
     assert not Tracker(frames[..., 30], [2, 2, 3]).follow("", frames).has_moved
+
+
+def textured_limb():
+    """Tissue (x, y, 1), and the rim of fat around it."""
+    x, y, _ = np.indices((64, 64, 1)) - 31.5
+    radius, texture = np.hypot(x / 1.2, y), np.random.default_rng(0).standard_normal((64, 64, 1))
+    return (radius < 19) * (1 + 0.5 * gaussian_filter(texture, 2)), (radius >= 19) & (radius < 22)
+
+
+def test_a_rim_of_fat_that_vanishes_is_no_motion():
+    tissue, fat = textured_limb()
+    frames = np.stack([tissue + level * fat for level in (1.5, 1.5, 1, 0.3, 0.05, 1.5)], axis=3)
+    frames = torch.tensor(frames + np.random.default_rng(1).normal(0, 0.005, frames.shape)).float()
+    assert not Tracker(frames[..., 0], [2, 2, 2]).follow("", frames).has_moved
+
+
+@pytest.mark.parametrize("spoilt", [False, True])
+def test_motion_is_seen_under_a_fixed_mask_and_without_a_skipped_reference(run, spoilt):
+    tissue, _ = textured_limb()
+    images = tissue[..., None] * raw_images((1, 1, 1), noise=0)
+    images[..., :15] = np.roll(images[..., :15], 1, axis=0)
+    images *= binary_erosion(tissue[..., 0] > 0, iterations=3)[..., None, None]
+    frame = FRAME_OFFSETS.tolist().index(3.5)
+    images[..., frame] *= not spoilt
+    files = (save("a.nii", images), "--offsets", save_offsets("w.txt"), "--out=maps")
+    assert "Motion of up to 1.0 voxels" in run(
+        "fit", *files, *["--skip-frames", frame + 1] * spoilt
+    )
+    mt = load("maps/mt_amplitude.nii.gz")
+    assert (
+        np.isfinite(mt).sum() > 800
+        and np.nanpercentile(np.abs(mt - random_parameters((1, 1, 1))[..., 10]), 80) < 0.005
+    )

@@ -77,6 +77,12 @@ def test_grids_of_another_space_are_refused(space, shape, affine, code, message)
         space.volume("map.nii")
 
 
+def test_a_default_affine_is_not_taken_for_another_voxel_size():
+    space = Space("scan.nii", SHAPE, Placement(np.diag([0.8, 0.8, 1, 1])))
+    with pytest.raises(InputError, match="looks like a default"):
+        space.volume(save("map.nii", np.ones(SHAPE), np.eye(4)))
+
+
 def test_fit_resamples_a_mask_and_says_so_but_never_blurs_m0(run, refusal, without_figures):
     halves = np.diag([0.5, 0.5, 1, 1.0])
     halves[:2, 3] = -0.25

@@ -81,6 +81,8 @@ def test_a_sequence_that_pypulseq_wrote():
         sequence.add_block(
             pypulseq.make_block_pulse(flip, duration=0.005, freq_offset=128 * offset)
         )
+    for phase in range(8):  # A readout with RF spoiling.
+        sequence.add_block(pypulseq.make_block_pulse(0.1, duration=0.001, phase_offset=phase / 2))
     stated = {"offsets_ppm": [-100, -1, 0.5], "M0_offset": -100, "tp": 0.005, "B1": 1.78, "Trec": 3}
     for key, value in stated.items():
         sequence.set_definition(key, value)
@@ -215,3 +217,21 @@ def test_inspect_says_what_it_understood_and_what_is_missing(run):
     raw = save("raw.nii", raw_images()[..., 1:])
     printed = run("inspect", raw, "--offsets", save_offsets("z.txt", FRAME_OFFSETS[1:]))
     assert "Missing: raw.nii with z.txt: the data look raw" in printed
+
+
+def test_a_voxel_that_one_repeat_lacks_is_not_averaged(amide):
+    repeats = np.stack(REPEATS, axis=-1)
+    repeats[0, :, :, :, 1] = 0
+    np.save("t.npy", repeats)
+    found = amide("t.npy", "--offsets", save_offsets("w.txt"), "--repeats", "average")
+    assert np.isnan(found[0]).all() and np.isfinite(found[1:]).all()
+
+
+def test_another_tools_json_does_no_harm_and_offsets_may_name_m0(amide, plain):
+    Path("z.json").write_text('{"Units": "arbitrary"}')
+    named = {
+        "offsets_ppm": FRAME_OFFSETS[1:].tolist(),
+        "m0_file": save("m0.nii", REPEATS[0][..., 0]),
+    }
+    Path("w.json").write_text(json.dumps(named))
+    assert_same(amide(save("z.nii", REPEATS[0][..., 1:]), "--offsets=w.json"), plain(REPEATS[0]))

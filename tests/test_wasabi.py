@@ -95,3 +95,17 @@ def test_a_ringing_liquid_is_flagged_and_the_tissue_beside_it_is_not(run, withou
     status = load("m/status.nii.gz")
     assert (status[0] == Status.RINGING_DIP).mean() > 0.95 and (status[1] == Status.OK).all()
     assert estimate_b0(z, OFFSETS).isnan().numpy().tolist() == (status != 0).tolist()
+
+
+def test_a_field_beyond_the_usual_range_is_right_or_missing():
+    pulse = Pulse(3.7, 0.005, 123.26)
+    shift, b1 = np.array([0, 0, 0, 1.5, 0]), np.array([1, 1, 1, 1.3, 1.9])
+    fields = fit_wasabi(torch.tensor(rotated(shift, b1, pulse)), torch.tensor(WASABI_PPM), pulse)
+    np.testing.assert_allclose(fields.relative_b1, [1, 1, 1, 1.3, np.nan], atol=0.01)
+
+
+def test_a_strong_peak_beside_water_is_no_ringing():
+    offsets = np.linspace(-4, 4, 81)
+    pools = np.array([1, 0.95, 0.4, 0, 0.6, 0.3, 0.7])
+    z = lorentzians(pools, offsets - np.linspace(-0.2, 0.2, 50)[:, None, None])
+    assert estimate_b0(z, offsets).isfinite().all()

@@ -8,7 +8,7 @@ from cestlearn.cli.validation import Validated, validate
 from cestlearn.core.errors import InputError
 from cestlearn.core.paths import user_path
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
-from cestlearn.io.sources import stem_of
+from cestlearn.io.sources import split_source, stem_of
 
 if TYPE_CHECKING:
     from cestlearn.workflows.mapping import Source
@@ -52,7 +52,7 @@ def add_series_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentG
         "--repeats",
         nargs="+",
         metavar="WHICH",
-        help="of several repeats or time points: average, each, or the numbers to average",
+        help="after IMAGES: average, each, or the numbers of the repeats to average",
     )
     return group
 
@@ -102,6 +102,8 @@ def add_scan_arguments(parser: argparse.ArgumentParser, needs_out: bool = True) 
 def settings_from(schema: type[Validated], options: argparse.Namespace, **flags: str) -> Validated:
     """Fill `schema` from the options of the same names, or of the names in `flags`."""
     given = {name: getattr(options, flags.get(name, name), None) for name in schema.model_fields}
+    if isinstance(given.get("repeats"), list):
+        given["repeats"] = " ".join(options.repeats)
     values = {name: value for name, value in given.items() if value is not None}
     return validate(
         schema, values, lambda key: key and "--" + flags.get(key, key).replace("_", "-")
@@ -130,4 +132,6 @@ def files_from(options: argparse.Namespace) -> SubjectFiles:
         columns.append(values * (n_series // len(values)))
     series = tuple(SeriesFiles(*row) for row in zip(options.images, *columns, strict=True))
     shared: dict[str, Any] = {name: getattr(options, name, None) for name in _PER_SUBJECT}
-    return SubjectFiles(stem_of(options.images[0]), series, **shared)
+    chosen = split_source(options.images[0])[1] or ""
+    name = stem_of(options.images[0]) + f"_{chosen}" * chosen[:1].isdecimal()
+    return SubjectFiles(name, series, **shared)

@@ -38,6 +38,10 @@ class Regridding:
         whole = self.to_source.round()
         return self._is_close_to(whole) and bool((np.abs(whole[:, :3]).sum(axis=0) == 1).all())
 
+    def is_flip_of(self, source_shape: Sequence[int]) -> bool:
+        """Whether both grids have the very same voxels, in another order."""
+        return self.keeps_voxels and self.overlap(source_shape) > 1 - 1e-4
+
     def overlap(self, source_shape: Sequence[int]) -> float:
         """The share of the smaller field of view that lies in the other."""
         covered = float(self(torch.ones(tuple(source_shape)), "mask").sum())

@@ -23,7 +23,5 @@ def parse_repeats(value: Any) -> Repeats | None:
     ]
     bounds = [(int(found[1]), int(found[2] or found[1])) for found in ranges if found]
     if len(bounds) < len(ranges) or not all(1 <= a <= b <= MAX_REPEATS for a, b in bounds):
-        raise InputError(
-            f"the repeats are {text[:30]!r}. Give average, each, or numbers from 1 such as 1 2"
-        )
+        raise InputError("the repeats must be average, each, or numbers from 1 such as 1 2")
     return tuple(sorted({n for first, last in bounds for n in range(first, last + 1)}))

@@ -5,7 +5,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -113,7 +113,7 @@ def _chosen(entries: Sequence[_Entry], path: Path, numbers: str | None) -> list[
     if len({number for number, _ in wanted}) < len(wanted):
         raise InputError("two of its series share a number. Give each session its own folder.")
     if not wanted or (len(wanted) > 1 and not numbers):
-        listed = ", ".join(f"{n} ({len(files)} files)" for (n, _), files in by_series.items())
+        listed = ", ".join(f"{n} ({_described(files)})" for (n, _), files in by_series.items())
         largest = max(by_series, key=lambda key: len(by_series[key]))[0]
         raise InputError(
             f"it holds the series {listed}. Choose one, as in {path}:{largest}, or a range such "
@@ -126,6 +126,12 @@ def _chosen(entries: Sequence[_Entry], path: Path, numbers: str | None) -> list[
         # A file that was copied twice counts once.
         planes |= {(entry.instance, p.order, *p.position): p for p in entry.planes}
     return list(planes.values())
+
+
+def _described(entries: Sequence[_Entry]) -> str:
+    planes = [p for entry in entries if isinstance(entry.planes, list) for p in entry.planes]
+    n_slices = len({tuple(plane.position.round(1)) for plane in planes})
+    return f"{n_slices} slices × {len(planes) // n_slices} frames" if planes else "unreadable"
 
 
 def _magnitudes(planes: list[Plane]) -> list[Plane]:
@@ -146,6 +152,8 @@ def _arrange(planes: list[Plane]) -> tuple[list[list[Plane]], NDArray[np.float64
     if not np.linalg.norm(normal) > 0:
         raise InputError("its orientation or pixel spacing is zero. Export it again.")
     normal /= np.linalg.norm(normal)
+    if any(plane.seconds is None for plane in planes):
+        planes = [replace(plane, seconds=None) for plane in planes]
     planes = sorted(planes, key=lambda plane: plane.position @ normal)
     slices = [[planes[0]]]
     for plane in planes[1:]:
@@ -180,9 +188,12 @@ def _check_frames(slices: list[list[Plane]]) -> None:
         raise InputError("its slices are from different frames. Check that no file is missing.")
     for frames in slices:
         for earlier, later in pairwise(frames):
-            if earlier.order == later.order:
+            reversed_numbers = earlier.instance[0] > later.instance[0]
+            if earlier.order == later.order or (
+                earlier.volume == later.volume and reversed_numbers
+            ):
                 raise InputError(
-                    "two images of one slice have the same time and numbers, so their order is "
+                    "the times and numbers of two images tie or disagree, so their order is "
                     "unknown. Export the series with its acquisition and instance numbers."
                 )
 

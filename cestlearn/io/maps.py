@@ -39,7 +39,7 @@ def read_b0_map(source: str | None, space: Space, grid: Grid) -> Tensor | None:
     if typical > MAX_B0_SHIFT_PPM / 2:
         raise InputError(
             f"{source}: its typical shift is {typical:.3g}, too large for ppm. If the map is in "
-            "Hz, divide it by the scanner's frequency in MHz."
+            "Hz, divide it by the scanner's frequency in MHz. A B1 map goes with --b1-map."
         )
     return shift
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cestlearn.core.checks import check_offsets_in_ppm
+from cestlearn.core.checks import MAX_MEDIAN_OFFSET_PPM, check_offsets_in_ppm
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.header import Header
 from cestlearn.core.protocol import match_offsets
@@ -17,10 +17,14 @@ from cestlearn.io.sidecars import read_sidecar
 from cestlearn.io.sources import SCANNER_FORMATS, format_of, require_source, split_source
 from cestlearn.io.text import read_text
 
-WHERE_TO_FIND = (
-    "Give them with --offsets (or the table's offsets column): a text list, a Pulseq .seq file, "
-    "JSON, or for a Bruker scan with its own key SCAN/method:Key."
-)
+_LARGEST_FIELD_T = 22
+
+
+def where_to_find(option: str = "offsets") -> str:
+    return (
+        f"Give them with --{option.replace('_', '-')} (or the table's {option} column): a text "
+        "list, a Pulseq .seq file, JSON, or for a Bruker scan with its own key SCAN/method:Key."
+    )
 
 
 def read_offsets(
@@ -57,7 +61,7 @@ def read_offset_source(source: str, unit: str | None) -> Header:
             header = Header(*parse_offsets(text, unit))
     if not header.offsets:
         key_hint = " Its key must be offsets_ppm or offsets_hz." * (path.suffix.lower() == ".json")
-        raise InputError(f"{source}: it lists no offsets.{key_hint} {WHERE_TO_FIND}")
+        raise InputError(f"{source}: it lists no offsets.{key_hint} {where_to_find()}")
     return header
 
 
@@ -75,6 +79,11 @@ def in_ppm(
                 "(in experiments: data.frequency_mhz)."
             )
         offsets = offsets / frequency_mhz
+        if frequency_mhz < _LARGEST_FIELD_T and offsets.abs().median() > MAX_MEDIAN_OFFSET_PPM:
+            raise InputError(
+                f"a frequency of {frequency_mhz:g} looks like tesla. Give it in MHz, such as 300 "
+                "for 7 T."
+            )
     if not (known_ppm and match_offsets(offsets, offsets.new_tensor(known_ppm))[1].all()):
         check_offsets_in_ppm(offsets)
     return offsets

@@ -4,7 +4,6 @@ pypulseq rebuilds every block, which takes minutes for a pulse train. Two sectio
 """
 
 import math
-import statistics
 from pathlib import Path
 
 from cestlearn.core.errors import InputError
@@ -36,16 +35,26 @@ def read_pulseq(path: Path) -> Header:
 
     with parsing(path, "a Pulseq file"):
         offsets, m0_offset = tuple(map(float, definitions["offsets_ppm"])), number("m0_offset")
-        # The B1 keys are often left over from another sequence, but the pulses are what ran.
-        peaks = [abs(float(row[1])) / GAMMA_HZ_PER_UT for row in sections["[RF]"]]
         return Header(
             offsets,
             "ppm",
             m0_frames=tuple(n for n, w in enumerate(offsets, 1) if m0_offset and w == m0_offset),
             design_frequency_mhz=number("freq"),
-            peak_b1_ut=statistics.mode(peaks) if peaks else number("b1", "b1rms"),
+            peak_b1_ut=_saturation_peak_ut(sections["[RF]"]) or number("b1", "b1rms"),
             pulse_s=number("tp"),
             saturation_s=number("tsat"),
             recovery_s=number("trec"),
             m0_recovery_s=number("trec_m0"),
         )
+
+
+def _saturation_peak_ut(pulses: list[list[str]]) -> float:
+    """The B1 keys are often left over from another sequence, but the pulses are what ran.
+
+    Unlike the readout's, the saturation's amplitude occurs at many frequencies.
+    """
+    frequencies: dict[float, set[tuple[str, ...]]] = {0: set()}
+    for row in pulses:
+        offset = (row[7], row[9]) if len(row) > 9 else (row[-2],)  # Version 1.5 has two columns.
+        frequencies.setdefault(abs(float(row[1])), set()).add(offset)
+    return max(frequencies, key=lambda hz: len(frequencies[hz])) / GAMMA_HZ_PER_UT

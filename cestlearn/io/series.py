@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from cestlearn.core.repeats import Repeats
 from cestlearn.core.scan import Placement
 from cestlearn.io.arrays import read_array
 from cestlearn.io.images import Array
-from cestlearn.io.offsets import WHERE_TO_FIND, in_ppm, read_offset_source
+from cestlearn.io.offsets import in_ppm, read_offset_source, where_to_find
 from cestlearn.io.sidecars import read_sidecar
 from cestlearn.io.sources import sidecar_of
 
@@ -72,9 +73,13 @@ def pick_repeats(images: Tensor, n_frames: int, numbers: Sequence[int]) -> Tenso
 
 
 def average_repeats(images: Tensor, n_frames: int) -> Tensor:
-    return (
-        images if images.shape[3] == n_frames else images.unflatten(3, (-1, n_frames)).mean(dim=3)
-    )
+    """A voxel that one repeat lacks is emptied, or its zeros would dilute the others."""
+    if images.shape[3] == n_frames:
+        return images
+    repeats = images.unflatten(3, (-1, n_frames))
+    mean = repeats.mean(dim=3)
+    holes = (repeats == 0).any(dim=3) & (mean > mean.amax(dim=3, keepdim=True) / 2)
+    return mean.masked_fill(holes.any(dim=3, keepdim=True), 0)
 
 
 def read_described(images: str) -> Array:
@@ -90,10 +95,11 @@ def read_stack(
     frequency_mhz: float | None,
     known_ppm: Sequence[float] = (),
     array: Array | None = None,
+    option: str = "offsets",
 ) -> Stack:
     """What the user gives counts more than a header, but a contradiction draws a caution.
 
-    `array` is the images, if they have been read already.
+    `array` is the images, if they have been read already. `option` is what gives the offsets.
     """
     listed = read_offset_source(offsets, unit) if offsets else Header()
     array = array or read_described(images)
@@ -102,15 +108,15 @@ def read_stack(
     scanner_mhz = array.header.frequency_mhz or listed.frequency_mhz
     header = replace(header, frequency_mhz=frequency_mhz or scanner_mhz)
     if not header.offsets:
-        raise InputError(f"{images}: the offsets are not in the images. {WHERE_TO_FIND}")
+        raise InputError(f"{images}: the offsets are not in the images. {where_to_find(option)}")
     with about(offsets or images):
         offsets_ppm = in_ppm(header, unit, header.frequency_mhz, known_ppm)
         if max(header.m0_frames, default=0) > len(offsets_ppm):
             raise InputError(f"m0_frames must count from 1 to {len(offsets_ppm)}.")
     with about(source):
-        values = _as_frames(array.values, len(offsets_ppm)).astype(np.float32)
+        values = _as_frames(array, len(offsets_ppm)).astype(np.float32)
         _check_repeats_follow_each_other(values, len(offsets_ppm))
-    cautions = _frequency_cautions(header, scanner_mhz)
+    cautions = _frequency_cautions(header, scanner_mhz, offsets)
     if offsets and array.header.offsets and _differ(array.header, offsets_ppm, header):
         cautions.append(f"{offsets} is used, but the images' own header lists other offsets.")
     elif not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
@@ -126,7 +132,9 @@ def _differ(own: Header, offsets_ppm: Tensor, used: Header) -> bool:
     return bool(((stated - offsets_ppm).abs() > 0.05)[offsets_ppm.abs() < 50].any())
 
 
-def _frequency_cautions(header: Header, scanner_mhz: float | None) -> list[str]:
+def _frequency_cautions(
+    header: Header, scanner_mhz: float | None, offsets: str | None
+) -> list[str]:
     def differs(other_mhz: float | None) -> bool:
         both = scanner_mhz and other_mhz
         return bool(both) and not math.isclose(
@@ -140,21 +148,22 @@ def _frequency_cautions(header: Header, scanner_mhz: float | None) -> list[str]:
         )
     if differs(header.design_frequency_mhz):
         cautions.append(
-            f"The sequence file was made for {header.design_frequency_mhz:g} MHz, and the scanner "
-            f"ran at {scanner_mhz:g}. The offsets count in ppm as listed. If the scanner played "
-            "this very file, multiply them by the first frequency over the second."
+            f"{Path(offsets or '').name} was made for {header.design_frequency_mhz:g} MHz, and "
+            f"the scanner ran at {scanner_mhz:g}. Its offsets count in ppm as listed, which is "
+            "right if the sequence was made again for this scanner."
         )
     return cautions
 
 
-def _as_frames(values: NDArray[Any], n_offsets: int) -> NDArray[Any]:
+def _as_frames(array: Array, n_offsets: int) -> NDArray[Any]:
     """Images as (x, y, z, frames). An axis after that of the offsets counts repeats."""
-    shape = values.shape
+    values, shape = array.values, array.values.shape
     while values.ndim > 1 and values.shape[-1] == 1 and n_offsets > 1:
         values = values[..., 0]
     if values.ndim > 4:  # Some converters put the frames on NIfTI's fifth axis.
         values = values.squeeze(tuple(i for i in range(3, values.ndim - 1) if shape[i] == 1))
-    if values.ndim > 3 and values.shape[-2] == n_offsets != values.shape[-1]:
+    has_slices = array.placement and values.ndim == 4 and values.shape[3] % n_offsets == 0
+    if values.ndim > 3 and values.shape[-2] == n_offsets != values.shape[-1] and not has_slices:
         values = values.swapaxes(-1, -2).reshape(*values.shape[:-2], -1)
     elif values.ndim == 5 and values.shape[3] == n_offsets:
         values = values.swapaxes(3, 4).reshape(*values.shape[:3], -1)

@@ -57,7 +57,8 @@ def _content(path: Path) -> dict[str, Any]:
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path}: this is not valid JSON ({error}). Correct it.") from error
     if not isinstance(content, dict):
-        return {"offsets": content}
+        is_list = isinstance(content, list) and not any(isinstance(v, str | dict) for v in content)
+        return {"offsets": content} if is_list else {}
     version = content.get(_VERSION_KEY, FORMAT_VERSION)
     if version != FORMAT_VERSION:
         raise InputError(f"{path}: a newer cestlearn wrote this sidecar. Upgrade cestlearn.")
@@ -68,6 +69,8 @@ def read_sidecar(path: Path) -> Header:
     content = _content(path)
     if frequency := content.get("imagingfrequency"):
         content.setdefault("frequencymhz", frequency)
+    if "offsets" not in content:  # In BIDS, these are the images' units.
+        content = {key: value for key, value in content.items() if key not in ("unit", "units")}
     try:
         given = _Sidecar.model_validate(content)
     except ValidationError as error:

@@ -27,20 +27,35 @@ def can_track(shape: Sequence[int]) -> bool:
     return sorted(shape)[1] >= MIN_SIDE
 
 
-def reference_frame(offsets_ppm: Tensor) -> int:
+def blank_voxels(frames: Tensor) -> Tensor:
+    """Those that a mask has emptied. Its edge stays in place however the subject moves."""
+    return (frames.amax(dim=3) == 0) & (frames.amin(dim=3) == 0)
+
+
+def reference_frame(offsets_ppm: Tensor, kept: Tensor | bool = True) -> int:
     """The nearest to 3.5 ppm. A short protocol's may be dark, and then any other is better."""
     dark = offsets_ppm.abs() < _NEAR_WATER_PPM
-    return int(((offsets_ppm - REFERENCE_PPM).abs() + 1e6 * dark).argmin())
+    return int(
+        ((offsets_ppm - REFERENCE_PPM).abs() + 1e6 * (dark | ~torch.as_tensor(kept))).argmin()
+    )
 
 
 class Tracker:
     def __init__(self, image: Tensor, voxel_size: Sequence[float]):
         self._reference = Reference(image, voxel_size)
-        self._signal = image.nan_to_num(0, 0, 0).mean()
+        self._shown = image.isfinite()
+        self._signal = image[self._shown].mean()
 
-    def follow(self, name: str, frames: Tensor, offsets_ppm: Tensor | None = None) -> Track:
+    def follow(
+        self,
+        name: str,
+        frames: Tensor,
+        offsets_ppm: Tensor | None = None,
+        kept: Tensor | bool = True,
+    ) -> Track:
         """The poses of `frames` (x, y, z, n), in the order of acquisition. M0 has no offsets."""
-        bright = frames.nanmean(dim=(0, 1, 2)) > _DARK * self._signal
+        bright = frames[::2, ::2][self._shown[::2, ::2]].nanmean(dim=0) > _DARK * self._signal
+        bright &= kept
         if offsets_ppm is not None:
             bright &= offsets_ppm.abs() >= _NEAR_WATER_PPM
         glances, doubts = self._reference.glance(frames)
@@ -85,6 +100,8 @@ def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[
     slides = shape >= MIN_SLICES_FOR_3D
     moved, lost = frames.numpy().copy(order="F"), np.zeros(places.shape[1], dtype=bool)
 
+    blank = blank_voxels(frames).squeeze().float().numpy()
+
     def move(number: int, pose: Tensor) -> None:
         matrix = pose[:3, :3].numpy() * size / size[:, None]
         offset = middle - matrix @ middle + pose[:3, 3].numpy() / size
@@ -98,6 +115,8 @@ def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[
             touched = affine_transform(missing.squeeze() * 1.0, *arguments, order=1, mode="nearest")
             values[touched > 0] = np.nan
         frame[...] = values.reshape(frame.shape)
+        if blank.any():
+            lost[affine_transform(blank, *arguments, order=1, mode="nearest").ravel() > 0.25] = True
         from_middle = np.abs(matrix @ places + (offset - middle)[:, None])
         lost[(from_middle > shape[:, None] / 2)[slides].any(axis=0)] = True
 

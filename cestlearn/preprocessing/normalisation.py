@@ -210,5 +210,5 @@ def _check_scale(z: Tensor, offsets_ppm: Tensor, excerpt: Excerpt | None) -> Non
         raise InputError(
             f"after normalisation the spectra peak at about {typical:.3g}, not near {usual:.2g}. "
             "Give an M0 on the scale of the images, and none for images that are normalised "
-            "already. Divide Z in per cent by 100."
+            "already. Divide Z in per cent by 100. Check the mask too."
         )

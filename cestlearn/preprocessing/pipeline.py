@@ -24,6 +24,7 @@ from cestlearn.preprocessing.ringing import rings
 from cestlearn.preprocessing.wassr import wassr_shift
 
 _B0_DISAGREEMENT_PPM = 0.1
+_MUCH_RINGING = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ def correct(
         steps.append(f"Spline resampling in steps of {resample_ppm:g} ppm")
     spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
     mean_shift = torch.stack(shifts).mean(dim=0) if shifts else None
-    return Corrected(spectra, unsmoothed, mean_shift, tuple(steps), tuple(cautions))
+    return Corrected(spectra, unsmoothed, mean_shift, tuple(steps), tuple(dict.fromkeys(cautions)))
 
 
 def _map_from_wassr(scan: Scan, device: torch.device) -> Tensor | None:
@@ -121,6 +122,11 @@ def _correct_b0(
         status = flag(level.status, shift.isnan(), Status.NO_WATER_DIP)
         ringing = rings(level.z, level.offsets_ppm, status == Status.OK)
         status = flag(status, ringing, Status.RINGING_DIP)
+        if ringing.float().mean() > _MUCH_RINGING:
+            cautions.append(
+                "Much of the scan rings, so the dip is a doubtful guide to B0 in the other voxels "
+                "too. Give a B0 map, WASSR or WASABI."
+            )
     else:
         shift = b0_map_ppm.to(level.z.device)
         status = first_failure(level.status, b0_map_status(shift))
@@ -155,7 +161,8 @@ def _compare_with_dip(
     if ignored < as_given / 4 and as_given > _B0_DISAGREEMENT_PPM / 2:
         raise InputError(
             f"the water dip is at 0 ppm already, so {name} would shift it away. If the images "
-            "are B0-corrected, leave the map out."
+            "are B0-corrected, leave the map out. If not, check that it is no B1 map or "
+            "WASABI scan."
         )
     if as_given > _B0_DISAGREEMENT_PPM:
         return [f"The B0 map and the water dip typically differ by {as_given:.2f} ppm."]

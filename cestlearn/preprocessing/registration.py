@@ -20,11 +20,12 @@ _MAX_STEPS = 25
 _TOLERANCE_VOXELS = 0.01
 _MIN_CORRELATION = 0.7
 _MIN_EXPLAINED = 0.4
+_CLEARLY_BETTER = 0.005
 _FRAMES_PER_BATCH = 64
 
 
 class Reference:
-    """An image (x, y, z) to register to.
+    """An image (x, y, z) to register to, with NaN where it shows nothing.
 
     A pose is a 4 × 4 matrix that takes a place in the reference to the same tissue in a frame.
     Places are in the unit of `voxel_size`, from the middle of the image.
@@ -32,8 +33,8 @@ class Reference:
 
     def __init__(self, image: Tensor, voxel_size: Sequence[float]):
         size = torch.tensor(voxel_size, dtype=torch.float64)
-        image = image.nan_to_num(0, 0, 0)
-        image = image / image.abs().max().clamp_min(1e-30)
+        image = image.masked_fill(image.isinf(), torch.nan)
+        image = image / image.nan_to_num(0).abs().max().clamp_min(1e-30)
         self._scales = [_Scale(image, size, factors) for factors in _pyramid(image.shape, size)]
         self.coarseness = torch.tensor([max(scale.factors) for scale in self._scales])
 
@@ -41,10 +42,14 @@ class Reference:
         """The poses of `frames` (x, y, z, n), and their standard errors in voxels."""
         found = []
         for batch in frames.movedim(3, 0).split(_FRAMES_PER_BATCH):
-            poses = pose_of(self._scales[0].leap(batch))
+            far = pose_of(self._scales[0].leap(batch))
             for scale in self._scales:
-                errors = scale.refine(batch, poses)
-            found.append((poses, errors))
+                far_errors, far_match = scale.refine(batch, far)
+            # Coarse scales go astray where a tissue vanishes, as fat does at its own offset.
+            near = pose_of(torch.zeros(len(batch), 6, dtype=torch.float64))
+            errors, match = self._scales[-1].refine(batch, near)
+            wins = far_match > match + _CLEARLY_BETTER
+            found.append((far.where(wins[:, None, None], near), far_errors.where(wins, errors)))
         poses, errors = map(torch.cat, zip(*found, strict=True))
         return poses, errors
 
@@ -80,7 +85,8 @@ class _Scale:
     def __init__(self, image: Tensor, voxel_size: Tensor, factors: list[int]):
         self.factors, self.spacing = factors, voxel_size * torch.tensor(factors)
         self.origin = (self.spacing - voxel_size * torch.tensor(image.shape)) / 2
-        self.image = image = self._pool(image[None])[0].double()
+        image = self._pool(image[None])[0].double()
+        self.image = image.nan_to_num(0)
         self.shape = torch.tensor(image.shape)
         slides = self.shape >= MIN_SLICES_FOR_3D
         gradients = image.new_zeros(*image.shape, 3)
@@ -88,7 +94,7 @@ class _Scale:
             gradients[..., axis] = torch.gradient(image, dim=axis)[0] / self.spacing[axis]
         indices = _choose_tiles(image, gradients.square().sum(dim=-1))
         self.places = self.origin + self.spacing * indices  # (tile, sample, 3)
-        values, gradients = image[indices.unbind(-1)], gradients[indices.unbind(-1)]
+        values, gradients = (part[indices.unbind(-1)].nan_to_num(0) for part in (image, gradients))
 
         values = (values - values.mean(dim=1, keepdim=True))[..., None]
         self.to_gain = values / (values.square().sum(dim=1, keepdim=True) + 1e-9)
@@ -127,20 +133,21 @@ class _Scale:
 
     def first_step(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         poses = torch.eye(4, dtype=torch.float64).expand(len(frames), 4, 4)
-        return self._step(*self._sample(self._pool(frames), poses, torch.arange(len(frames))))
+        return self._step(*self._sample(self._pool(frames), poses, torch.arange(len(frames))))[:2]
 
-    def refine(self, frames: Tensor, poses: Tensor) -> Tensor:
-        """Improve `poses` in place, and return their standard errors."""
+    def refine(self, frames: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+        """Improve `poses` in place. Returns their standard errors, and the tiles' mean R²."""
         frames = self._pool(frames)
-        errors = torch.empty(len(frames), dtype=torch.float64)
+        errors, match = torch.empty(2, len(frames), dtype=torch.float64)
         active = torch.arange(len(frames))
         for _ in range(_MAX_STEPS):
-            step, errors[active] = self._step(*self._sample(frames, poses[active], active))
+            samples = self._sample(frames, poses[active], active)
+            step, errors[active], match[active] = self._step(*samples)
             poses[active] = poses[active] @ pose_of(step)
             active = active[self.length(step) > _TOLERANCE_VOXELS * max(self.factors) ** 2]
             if not len(active):
                 break
-        return errors
+        return errors, match
 
     def _sample(self, frames: Tensor, poses: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Values (tile, frame, sample) at the moved tiles, and how fully each tile is in view."""
@@ -159,7 +166,7 @@ class _Scale:
         inside = (1 - 2 * beyond).clamp(0, 1) * samples.sum(dim=-1).isfinite()
         return samples.nan_to_num(0, 0, 0).double().transpose(0, 1), inside.double().T
 
-    def _step(self, samples: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
+    def _step(self, samples: Tensor, inside: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         gains = (samples @ self.to_gain)[..., 0]
         misfit = (samples @ self.to_residual).square().sum(dim=-1)
         # Tiles that a gain cannot explain, such as a pulsating vessel's, count less.
@@ -175,9 +182,10 @@ class _Scale:
         step = -votes.sum(dim=0).masked_fill(blind[:, None], 0)
         # Far from the right pose, the tiles can agree with each other and still explain little.
         variance = (samples - samples.mean(dim=-1, keepdim=True)).square().sum(dim=-1)
-        explained = (inside * (variance - misfit) * (gains > 0)).sum(dim=0)
-        blind |= explained < _MIN_EXPLAINED * (inside * variance).sum(dim=0)
-        return step, self.length(votes).norm(dim=0).masked_fill(blind, torch.inf)
+        explained = inside * (variance - misfit) * (gains > 0)
+        blind |= explained.sum(dim=0) < _MIN_EXPLAINED * (inside * variance).sum(dim=0)
+        match = (explained / (variance + 1e-100)).sum(dim=0) / inside.sum(dim=0).clamp_min(1)
+        return step, self.length(votes).norm(dim=0).masked_fill(blind, torch.inf), match
 
 
 def _choose_tiles(image: Tensor, edges: Tensor) -> Tensor:
@@ -186,8 +194,10 @@ def _choose_tiles(image: Tensor, edges: Tensor) -> Tensor:
     sides = [1 if axis == thinnest else _TILE for axis in range(3)]
     strides = [max(1, side // 2) for side in sides]
     brightness, energy = (avg_pool3d(v[None], sides, strides)[0] for v in (image.abs(), edges))
-    bright = brightness >= 0.15 * brightness.quantile(0.98)
-    starts = (bright & (energy >= energy[bright].quantile(0.3))).nonzero() * torch.tensor(strides)
+    brightness = brightness.masked_fill(energy.isnan(), torch.nan).nan_to_num(-1)
+    bright = brightness >= 0.15 * brightness.clamp_min(0).quantile(0.98)
+    chosen = bright & (energy >= energy[bright].quantile(0.3)) if bright.any() else ~bright
+    starts = chosen.nonzero() * torch.tensor(strides)
     spread = torch.linspace(0, len(starts) - 1, min(len(starts), _MAX_TILES)).long()
     return starts[spread, None] + torch.cartesian_prod(*map(torch.arange, sides))
 

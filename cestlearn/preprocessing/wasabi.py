@@ -9,22 +9,29 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool1d
 
+from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.errors import InputError
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
 
 _WINDOW_PPM = 10.0
 _MIN_SAMPLES = 12
 _RELATIVE_B1 = (0.3, 1.8)
-_MAX_SHIFT_PPM = 1.2
+_SEARCHED_B1 = (0.25, 2.4)
+"""Wider than what is accepted, or a field beyond that would pass for one within."""
 _DEPTHS = (1.0, 1.3, 1.6, 1.9)
 """Of d / c. Above 1 the pulse inverts, and the magnitude folds the spectrum up again."""
-_GRID_CYCLES = 0.03
+_MAX_DEPTH = 2.5
+"""A full inversion gives 2. Unbounded, a side lobe at 3 fits measured liquids just as well."""
+_GRID_CYCLES = 0.035
 """The grid's step in B1 and in the shift, as cycles during the pulse."""
 _MAX_CYCLES = 4.0
+_N_STARTS = 4
+"""A side lobe can pass for the centre, and the grid is too coarse to tell them apart."""
 _TRIAL_STEPS, _FINAL_STEPS = 3, 8
 _MIN_R_SQUARED = 0.85
-_VOXELS_PER_BATCH = 2048
+_VOXELS_PER_BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -61,39 +68,29 @@ def fit_wasabi(signal: Tensor, offsets_ppm: Tensor, pulse: Pulse) -> Fields:
         )
     # From here on, frequencies are in cycles during the pulse.
     offsets = (per_ppm * offsets_ppm[near]).float()
-    reach = min(_MAX_SHIFT_PPM * per_ppm, float(offsets.abs().max()))
-    grid = torch.cartesian_prod(
-        torch.ones(1),
-        torch.tensor(_DEPTHS),
-        torch.arange(nominal * _RELATIVE_B1[0], nominal * _RELATIVE_B1[1], _GRID_CYCLES),
-        torch.linspace(-reach, reach, math.ceil(2 * reach / _GRID_CYCLES)),
-    )
-    atoms = _model(grid, offsets)[0]
-    means = atoms.mean(dim=1)
-    lengths = (atoms - means[:, None]).norm(dim=1)
-    shapes = (atoms - means[:, None]) / lengths[:, None]
-
-    def search(z: Tensor, among: Tensor) -> tuple[Tensor, Tensor]:
-        match, best = (z @ shapes[among].T).max(dim=1)
-        best = among.nonzero()[best, 0]
-        start, gain = grid[best], match / lengths[best]
-        start[:, :2] *= gain[:, None]
-        start[:, 0] += z.mean(dim=1) - gain * means[best]
-        return _refine(start, z, offsets, _TRIAL_STEPS)
+    search = _Search(offsets, nominal, reach=(MAX_B0_SHIFT_PPM + 0.2) * per_ppm)
 
     def fit(batch: Tensor) -> Tensor:
         z = (batch / batch.amax(dim=1, keepdim=True)).nan_to_num(0, 0, 0)
-        # A side lobe can pass for the centre, and the grid is too coarse to tell them apart.
-        (low, low_cost), (high, high_cost) = search(z, grid[:, 3] < 0), search(z, grid[:, 3] >= 0)
-        start = torch.where((low_cost < high_cost)[:, None], low, high)
-        parameters, cost = _refine(start, z, offsets, _FINAL_STEPS)
+        trials, costs = _refine(
+            search.starts(z), z.repeat_interleave(_N_STARTS, 0), offsets, _TRIAL_STEPS
+        )
+        best = costs.view(-1, _N_STARTS).nan_to_num(torch.inf).argmin(
+            dim=1
+        ) + _N_STARTS * torch.arange(len(z))
+        parameters, cost = _refine(trials[best], z, offsets, _FINAL_STEPS)
         explained = 1 - cost / (z - z.mean(dim=1, keepdim=True)).square().sum(dim=1)
         return torch.column_stack([parameters, explained])
 
     batches = signal[:, near].float().split(_VOXELS_PER_BATCH)
     _, depth, f1, shift, r_squared = torch.cat(list(map(fit, batches))).T
     relative_b1 = f1.abs() / nominal
-    found = (r_squared >= _MIN_R_SQUARED) & (depth > 0) & (shift.abs() <= reach)
+    found = (
+        (r_squared >= _MIN_R_SQUARED)
+        & (depth > 0)
+        & (shift > offsets.min())
+        & (shift < offsets.max())
+    )
     found &= (relative_b1 >= _RELATIVE_B1[0]) & (relative_b1 <= _RELATIVE_B1[1])
     found &= signal[:, near].isfinite().all(dim=1)
     if found.float().mean() < 0.5:
@@ -103,6 +100,35 @@ def fit_wasabi(signal: Tensor, offsets_ppm: Tensor, pulse: Pulse) -> Fields:
         )
     shift_ppm = (shift / per_ppm).masked_fill(~found, torch.nan)
     return Fields(shift_ppm, relative_b1.masked_fill(~found, torch.nan), r_squared)
+
+
+class _Search:
+    """The model's shapes on a grid of shift, depth and B1."""
+
+    def __init__(self, offsets: Tensor, nominal: float, reach: float):
+        shifts = torch.arange(-reach, reach, _GRID_CYCLES)
+        f1 = torch.arange(nominal * _SEARCHED_B1[0], nominal * _SEARCHED_B1[1], _GRID_CYCLES)
+        self.grid = torch.cartesian_prod(shifts, torch.ones(1), torch.tensor(_DEPTHS), f1).roll(
+            -1, 1
+        )
+        atoms = _model(self.grid, offsets)[0]
+        self.means = atoms.mean(dim=1)
+        self.lengths = (atoms - self.means[:, None]).norm(dim=1).clamp_min(1e-6)
+        self.shapes = ((atoms - self.means[:, None]) / self.lengths[:, None]).T.contiguous()
+        self.n_shifts = len(shifts)
+
+    def starts(self, z: Tensor) -> Tensor:
+        """For each spectrum in turn, its best local optima over the shift."""
+        matches = (z @ self.shapes).view(len(z), self.n_shifts, -1)
+        profile = matches.amax(dim=2)
+        is_peak = profile == max_pool1d(profile[:, None], 3, 1, 1)[:, 0]
+        match, shift = (profile * is_peak).topk(_N_STARTS, dim=1)
+        within = matches[torch.arange(len(z))[:, None], shift].argmax(dim=2)
+        best = shift * matches.shape[2] + within
+        starts, gain = self.grid[best], match / self.lengths[best]
+        starts[..., :2] *= gain[..., None]
+        starts[..., 0] += z.mean(dim=1, keepdim=True) - gain * self.means[best]
+        return starts.flatten(0, 1)
 
 
 def _model(parameters: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,6 +156,8 @@ def _refine(parameters: Tensor, z: Tensor, offsets: Tensor, n_steps: int) -> tup
         step = torch.linalg.solve_ex(normal, jacobian.mT @ (z - fitted)[..., None]).result[..., 0]
         new_fitted, new_jacobian = _model(parameters + step, offsets)
         new_cost = (z - new_fitted).square().sum(dim=1)
+        c, d = (parameters + step).T[:2]
+        new_cost = new_cost.masked_fill(d > _MAX_DEPTH * c, torch.inf)
         better = (new_cost < cost)[:, None]
         parameters = torch.where(better, parameters + step, parameters)
         fitted = torch.where(better, new_fitted, fitted)

@@ -88,7 +88,8 @@ def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
 
 
 def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], str]:
-    return value_range(values, name == B0_SHIFT), "RdBu_r" if name == B0_SHIFT else "viridis"
+    signed = name == B0_SHIFT or name.startswith("mtr_asym")
+    return value_range(values, signed), "RdBu_r" if signed else "viridis"
 
 
 def title_of(name: str) -> str:

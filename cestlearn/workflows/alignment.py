@@ -14,19 +14,35 @@ from cestlearn.workflows.levels import Level
 from cestlearn.workflows.settings import Reading
 
 
-def track_levels(levels: Sequence[Level], space: Space, reading: Reading) -> list[Track]:
+def reference_of(level: Level, skipped: Sequence[int]) -> int:
+    offsets_ppm = level.stack.offsets_ppm
+    return motion.reference_frame(offsets_ppm, _kept(offsets_ppm, skipped))
+
+
+def _kept(offsets_ppm: Tensor, skipped: Sequence[int]) -> Tensor:
+    return torch.tensor([number not in skipped for number in range(1, len(offsets_ppm) + 1)])
+
+
+def track_levels(
+    levels: Sequence[Level], space: Space, reading: Reading, skipped: Sequence[int]
+) -> list[Track]:
     """Each level's frames, then its M0. Z images have lost the anatomy that shows motion."""
     first = levels[0].stack
     has_m0 = bool(reading.m0_frames) or bool((first.offsets_ppm.abs() >= M0_MIN_OFFSET_PPM).any())
     by_m0 = reading.normalisation == "auto" and (has_m0 or levels[0].m0 is not None)
     if not ((by_m0 or reading.normalisation == "baseline") and motion.can_track(space.shape)):
         return []
-    reference = first.images[..., motion.reference_frame(first.offsets_ppm)]
+    reference = first.images[..., reference_of(levels[0], skipped)]
+    reference = reference.masked_fill(motion.blank_voxels(first.images), torch.nan)
     tracker, tracks = motion.Tracker(reference, space.voxel_size), []
     for level in levels:
         stack = level.stack
         name = f"{level.files.b1_ut:g} µT" if len(levels) > 1 else "frames"
-        tracks.append(tracker.follow(name, stack.images, stack.offsets_ppm.repeat(stack.n_repeats)))
+        offsets, used = (
+            t.repeat(stack.n_repeats)
+            for t in (stack.offsets_ppm, _kept(stack.offsets_ppm, skipped))
+        )
+        tracks.append(tracker.follow(name, stack.images, offsets, used))
         if level.m0 is not None:
             tracks.append(tracker.follow("M0", level.m0))
     return tracks
@@ -54,11 +70,10 @@ def realign_levels(
 
 
 def lost_frame_cautions(tracks: Sequence[Track]) -> list[str]:
-    """A scan with too little structure to register at all has nothing to report."""
     n_lost = sum(int(track.lost.sum()) for track in tracks)
-    if not n_lost or tracks[0].measured.sum() < 0.25 * len(tracks[0].measured):
+    if not n_lost:
         return []
     return [
-        f"{n_lost} bright frames or M0 images could not be registered to the others. Look at them "
-        "for artefacts and large motion."
+        f"{n_lost} bright frames or M0 images could not be registered to the frame nearest 3.5 "
+        "ppm, so their motion is unknown. Look at all of these for artefacts."
     ]

@@ -24,6 +24,7 @@ from cestlearn.workflows import progress
 from cestlearn.workflows.settings import Reading, Targets
 
 _FAILURES_WORTH_A_CAUTION = 0.02
+_STRONG_SATURATION_UT = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,13 +122,18 @@ def fit_corrected(
             (*names, B0_SHIFT),
             torch.column_stack([values, corrected.b0_shift_ppm.cpu()]),
         )
+    low_power = (spectra.b1_ut or scan.series[0].header.peak_b1_ut or 0) < _STRONG_SATURATION_UT
     quality = torch.column_stack([fit.residual, fit.r_squared]).cpu()
     return Evaluated(
         ParameterMaps(names, blank_failed(values, status), status),
         ParameterMaps(("residual", "r_squared"), quality, status),
         corrected,
         fit,
-        [*corrected.cautions, *fit_cautions(fit, targets.method), *failure_cautions(status)],
+        [
+            *corrected.cautions,
+            *fit_cautions(fit, targets.method, low_power),
+            *failure_cautions(status),
+        ],
     )
 
 

@@ -1,6 +1,5 @@
 """`fit`: Lorentzian maps from scans."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -36,9 +35,7 @@ def run(
     table = load_pools(targets.pools)
 
     def fit_subject(files: SubjectFiles) -> ScanReport:
-        scan = load_scan(files, reading)
-        series = (replace(one, skipped=reading.skip_frames) for one in scan.series)
-        scan = replace(scan, series=tuple(series))
+        scan = load_scan(files, reading, skipped=reading.skip_frames)
         levels = normalise_scan(scan, reading)
         result = correct_and_fit(scan, levels, targets, table)
         quality = assess(scan, levels, reading.m0_frames, result.with_residual, table)

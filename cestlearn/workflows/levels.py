@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
+from cestlearn.core.paths import user_path
 from cestlearn.io import maps
 from cestlearn.io.images import Array
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
@@ -63,8 +64,9 @@ def read_levels(
         stack = read_stack(
             entry.images, entry.offsets, reading.offset_unit, reading.frequency_mhz, known_ppm
         )
-        sidecar = sidecar_of(entry.images)
-        m0_file = entry.m0 or (m0_file_of(sidecar) if sidecar else None)
+        as_offsets = [user_path(f) for f in [entry.offsets] if f and f.lower().endswith(".json")]
+        sidecars = filter(None, (*as_offsets, sidecar_of(entry.images)))
+        m0_file = entry.m0 or next(filter(None, map(m0_file_of, sidecars)), None)
         pairs.append((replace(entry, b1_ut=entry.b1_ut or stack.header.b1_ut, m0=m0_file), stack))
     files.check_levels([entry.b1_ut for entry, _ in pairs])
     pairs.sort(key=lambda pair: pair[0].b1_ut or 0)

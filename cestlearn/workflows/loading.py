@@ -17,7 +17,12 @@ from cestlearn.io.space import Space
 from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.preprocessing.wasabi import Pulse, fit_wasabi
 from cestlearn.workflows import progress
-from cestlearn.workflows.alignment import lost_frame_cautions, realign_levels, track_levels
+from cestlearn.workflows.alignment import (
+    lost_frame_cautions,
+    realign_levels,
+    reference_of,
+    track_levels,
+)
 from cestlearn.workflows.levels import read_levels, with_m0_listed
 from cestlearn.workflows.settings import Reading
 
@@ -29,6 +34,7 @@ def load_scan(
     reading: Reading,
     make_mask: MakeMask = mask_from_signal,
     known_ppm: Sequence[float] = (),
+    skipped: tuple[int, ...] = (),
 ) -> Scan:
     """Without a mask file, `make_mask` gets the lowest B1 level's images and offsets."""
     space, levels, steps = read_levels(
@@ -36,12 +42,18 @@ def load_scan(
     )
     fingerprint = content_hash([levels[0].stack.images])
     cautions = [caution for level in levels for caution in level.stack.cautions]
-    tracks, left_view = track_levels(levels, space, reading), None
+    tracks, left_view = track_levels(levels, space, reading, skipped), None
     if any(track.has_moved for track in tracks):
         largest = f"up to {max(float(track.distances.max()) for track in tracks):.1f} voxels"
         if reading.motion_correction:
             levels, left_view = realign_levels(levels, tracks, space)
-            steps.append(f"Motion of {largest} corrected")
+            number = 1 + reference_of(levels[0], skipped)
+            steps.append(f"Motion of {largest} corrected, to frame {number}")
+            if files.mask or files.b1_map or files.labels or files.t1_map:
+                cautions.append(
+                    f"The subject moved by {largest}, and the maps lie on frame {number}. Masks "
+                    "and maps that you gave were not moved, so check that they fit that frame."
+                )
         else:
             cautions.append(f"The subject moved by {largest}, and motion correction is off.")
 
@@ -57,7 +69,7 @@ def load_scan(
     shifts = {source: maps.read_b0_map(source, space, grid) for source in b0_maps}
     b1_map = maps.read_b1_map(files.b1_map, space, grid)
     if files.wasabi:
-        wasabi = _companion(files.wasabi, files.wasabi_offsets, space, grid, reading, cautions)
+        wasabi = _companion("wasabi", files, space, grid, reading, cautions)
         with about(wasabi.source):
             pulse = wasabi_pulse(
                 wasabi.header.over(Header(frequency_mhz=first.header.frequency_mhz)), reading
@@ -73,6 +85,7 @@ def load_scan(
             level.files.b1_ut,
             None if m0 is None else m0[grid.mask],
             shifts[level.files.b0_map],
+            skipped=skipped,
             left_view=None if left_view is None else left_view[grid.mask],
             header=level.stack.header,
         )
@@ -86,9 +99,7 @@ def load_scan(
         b1_map=b1_map,
         b1_readout_map=maps.read_b1_map(files.b1_readout_map, space, grid),
         labels=maps.read_labels(files.labels, space, grid),
-        wassr=_companion(files.wassr, files.wassr_offsets, space, grid, reading, cautions)
-        if files.wassr
-        else None,
+        wassr=_companion("wassr", files, space, grid, reading, cautions) if files.wassr else None,
         t1_map_s=maps.read_t1_map(files.t1_map, space, grid),
     )
     steps = [*dict.fromkeys(space.steps), *steps]
@@ -100,15 +111,17 @@ def load_scan(
 
 
 def _companion(
-    images: str,
-    offsets: str | None,
+    kind: str,
+    files: SubjectFiles,
     space: Space,
     grid: Grid,
     reading: Reading,
     cautions: list[str],
 ) -> Series:
     """A WASSR or WASABI series in the scan's mask. Its repeats are averaged."""
-    stack = read_stack(images, offsets, reading.offset_unit, reading.frequency_mhz)
+    images, option = getattr(files, kind), f"{kind}_offsets"
+    offsets = getattr(files, option)
+    stack = read_stack(images, offsets, reading.offset_unit, reading.frequency_mhz, option=option)
     cautions += stack.cautions
     averaged = average_repeats(stack.images, len(stack.offsets_ppm))
     frames = space.frames(images, Array(averaged.numpy(), stack.placement), "values")

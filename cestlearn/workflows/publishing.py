@@ -31,6 +31,13 @@ def publish(staging: Path, names: Sequence[str], earlier: Collection[str]) -> No
     except BaseException:
         _undo(staging)
         raise
+    _remove_empty_folders(out, earlier)
+
+
+def keep(staging: Path) -> None:
+    """Spare new results from `recover`, unless it still has earlier ones to put back."""
+    if not (staging / _EARLIER).exists():
+        (staging / LOCK).unlink()
 
 
 def recover(out: Path) -> None:
@@ -54,13 +61,15 @@ def _undo(staging: Path) -> None:
     out, aside = staging.parent, staging / _EARLIER
     if not (aside.is_dir() and (staging / MANIFEST).exists()):
         return
-    for name in _in_order(json.loads((staging / MANIFEST).read_bytes())["files"])[::-1]:
+    names = json.loads((staging / MANIFEST).read_bytes())["files"]
+    for name in _in_order(names)[::-1]:
         if not (staging / name).exists():
             _move(out, staging, name)
     files = [path.relative_to(aside).as_posix() for path in aside.rglob("*") if not path.is_dir()]
     for name in _in_order(files):
         _move(aside, out, name)
     shutil.rmtree(aside)
+    _remove_empty_folders(out, names)
 
 
 def _in_order(names: Collection[str]) -> list[str]:
@@ -74,6 +83,10 @@ def _move(origin: Path, destination: Path, name: str) -> None:
         return
     (destination / name).parent.mkdir(parents=True, exist_ok=True)
     path.replace(destination / name)
-    for folder in Path(name).parents[:-1]:
+
+
+def _remove_empty_folders(out: Path, names: Collection[str]) -> None:
+    """Only at the end, since a full disk would not let `_undo` make them again."""
+    for folder in sorted({f for name in names for f in Path(name).parents[:-1]}, reverse=True):
         with suppress(OSError):  # It stays if it still holds files.
-            (origin / folder).rmdir()
+            (out / folder).rmdir()

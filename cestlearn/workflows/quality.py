@@ -61,6 +61,8 @@ def quality_cautions(quality: Quality) -> list[str]:
                 f"Suspect frames{at}: {', '.join(series.described_suspects)}. They stand out from "
                 "their neighbours, as an artefact or a very sharp peak does."
             )
+    if (noise := quality.row.noise) > 0.1:
+        cautions.append(f"The noise is {noise:.0%} of M0. Check the mask, and the offsets' order.")
     inside = quality.backdrop[quality.grid.mask].nan_to_num(0)
     dark = float(
         (inside < 0.05 * torch.kthvalue(inside, 1 + 9 * (len(inside) - 1) // 10).values)

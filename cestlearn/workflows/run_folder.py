@@ -25,6 +25,7 @@ from cestlearn.workflows.publishing import (
     REPORT,
     STAGING,
     discard,
+    keep,
     publish,
     recover,
 )
@@ -74,7 +75,7 @@ def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iter
             earlier = _replaceable_files(names, output, command)
             publish(staging, names, [path.relative_to(out).as_posix() for path in earlier])
         except (CestlearnError, OSError) as error:
-            (staging / LOCK).unlink()
+            keep(staging)
             raise OutputError(f"{error} The new results are kept in {staging}.") from error
     discard(staging)
     if command in ("train", "analysis"):
