@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from cestlearn.cli import inputs
+from cestlearn.cli.imports import quickly
 from cestlearn.cli.inputs import files_from, settings_from, source_from
 from cestlearn.workflows.settings import Output, Reading
 
@@ -38,7 +39,8 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 def _inspect(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, source = settings_from(Reading, options), source_from(options)
     output = settings_from(Output, options) if options.out else None
-    from cestlearn.workflows import inspection
+    with quickly():
+        from cestlearn.workflows import inspection
 
     yield from inspection.run(source, reading, output)
 
@@ -46,7 +48,8 @@ def _inspect(options: argparse.Namespace) -> Iterator["Outcome"]:
 def _convert(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(Reading, options), settings_from(Output, options)
     files = files_from(options)
-    from cestlearn.workflows import convert
+    with quickly():
+        from cestlearn.workflows import convert
 
     yield convert.run(files, reading, output)
 
@@ -54,6 +57,7 @@ def _convert(options: argparse.Namespace) -> Iterator["Outcome"]:
 def _wasabi(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(Reading, options), settings_from(Output, options)
     files = files_from(options)
-    from cestlearn.workflows import wasabi
+    with quickly():
+        from cestlearn.workflows import wasabi
 
     yield wasabi.run(files, reading, output)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cestlearn.cli.imports import quickly
 from cestlearn.cli.inputs import (
     add_output_arguments,
     add_scan_arguments,
@@ -155,7 +156,8 @@ def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
         raise InputError("--k, --r-s and --r-n need --method kale or kale_groupwise.")
     wanted = settings_from(Contrasts, options)
     source = source_from(options)
-    from cestlearn.workflows import fit
+    with quickly():
+        from cestlearn.workflows import fit
 
     yield fit.run(source, reading, targets, wanted, output)
 
@@ -163,14 +165,16 @@ def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
 def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(Reading, options), settings_from(Output, options)
     source, device = source_from(options), settings_from(Predicting, options).device
-    from cestlearn.workflows import predict
+    with quickly():
+        from cestlearn.workflows import predict
 
     yield predict.run(options.model, source, reading, output, options.module, device)
 
 
 def _export(options: argparse.Namespace) -> Iterator["Outcome"]:
     settings = settings_from(Export, options)
-    from cestlearn.workflows import export
+    with quickly():
+        from cestlearn.workflows import export
 
     yield export.run(options.model, settings, options.module)
 
@@ -179,7 +183,8 @@ def _simulate(options: argparse.Namespace) -> Iterator["Outcome"]:
     data, output = settings_from(SimulatedData, options), settings_from(Output, options)
     if options.seed < 0:
         raise InputError(f"--seed is {options.seed}. Give 0 or more.")
-    from cestlearn.workflows import simulate
+    with quickly():
+        from cestlearn.workflows import simulate
 
     yield simulate.run(
         data, options.seed, options.pools or PROTOCOL_DEFAULTS[data.protocol][1], output

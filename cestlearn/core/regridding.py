@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import map_coordinates
 from torch import Tensor
 
 from cestlearn.core.scan import Placement
@@ -64,7 +64,10 @@ class Regridding:
             for step in within:
                 places = centres + matrix[:, :3] @ step[:, None]
                 inside = (np.abs(places - (limits - 1) / 2) <= limits / 2).all(axis=0)
-                found = map_coordinates(values, places, order=order, mode="nearest") * inside
+                found = (
+                    scipy.ndimage.map_coordinates(values, places, order=order, mode="nearest")
+                    * inside
+                )
                 yield torch.from_numpy(found).reshape(self.shape)
 
         def mean(image: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -53,6 +54,18 @@ class Grid:
     @property
     def voxel_size(self) -> list[float] | None:
         return None if self.placement is None else self.placement.voxel_size
+
+    @cached_property
+    def file_indices(self) -> NDArray[np.intp]:
+        """Each voxel's place in a file, where x runs fastest."""
+        return np.ravel_multi_index(self.mask.numpy().nonzero(), tuple(self.mask.shape), order="F")
+
+    def rows_of(self, images: Tensor) -> Tensor:
+        """`images[mask]`, but quick for images (x, y, z, n) in the order of a file."""
+        frames = images.permute(3, 2, 1, 0)
+        if not frames.is_contiguous():
+            return images[self.mask]
+        return frames.flatten(1)[:, self.file_indices].T.contiguous()
 
     def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
         """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""

@@ -1,19 +1,19 @@
 """Cubic splines over the offset axis. Voxels share their offsets, so a spline is a linear map."""
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 _CLOSE_PPM = 0.1
 _CLOSE_SHARE_OF_GAP = 0.3
 
 
-def sample_weights(offsets_ppm: NDArray[np.float64]) -> CubicSpline:
+def sample_weights(offsets_ppm: NDArray[np.float64]) -> "scipy.interpolate.CubicSpline":
     """The natural spline whose value at any offset is the weight that each sample has there."""
     to_knots = merge_close_samples(offsets_ppm)
-    return CubicSpline(to_knots @ offsets_ppm, to_knots, bc_type="natural")
+    return scipy.interpolate.CubicSpline(to_knots @ offsets_ppm, to_knots, bc_type="natural")
 
 
 def interpolate(z: Tensor, offsets_ppm: Tensor, wanted_ppm: Tensor) -> Tensor:

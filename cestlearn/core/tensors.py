@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -30,3 +30,14 @@ def content_hash(tensors: Iterable[Tensor | None], description: object = None) -
         if tensor is not None:
             digest.update(tensor.contiguous().numpy().data)
     return digest.hexdigest()
+
+
+def quantiles_of(values: Tensor, shares: Sequence[float]) -> list[float]:
+    """Of the finite values. NumPy's sort is many times faster than torch's."""
+    ordered = np.sort(values.numpy())
+    ordered = ordered[np.isfinite(ordered)]
+    if not len(ordered):
+        return [float("nan")] * len(shares)
+    places = np.multiply(shares, len(ordered) - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return list((below + (above - below) * (places % 1)).tolist())

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from cestlearn.core.scan import Grid
@@ -28,7 +28,7 @@ def ssim(first: Tensor, second: Tensor, grid: Grid) -> Tensor:
 
     def window_sum(values: Tensor) -> Tensor:
         volume = grid.to_volume(values, fill=0).numpy()
-        blurred = gaussian_filter(volume, sigmas, mode="constant", truncate=3.5)
+        blurred = scipy.ndimage.gaussian_filter(volume, sigmas, mode="constant", truncate=3.5)
         return torch.from_numpy(blurred)[grid.mask]
 
     weight = window_sum(valid)

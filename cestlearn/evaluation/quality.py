@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Track
 from cestlearn.core.status import Status
+from cestlearn.core.tensors import quantiles_of
 from cestlearn.physics.pools import PoolTable
 
 _ON_BOUND = 1e-4
@@ -63,11 +65,10 @@ class Quality:
     frames: Sequence[FrameSummary]
     tracks: Sequence[Track]
 
-    @property
+    @cached_property
     def row(self) -> QualityRow:
         def percentile(name: str, share: float = 0.5) -> float:
-            values = self.maps.get(name, torch.tensor([math.nan]))
-            return float(values[:: 1 + len(values) // 10**6].nanquantile(share))
+            return quantiles_of(self.maps[name], [share])[0] if name in self.maps else math.nan
 
         return QualityRow(
             self.subject,
@@ -85,9 +86,9 @@ class Quality:
 
 
 def shares_at_bounds(maps: ParameterMaps, table: PoolTable) -> dict[str, tuple[float, float]]:
-    shares = {}
+    shares, fitted = {}, maps.values[maps.usable]
     for name in table.free_names:
-        values, limits = maps[name][maps.usable], table.parameters[name]
+        values, limits = fitted[:, maps.names.index(name)], table.parameters[name]
         margin = _ON_BOUND * min(limits.upper - limits.lower, max(1, abs(limits.start)))
         low, high = values <= limits.lower + margin, values >= limits.upper - margin
         shares[name] = (float(low.float().mean()), float(high.float().mean()))

@@ -1,11 +1,14 @@
 """Statistics of maps by region."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from cestlearn.evaluation.image_quality import coefficient_of_variation, mean_and_sd
+from cestlearn.core.tensors import quantiles_of
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,14 @@ class RegionSummary:
 def summarise_regions(
     subject: str, maps: Mapping[str, Tensor], regions: Mapping[str, Tensor]
 ) -> Iterator[RegionSummary]:
-    for region, inside in regions.items():
-        voxels = inside.nonzero()[:, 0]
-        for name, everywhere in maps.items():
-            values = everywhere[voxels]
-            count, median = int(values.isfinite().sum()), float(values.nanquantile(0.5))
-            cov = coefficient_of_variation(values)
-            yield RegionSummary(subject, region, name, count, *mean_and_sd(values), median, cov)
+    voxels = {region: np.flatnonzero(inside.numpy()) for region, inside in regions.items()}
+    columns = {name: np.ascontiguousarray(values.numpy()) for name, values in maps.items()}
+    for region, rows in voxels.items():
+        for name, everywhere in columns.items():
+            values = everywhere[rows]
+            values = values[np.isfinite(values)]
+            mean = float(values.mean(dtype=float)) if len(values) else math.nan
+            sd = float(values.std(ddof=1, dtype=float)) if len(values) > 1 else math.nan
+            (median,) = quantiles_of(torch.from_numpy(values), [0.5])
+            cov = sd / abs(mean) if mean else math.nan
+            yield RegionSummary(subject, region, name, len(values), mean, sd, median, cov)

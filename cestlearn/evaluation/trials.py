@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from scipy.stats import t as student
+import scipy
 
 MEASURES = (
     "seconds",
@@ -77,7 +77,7 @@ def paired_t_test(differences: Sequence[float]) -> float:
     if len(differences) < 2 or not (sd := statistics.stdev(differences)):
         return math.nan
     t = statistics.fmean(differences) / sd * math.sqrt(len(differences))
-    return float(2 * student.sf(abs(t), len(differences) - 1))
+    return float(2 * scipy.stats.t.sf(abs(t), len(differences) - 1))
 
 
 def paired_tests(trials: Sequence[Trial], baseline: str) -> Iterator[PairedTest]:

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cestlearn.core.threads import run_tasks
 from cestlearn.fitting import solver
 from cestlearn.fitting.lanes import WIDTH
 from cestlearn.fitting.numba_kernel import fit_voxels, work_rows
-from cestlearn.fitting.threads import run_tasks
 from cestlearn.physics.pools import PoolTable
 
 _VOXELS_PER_TASK = 1024
@@ -25,7 +25,7 @@ def solve(
     spectra = z.float().contiguous().numpy()
     offsets = offsets_ppm.float().contiguous().numpy()
     if limits is None:
-        limits = torch.tensor(table.limits).expand(len(z), -1, -1)
+        limits = torch.tensor(table.limits).expand(min(len(z), _VOXELS_PER_TASK), -1, -1)
     boxes = limits.float().roll(-1, 2).contiguous().numpy()  # The baseline goes last.
     half_plateaus = np.array([pool.plateau_ppm / 2 for pool in table.pools], dtype=np.float32)
     anchors = np.array(
@@ -46,9 +46,10 @@ def solve(
             torch.zeros(rows, WIDTH, dtype=torch.float32).numpy()
             for rows in work_rows(n_parameters, len(offsets))
         )
+        own = boxes[part] if len(boxes) == n_voxels else boxes  # The table's serve every task.
         outputs = tuple(result[part] for result in results)
         fit_voxels(
-            spectra[part], offsets, boxes[part], half_plateaus, anchors, solver.MAX_ITERATIONS,
+            spectra[part], offsets, own, half_plateaus, anchors, solver.MAX_ITERATIONS,
             work, outputs,
         )  # fmt: skip
 

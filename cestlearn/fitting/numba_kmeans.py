@@ -10,9 +10,9 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cestlearn.core.threads import run_tasks
 from cestlearn.fitting.kmeans import LLOYD_STEPS, Parts
 from cestlearn.fitting.lanes import WIDTH, broadcast, if_less, load, store
-from cestlearn.fitting.threads import run_tasks
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]

@@ -31,26 +31,31 @@ def standard_errors(
     free = [index for index, entry in enumerate(table.parameters.values()) if entry.is_free]
     # J'J is too ill-conditioned for float32, and not every device has float64.
     device = parameters.device if parameters.is_cuda else torch.device("cpu")
-    points, offsets = parameters.to(device).double(), offsets_ppm.to(device).double()
-    _, lower, upper = points.new_tensor(table.limits)[:, free]
-    freedom = torch.as_tensor(noise_gain * len(offsets) - len(free)).to(points)
+    points = parameters.to(device)
+    offsets, exact = offsets_ppm.to(points), points.new_empty(0, dtype=torch.float64)
+    _, lower, upper = exact.new_tensor(table.limits)[:, free]
+    freedom = torch.as_tensor(noise_gain * len(offsets) - len(free)).to(exact)
     variance = (
         (cost.to(device).double() / freedom).clamp_min(1e-16).masked_fill(freedom < 1, torch.nan)
     )
 
-    errors = points.new_full((len(points), len(free)), torch.nan)
+    errors = exact.new_full((len(points), len(free)), torch.nan)
     known = (points.isfinite().all(dim=1) & variance.isfinite()).nonzero()[:, 0]
-    identity, prior = torch.eye(len(free)).to(points), torch.diag(12 / (upper - lower) ** 2)
+    identity, prior = torch.eye(len(free)).to(exact), torch.diag(12 / (upper - lower) ** 2)
     size = batch_size(device, _VOXELS_PER_BATCH, 32 * len(free) * (len(offsets) + len(free)))
     for rows in known.split(size):
-        jacobian = spectrum_and_jacobian(points[rows], offsets, table)[1][:, free]
-        jacobian /= variance[rows, None, None].sqrt()
-        weighted = jacobian if sample_weights is None else jacobian @ sample_weights.to(points)
-        factor, failure = torch.linalg.cholesky_ex(weighted @ jacobian.mT + prior)
+        # The Jacobian itself needs no more precision than its parameters have.
+        jacobian = spectrum_and_jacobian(points[rows], offsets, table)[1]
+        jacobian = (jacobian if len(free) == points.shape[1] else jacobian[:, free]).double()
+        weighted = jacobian if sample_weights is None else jacobian @ sample_weights.to(jacobian)
+        precision = 1 / variance[rows, None, None]
+        factor, failure = torch.linalg.cholesky_ex(precision * (weighted @ jacobian.mT) + prior)
         root = torch.linalg.solve_triangular(factor, identity, upper=False)
-        covariance = root.mT @ root
-        if sample_weights is not None:
-            covariance = covariance @ (weighted @ weighted.mT + prior) @ covariance
-        squares = covariance.diagonal(dim1=1, dim2=2)
+        if sample_weights is None:
+            squares = root.square().sum(dim=1)
+        else:
+            covariance = root.mT @ root
+            spread = precision * (weighted @ weighted.mT) + prior
+            squares = (covariance @ spread @ covariance).diagonal(dim1=1, dim2=2)
         errors[rows] = squares.sqrt().masked_fill(failure[:, None] != 0, torch.nan)
     return dict(zip(table.free_names, errors.to(parameters).T, strict=True))

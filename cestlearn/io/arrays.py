@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import nibabel
 import numpy as np
-import pymatreader
+from isal import igzip
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -55,7 +55,13 @@ def _read_nifti(path: Path) -> Array:
         if not abs(np.linalg.det(image.affine)) > 0:
             raise InputError(f"{path}: its affine gives voxels no volume. Set all voxel sizes.")
         placement = Placement(image.affine, code, header.get_xyzt_units()[0])
-        return Array(np.asanyarray(image.dataobj), placement)
+        if path.suffix.lower() != ".gz":
+            return Array(np.asanyarray(image.dataobj), placement)
+        with igzip.open(path) as stream:
+            image = image.from_file_map(image.make_file_map({"image": stream}), mmap=False)
+            values = np.asanyarray(image.dataobj)
+            stream.read(1)  # Only at the end is the checksum compared.
+        return Array(values, placement)
 
 
 def _read_numpy(path: Path) -> NDArray[Any]:
@@ -70,6 +76,8 @@ def _numpy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
 
 
 def _read_matlab(path: Path, variable: str | None) -> NDArray[Any]:
+    import pymatreader  # With HDF5, it takes a while.
+
     with parsing(path, "a MATLAB file"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About objects in the file that are of no use here.
         shapes = {name: shape for name, shape, _ in pymatreader.whosmat(path)}

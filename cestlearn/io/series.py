@@ -114,7 +114,7 @@ def read_stack(
         if max(header.m0_frames, default=0) > len(offsets_ppm):
             raise InputError(f"m0_frames must count from 1 to {len(offsets_ppm)}.")
     with about(source):
-        values = _as_frames(array, len(offsets_ppm)).astype(np.float32)
+        values = _as_frames(array, len(offsets_ppm)).astype(np.float32, copy=False)
         _check_repeats_follow_each_other(values, len(offsets_ppm))
     cautions = _frequency_cautions(header, scanner_mhz, offsets)
     if offsets and array.header.offsets and _differ(array.header, offsets_ppm, header):

@@ -9,18 +9,24 @@ from typing import Any
 
 import nibabel
 import numpy as np
+import torch
+from isal import igzip
 from torch import Tensor
 
 from cestlearn.core.scan import Grid, ParameterMaps, Placement, Scan
 from cestlearn.core.status import Status
+from cestlearn.core.threads import run_tasks
 
 Cell = str | int | float | None
 
 
 def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) -> None:
     """Write `values` (n_voxels, ...) on the grid and affine that the input had."""
-    volume = grid.to_volume(values.float() if values.is_floating_point() else values, fill)
-    write_volume(path, volume, grid.placement)
+    rows = (values.float() if values.is_floating_point() else values).numpy()
+    volume = np.full((grid.mask.numel(), *rows.shape[1:]), fill, rows.dtype, order="F")
+    volume[grid.file_indices] = rows
+    volume = volume.reshape(*grid.mask.shape, *rows.shape[1:], order="F")
+    write_volume(path, torch.from_numpy(volume), grid.placement)
 
 
 def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> None:
@@ -32,12 +38,11 @@ def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> Non
     image.set_qform(placement.affine, placement.space_code)
     image.header.set_xyzt_units(placement.unit)
     path.parent.mkdir(parents=True, exist_ok=True)
-    nibabel.save(image, path)
+    path.write_bytes(igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 
 
 def write_images(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
-    for name in maps.names:
-        write_image(folder / f"{name}.nii.gz", maps[name], grid)
+    run_tasks(lambda name: write_image(folder / f"{name}.nii.gz", maps[name], grid), maps.names)
 
 
 def write_maps(folder: Path, maps: ParameterMaps, grid: Grid) -> None:

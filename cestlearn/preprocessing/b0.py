@@ -4,8 +4,8 @@ All voxels share their offsets, so both splines are linear maps that SciPy build
 """
 
 import numpy as np
+import scipy
 import torch
-from scipy.interpolate import make_smoothing_spline
 from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
@@ -39,7 +39,9 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     # Each sample weighs as much as the stretch that it covers, or a densely sampled flank would
     # push the minimum away.
     weights = np.gradient(knots) / spacing
-    spline = make_smoothing_spline(knots, to_knots, weights, _SMOOTHING * spacing**3)
+    spline = scipy.interpolate.make_smoothing_spline(
+        knots, to_knots, weights, _SMOOTHING * spacing**3
+    )
     low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
     grid = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
     to_grid = torch.from_numpy(spline(grid).T).to(z)

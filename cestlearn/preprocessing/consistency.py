@@ -18,8 +18,8 @@ def check_b1_order(levels: Sequence[Spectra]) -> None:
     for low, high in pairwise(levels):
         nearest, matched = match_offsets(low.offsets_ppm, high.offsets_ppm)
         usable = (low.status == Status.OK) & (high.status == Status.OK)
-        rise = high.z[usable][:, nearest[matched]] - low.z[usable][:, matched]
-        if rise.mean(dim=1).nanmedian() > _SATURATION_MARGIN:
+        rise = high.z[:, nearest[matched]].mean(dim=1) - low.z[:, matched].mean(dim=1)
+        if rise[usable].nanmedian() > _SATURATION_MARGIN:
             raise InputError(
                 f"the series at {high.b1_ut:g} µT is less saturated than the one at "
                 f"{low.b1_ut:g} µT. Check which B1 level belongs to which images."

@@ -1,15 +1,14 @@
 """Rigid motion: follow the subject through its frames, and move them to the one at 3.5 ppm."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import scipy
 import torch
-from scipy.ndimage import affine_transform
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from cestlearn.core.scan import Track
+from cestlearn.core.threads import run_tasks
 from cestlearn.preprocessing.registration import MIN_SIDE, MIN_SLICES_FOR_3D, Reference, pose_of
 
 REFERENCE_PPM = 3.5
@@ -29,7 +28,7 @@ def can_track(shape: Sequence[int]) -> bool:
 
 def blank_voxels(frames: Tensor) -> Tensor:
     """Those that a mask has emptied. Its edge stays in place however the subject moves."""
-    return (frames.amax(dim=3) == 0) & (frames.amin(dim=3) == 0)
+    return torch.from_numpy(~frames.numpy().any(axis=3))
 
 
 def reference_frame(offsets_ppm: Tensor, kept: Tensor | bool = True) -> int:
@@ -54,7 +53,7 @@ class Tracker:
         kept: Tensor | bool = True,
     ) -> Track:
         """The poses of `frames` (x, y, z, n), in the order of acquisition. M0 has no offsets."""
-        bright = frames[::2, ::2][self._shown[::2, ::2]].nanmean(dim=0) > _DARK * self._signal
+        bright = frames[::3, ::3][self._shown[::3, ::3]].nanmean(dim=0) > _DARK * self._signal
         bright &= kept
         if offsets_ppm is not None:
             bright &= offsets_ppm.abs() >= _NEAR_WATER_PPM
@@ -64,7 +63,9 @@ class Tracker:
         unsettled = self._exceeds(glances, doubts, hints) | doubts[-1].isinf()
         if stirred := bool((bright & unsettled).any()):
             poses, errors = self._reference.locate(frames)
-            turns = torch.from_numpy(Rotation.from_matrix(poses[:, :3, :3].numpy()).as_rotvec())
+            turns = torch.from_numpy(
+                scipy.spatial.transform.Rotation.from_matrix(poses[:, :3, :3].numpy()).as_rotvec()
+            )
             steps = torch.column_stack([poses[:, :3, 3], turns])
         clear = bright & (errors < _MAX_ERROR_VOXELS)
         moved = stirred and bool((clear & self._exceeds(steps, errors, STILL_VOXELS)).any())
@@ -102,7 +103,8 @@ def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[
 
     blank = blank_voxels(frames).squeeze().float().numpy()
 
-    def move(number: int, pose: Tensor) -> None:
+    def move(number: int) -> None:
+        pose = pose_of(track.steps[number, None])[0]
         matrix = pose[:3, :3].numpy() * size / size[:, None]
         offset = middle - matrix @ middle + pose[:3, 3].numpy() / size
         frame = moved[..., number]
@@ -110,16 +112,22 @@ def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[
         # Without its axes of length 1, a single slice takes a quarter of the time.
         axes = shape > 1
         arguments = (matrix[np.ix_(axes, axes)], offset[axes])
-        values = affine_transform(np.where(missing, 0, frame).squeeze(), *arguments, mode="nearest")
+        values = scipy.ndimage.affine_transform(
+            np.where(missing, 0, frame).squeeze(), *arguments, mode="nearest"
+        )
         if missing.any():
-            touched = affine_transform(missing.squeeze() * 1.0, *arguments, order=1, mode="nearest")
+            touched = scipy.ndimage.affine_transform(
+                missing.squeeze() * 1.0, *arguments, order=1, mode="nearest"
+            )
             values[touched > 0] = np.nan
         frame[...] = values.reshape(frame.shape)
         if blank.any():
-            lost[affine_transform(blank, *arguments, order=1, mode="nearest").ravel() > 0.25] = True
+            lost[
+                scipy.ndimage.affine_transform(blank, *arguments, order=1, mode="nearest").ravel()
+                > 0.25
+            ] = True
         from_middle = np.abs(matrix @ places + (offset - middle)[:, None])
         lost[(from_middle > shape[:, None] / 2)[slides].any(axis=0)] = True
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(move, range(frames.shape[3]), pose_of(track.steps)))
+    run_tasks(move, range(frames.shape[3]))
     return torch.from_numpy(moved), torch.from_numpy(lost.reshape(frames.shape[:3]))

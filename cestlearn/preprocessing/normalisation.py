@@ -20,6 +20,7 @@ _BASELINE_TOLERANCE_PPM = 5.0
 _TYPICAL_TOP = (0.3, 1.3)
 _BRIGHT_Z = 0.7
 _DARK_M0 = 0.5
+_VOXELS_FOR_CHECKS = 10_000
 
 
 def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = ()) -> Spectra:
@@ -44,12 +45,12 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     # A shortened scan may have so few frames that they are equal by chance.
     with_m0 = torch.column_stack([z, z.any(dim=1)]) if excerpt else z
     status = first_failure(status, spectrum_status(with_m0))
-    # Motion correction fills with zeros where a voxel has left the field of view.
-    bright = frames[status == Status.OK].mean(dim=0) > 0.5
+    # Other tools fill with zeros where motion took a voxel out of the field of view.
+    bright = _some(frames, status == Status.OK).mean(dim=0) > 0.5
     off_water = bright | (frame_offsets.abs() > MAX_B0_SHIFT_PPM).to(z.device)
-    dropped = (frames[:, off_water] == 0).any(dim=1)
+    dropped = ((frames == 0) & off_water).any(dim=1)
     status = flag(status, dropped, Status.NO_SIGNAL)
-    measured = z[(status == Status.OK) | (status == Status.OUT_OF_RANGE)]
+    measured = _some(z, (status == Status.OK) | (status == Status.OUT_OF_RANGE))
     if len(measured) == 0:
         raise InputError(
             "no voxel of the mask has a usable spectrum: each is flat, holds NaN or has an M0 of "
@@ -62,8 +63,14 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     _check_scale(measured, offsets_ppm, excerpt)
     check_water_dip(measured, offsets_ppm)
     if shows_top:
-        _check_no_m0_at_water(frames[status == Status.OK], series.offsets_ppm, unused)
+        _check_no_m0_at_water(_some(frames, status == Status.OK), series.offsets_ppm, unused)
     return Spectra(z, offsets_ppm, status, series.b1_ut)
+
+
+def _some(rows: Tensor, among: Tensor) -> Tensor:
+    """Enough of them to judge the scan by."""
+    numbers = among.nonzero()[:, 0]
+    return rows[numbers[:: 1 + len(numbers) // _VOXELS_FOR_CHECKS]]
 
 
 def kept_frames(series: Series) -> Tensor:
@@ -118,7 +125,7 @@ def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | No
         )
     if series.m0 is not None or not is_m0.any():
         return series.m0
-    _check_m0_is_bright(series.signal, is_m0)
+    _check_m0_is_bright(series.signal[:: 1 + len(series.signal) // _VOXELS_FOR_CHECKS], is_m0)
     return _interpolate_over_frames(series, is_m0)
 
 
@@ -155,6 +162,8 @@ def _rounded(offsets_ppm: Tensor) -> Tensor:
 
 def _average_repeats(z: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
     distinct, column, counts = _rounded(offsets_ppm).unique(return_inverse=True, return_counts=True)
+    if len(distinct) == len(column):
+        return (z if distinct.equal(_rounded(offsets_ppm)) else z[:, column.argsort()]), distinct
     total = z.new_zeros(len(z), len(distinct)).index_add(1, column.to(z.device), z)
     return total / counts.to(z), distinct
 

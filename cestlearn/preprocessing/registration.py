@@ -92,7 +92,7 @@ class _Scale:
         gradients = image.new_zeros(*image.shape, 3)
         for axis in slides.nonzero()[:, 0].tolist():
             gradients[..., axis] = torch.gradient(image, dim=axis)[0] / self.spacing[axis]
-        indices = _choose_tiles(image, gradients.square().sum(dim=-1))
+        self.indices = indices = _choose_tiles(image, gradients.square().sum(dim=-1))
         self.places = self.origin + self.spacing * indices  # (tile, sample, 3)
         values, gradients = (part[indices.unbind(-1)].nan_to_num(0) for part in (image, gradients))
 
@@ -109,7 +109,11 @@ class _Scale:
         self.metric = (moves @ moves.mT).mean(dim=0)
 
     def _pool(self, images: Tensor) -> Tensor:
-        return images if max(self.factors) == 1 else avg_pool3d(images, self.factors)
+        if max(self.factors) == 1:
+            return images
+        if images.stride(1) > images.stride(3):
+            return avg_pool3d(images, self.factors)
+        return avg_pool3d(images.transpose(1, 3), self.factors[::-1]).transpose(1, 3)  # No copy.
 
     def length(self, steps: Tensor) -> Tensor:
         return ((steps @ self.metric) * steps).sum(dim=-1).sqrt()
@@ -132,8 +136,10 @@ class _Scale:
         return torch.hstack([shifts * clear[:, None] * self.spacing, torch.zeros(len(frames), 3)])
 
     def first_step(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        poses = torch.eye(4, dtype=torch.float64).expand(len(frames), 4, 4)
-        return self._step(*self._sample(self._pool(frames), poses, torch.arange(len(frames))))[:2]
+        x, y, z = self.indices.unbind(-1)
+        samples = self._pool(frames)[:, x, y, z].transpose(0, 1)
+        inside = samples.sum(dim=-1).isfinite().double()
+        return self._step(samples.nan_to_num(0, 0, 0).double().contiguous(), inside)[:2]
 
     def refine(self, frames: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """Improve `poses` in place. Returns their standard errors, and the tiles' mean R²."""

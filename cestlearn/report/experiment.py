@@ -16,7 +16,7 @@ from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import cohort_sections
 from cestlearn.report.savings import savings_sentence, stability_sentence
-from cestlearn.report.tables import SPLIT_NAMES, error_table, region_table
+from cestlearn.report.tables import SPLIT_NAMES, error_table, level_name, region_table
 from cestlearn.report.trust import trust_sections
 
 _MAPS_PER_SPLIT = 6
@@ -164,7 +164,7 @@ def _subjects(
 def _retained(report: ExperimentReport) -> Section:
     protocol, retained = report.card.protocol, report.models[report.card.name].inputs
     items = [
-        f"{plots.level_name(b1_ut)}: "
+        f"{level_name(b1_ut)}: "
         + (", ".join(f"{w:g}" for column, w in offsets.items() if column in retained) or "none")
         for b1_ut, offsets in protocol.levels.items()
     ]

@@ -7,8 +7,9 @@ import torch
 
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.evaluation.quality import Quality
-from cestlearn.report.maps import Slicer, map_gallery, title_of
+from cestlearn.report.maps import Slicer, title_of
 from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.panels import map_gallery
 from cestlearn.report.quality import scan_sections
 from cestlearn.report.tables import Table
 

@@ -11,9 +11,9 @@ from cestlearn.core.scan import Spectra
 from cestlearn.core.status import Status
 from cestlearn.evaluation.quality import Quality
 from cestlearn.report.page import Section, embed, new_figure, write_page
-from cestlearn.report.plots import level_name, offset_axis
+from cestlearn.report.plots import offset_axis
 from cestlearn.report.quality import scan_sections
-from cestlearn.report.tables import Table
+from cestlearn.report.tables import Table, level_name
 
 _SKETCH_ROWS, _SKETCH_WIDTH = 25, 40
 

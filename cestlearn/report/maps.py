@@ -1,23 +1,27 @@
 """Figures of maps."""
 
-import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
-from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, is_position, unit_of
+from cestlearn.core.scan import B0_SHIFT, Grid, is_position, unit_of
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.report.page import new_figure
 
-_NO_VALUE = "#c8ccd0"
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
+
+NO_VALUE = "#c8ccd0"
 _PANEL_INCHES = 2.3
+_VOXELS_FOR_LIMITS = 40_000
 
 
 class Slicer:
@@ -35,6 +39,7 @@ class Slicer:
             self.index if axis == self.axis else slice(int(along.min()), int(along.max()) + 1)
             for axis, along in enumerate(coordinates.T)
         )
+        self._rows = grid.to_volume(torch.arange(len(coordinates)), fill=-1)[self._window]
 
     @property
     def caption(self) -> str:
@@ -53,30 +58,35 @@ class Slicer:
         )
         return min(max(second / first if sizes else first / second, 0.6), 1.4)
 
+    @property
+    def pixel_aspect(self) -> float:
+        across, up = np.delete(self.grid.voxel_size or (1, 1, 1), self.axis)
+        return float(up / across)
+
     def plane(self, values: Tensor) -> NDArray[np.float32]:
         """As NIfTI viewers show it, or without a position as MATLAB does."""
-        plane = self.grid.to_volume(values)[self._window].numpy()
+        plane = values[self._rows].masked_fill(self._rows < 0, torch.nan).numpy()
         return plane if self.grid.placement is None else plane.T[::-1]
 
     def show(
-        self, axes: Axes, values: Tensor, limits: tuple[float, float], colours: str | Colormap
-    ) -> AxesImage:
+        self, axes: "Axes", values: Tensor, limits: tuple[float, float], colours: str | Colormap
+    ) -> "AxesImage":
         plane = self.plane(values)
-        across, up = np.delete(self.grid.voxel_size or (1, 1, 1), self.axis)
         axes.set(xticks=[], yticks=[])
         return axes.imshow(
             plane,
-            cmap=colormaps.get_cmap(colours).with_extremes(bad=_NO_VALUE),
+            cmap=colormaps.get_cmap(colours).with_extremes(bad=NO_VALUE),
             vmin=limits[0],
             vmax=limits[1],
-            aspect=up / across if min(plane.shape) > 1 else "auto",
+            aspect=self.pixel_aspect if min(plane.shape) > 1 else "auto",
             interpolation="nearest",
         )
 
 
 def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
     """Limits that leave room for a small lesion, but not for outliers such as scalp."""
-    finite: NDArray[np.float32] = values[values.isfinite()].numpy()
+    sample = values[:: 1 + len(values) // _VOXELS_FOR_LIMITS].numpy()
+    finite: NDArray[np.float32] = sample[np.isfinite(sample)]
     percentiles = np.percentile(finite, [0.25, 5, 95, 99.75]) if finite.size else np.zeros(4)
     lowest, low, high, highest = percentiles
     low, high = max(lowest, 2 * low - high), min(highest, 2 * high - low)
@@ -98,31 +108,7 @@ def title_of(name: str) -> str:
     return f"{name} (ppm)" if unit_of(name.removesuffix("_sd")) == "ppm" else name
 
 
-def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Figure:
-    n_columns = min(len(names), 3 if len(names) in (5, 6) else 4)
-    n_rows = math.ceil(len(names) / n_columns)
-    figure = new_figure(3 * n_columns, 2.8 * n_rows)
-    for position, name in enumerate(names, 1):
-        axes = figure.add_subplot(n_rows, n_columns, position)
-        image = slicer.show(axes, maps[name], *style_of(name, maps[name]))
-        axes.set_title(title_of(name), fontsize=10)
-        figure.colorbar(image, shrink=0.8)
-    return figure
-
-
-def label_map(slicer: Slicer, labels: Tensor) -> Figure:
-    present, ranks = labels.unique(return_inverse=True)
-    figure = new_figure(4, 3 * slicer.aspect)
-    image = slicer.show(figure.add_subplot(), ranks.float(), (-0.5, len(present) - 0.5), "turbo")
-    image.set_cmap(image.get_cmap().resampled(len(present)))
-    ticks = range(0, len(present), math.ceil(len(present) / 12))
-    figure.colorbar(image, label="label").set_ticks(
-        ticks, labels=[str(int(present[i])) for i in ticks]
-    )
-    return figure
-
-
-def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> Figure:
+def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> "Figure":
     """One row per target: the references, each prediction, and each prediction minus the fit."""
     fit = comparison.references["fit"]
     shown = {key: comparison.references[key] for key in sorted(comparison.references, reverse=True)}

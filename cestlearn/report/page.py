@@ -5,13 +5,16 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jinja2
-from matplotlib.figure import Figure
-from matplotlib.text import Text
+from PIL import Image
 
 from cestlearn import __version__
 from cestlearn.report.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cestlearn.report"),
@@ -35,16 +38,18 @@ class Section:
     """Whether the table's first column names folders that have their own report."""
 
 
-def new_figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure  # The reports of scans need not wait for it.
+
     return Figure(figsize=(width, height), dpi=100, layout="constrained")
 
 
-def embed(figure: Figure) -> str:
+def embed(figure: "Figure | Image.Image") -> str:
     png = io.BytesIO()
-    for text in figure.findobj(Text):
-        if "$" in text.get_text() and "\\mathdefault" not in text.get_text():
-            text.set_parse_math(False)  # It is part of a user's name, and no formula.
-    figure.savefig(png, format="png", metadata={"Software": None})
+    if isinstance(figure, Image.Image):
+        figure.save(png, "png", compress_level=1)
+    else:
+        figure.savefig(png, format="png", metadata={"Software": None})
     return base64.b64encode(png.getvalue()).decode("ascii")
 
 

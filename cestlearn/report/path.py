@@ -23,7 +23,14 @@ from cestlearn.report.experiment import drawn_names, method_facts
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, new_figure, write_page
 from cestlearn.report.quality import cohort_sections
-from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, region_table, short_name
+from cestlearn.report.tables import (
+    SPLIT_NAMES,
+    Table,
+    format_error,
+    level_name,
+    region_table,
+    short_name,
+)
 
 _STYLES = {
     "random": ("0.45", "random subsets, mean ± SD"),
@@ -150,7 +157,7 @@ def _retained_chart(protocol: Protocol, retained: Mapping[int, list[int]]) -> Fi
     panels = {"": others} if others else {}
     for b1_ut, offsets in protocol.levels.items():
         order = sorted(offsets, key=offsets.__getitem__, reverse=True)
-        panels[f"{plots.level_name(b1_ut)}: offset (ppm)"] = {c: f"{offsets[c]:g}" for c in order}
+        panels[f"{level_name(b1_ut)}: offset (ppm)"] = {c: f"{offsets[c]:g}" for c in order}
     sizes = list(retained)
     half_step = (sizes[1] - sizes[0] if len(sizes) > 1 else 1) / 2
     figure = new_figure(12, 6)

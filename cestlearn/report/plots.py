@@ -8,19 +8,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from cestlearn.core.protocol import Protocol
-from cestlearn.core.scan import ParameterMaps, Spectra, is_position
+from cestlearn.core.scan import is_position
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
-from cestlearn.physics.lorentzian import pool_lines, z_spectrum
-from cestlearn.physics.pools import WATER, PoolTable
 from cestlearn.report.maps import title_of, value_range
 from cestlearn.report.page import new_figure
-from cestlearn.report.tables import format_error, short_name
+from cestlearn.report.tables import format_error, level_name, short_name
 
 _MAX_LINEAR_PPM = 15.0
 _SCATTER_POINTS = 6000
-EXAMPLE_QUANTILES = {"Good fit": 0.1, "Typical fit": 0.5, "Poor fit": 0.99}
 
 
 def offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
@@ -32,48 +29,6 @@ def offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(high + 0.1 * abs(high) + 0.2, low - 0.1 * abs(low) - 0.2)
-
-
-def level_name(b1_ut: float | None) -> str:
-    return "frames" if b1_ut is None else f"{b1_ut:g} µT"
-
-
-def example_spectra(
-    table: PoolTable, spectra: Spectra, maps: ParameterMaps, residual: torch.Tensor
-) -> Figure:
-    """Voxels from across the range of residuals, each split into its pools."""
-    usable = maps.usable.nonzero()[:, 0]
-    ranked = usable[residual[usable].argsort()]
-    offsets = spectra.offsets_ppm.float()
-    fine = torch.linspace(float(offsets[0].asinh()), float(offsets[-1].asinh()), 800).sinh()
-    figure = new_figure(12, 7)
-    panels = figure.subplots(
-        3, len(EXAMPLE_QUANTILES), sharex=True, sharey="row", height_ratios=[3, 2, 1]
-    )
-    for (top, middle, bottom), (title, quantile) in zip(
-        panels.T, EXAMPLE_QUANTILES.items(), strict=True
-    ):
-        voxel = ranked[int(quantile * len(ranked))]
-        parameters = maps.select(tuple(table.parameters)).values[voxel]
-        top.plot(offsets, spectra.z[voxel], "k.", markersize=4, label="corrected data")
-        top.plot(fine, z_spectrum(parameters, fine, table), "k", linewidth=0.8, label="fit")
-        lines = pool_lines(parameters, fine, table)
-        for index, (pool, line) in enumerate(zip(table.pools, lines, strict=True)):
-            if pool.name == WATER:
-                top.plot(fine, parameters[0] - line, f"C{index}", linewidth=1, label=WATER)
-            else:
-                middle.plot(fine, line, f"C{index}", label=pool.name)
-        bottom.axhline(0, color="0.7", linewidth=0.8)
-        misfit = spectra.z[voxel] - z_spectrum(parameters, offsets, table)
-        bottom.plot(offsets, misfit, "k.", markersize=4)
-        top.set_title(f"{title}: RMS residual {float(residual[voxel]):.4f}", fontsize=10)
-        bottom.set_xlabel("offset (ppm)")
-    offset_axis(panels[0, 0], offsets.tolist())
-    for axes, label in zip(panels[:, 0], ("Z", "pools", "data − fit"), strict=True):
-        axes.set_ylabel(label)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(fontsize=8, frameon=False)
-    return figure
 
 
 def scatter(

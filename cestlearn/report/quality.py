@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
-from cestlearn.core.scan import Grid
 from cestlearn.core.status import Status
 from cestlearn.evaluation.quality import Quality, QualityRow
-from cestlearn.report.maps import Slicer, style_of, title_of
-from cestlearn.report.page import Section, embed, new_figure
-from cestlearn.report.plots import level_name
-from cestlearn.report.tables import Table, format_share, status_table
+from cestlearn.report.canvas import tiled
+from cestlearn.report.charts import COLOURS, Axis, Line, chart
+from cestlearn.report.maps import Slicer
+from cestlearn.report.page import Section, embed
+from cestlearn.report.panels import gallery, map_panel, mask_panel
+from cestlearn.report.tables import Table, format_share, level_name, status_table
 
 _MAX_DRAWN = 12
+_CHART = (960, 120)
+_FRAME = "frame, in the order of acquisition"
+_SHADING = "shaded frames are placed between their neighbours"
 _LEGEND = (
     "Medians over the mask. Noise and residual are in Z: a residual far above the noise means that "
     "the pools do not suit the spectra."
@@ -82,84 +84,46 @@ def _bounds_table(quality: Quality) -> Table:
 
 
 def _figures(quality: Quality, frames: bool) -> list[str]:
-    figures = [_overview(quality)] * quality.grid.is_image
+    figures = [_overview(quality)] if quality.grid.is_image else []
     return [embed(figure) for figure in figures + ([_frames(quality)] if frames else [])]
 
 
-def _overview(quality: Quality) -> Figure:
-    slicer, n_panels = Slicer(quality.grid), 1 + len(quality.maps)
-    figure = new_figure(2.5 * n_panels, 2.4)
-    first, *others = figure.subplots(1, n_panels, squeeze=False)[0]
-    show_mask(first, quality.grid, quality.backdrop, quality.status != Status.OK)
-    for axes, (name, values) in zip(others, quality.maps.items(), strict=True):
-        figure.colorbar(slicer.show(axes, values, *style_of(name, values)), shrink=0.8)
-        axes.set_title(title_of(name), fontsize=10)
-    return figure
+def _overview(quality: Quality) -> Image.Image:
+    slicer = Slicer(quality.grid)
+    mask = mask_panel(quality.grid, quality.backdrop, quality.status != Status.OK)
+    return gallery([mask, *(map_panel(slicer, *entry) for entry in quality.maps.items())])
 
 
-def show_mask(axes: Axes, grid: Grid, backdrop: torch.Tensor, failed: torch.Tensor) -> None:
-    """The whole slice, so that a mask that misses the object shows."""
-    whole = Slicer(Grid(torch.ones_like(grid.mask), grid.placement), grid.mask.flatten())
-    finite = backdrop.nan_to_num(0, 0, 0).flatten()
-    whole.show(axes, finite, (0, float(np.percentile(finite[grid.mask.flatten()], 99))), "gray")
-    marks = whole.plane(grid.to_volume(failed.float(), fill=-1).flatten())
-    axes.imshow(np.where(marks[..., None] > 0, [1, 0.2, 0.1, 1], 0), aspect=axes.get_aspect())
-    if min(marks.shape) > 1 and (marks < 0).any():
-        axes.contour(marks >= 0, [0.5], colors="gold", linewidths=0.8)
-    axes.set_title("mask" + "; red has no values" * bool(failed.any()), fontsize=10)
-
-
-def _frames(quality: Quality) -> Figure:
-    n_rows = 3 if quality.tracks else 1
-    figure = new_figure(12, 0.6 + 1.7 * n_rows)
-    # Motion is followed before repeats are averaged, and then there are more frames.
-    same = all(len(track.steps) == len(quality.frames[0].signal) for track in quality.tracks[:1])
-    top, *motion = figure.subplots(n_rows, sharex=same, squeeze=False)[:, 0]
-    for series in quality.frames:
-        numbers = np.arange(1, len(series.signal) + 1)
-        top.plot(numbers, series.signal, ".-", linewidth=0.8, label=level_name(series.b1_ut))
+def _frames(quality: Quality) -> Image.Image:
+    lines = []
+    for index, series in enumerate(quality.frames):
+        numbers, colour = np.arange(1, len(series.signal) + 1), COLOURS[index % len(COLOURS)]
+        lines.append(Line(numbers, series.signal, colour, level_name(series.b1_ut), dot=2))
         if odd := list(series.suspects):
             marked = series.signal[[number - 1 for number in odd]]
-            top.plot(odd, marked, "o", color="red", fillstyle="none", ms=9, label="suspect")
-    top.set(ylabel="mean signal", ylim=(0, 1.08))
-    top.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _legend(top)
-    if motion:
-        _draw_motion(quality, *motion)
-    figure.axes[-1].set_xlabel("frame, in the order of acquisition")
-    return figure
+            lines.append(Line(odd, marked, "red", "suspect", joined=False, dot=5))
+    n_frames = max(len(series.signal) for series in quality.frames)
+    x = Axis(_FRAME * (not quality.tracks), 0, n_frames + 1)
+    return tiled([chart(lines, x, Axis("mean signal", 0, 1.08), _CHART), *_motion(quality)], 1)
 
 
-def _draw_motion(quality: Quality, shifts: Axes, turns: Axes) -> None:
-    placement = quality.grid.placement
+def _motion(quality: Quality) -> Iterator[Image.Image]:
+    """One track after the other. They have more frames than the signal if repeats are averaged."""
+    if not (tracks := quality.tracks):
+        return
+    steps = torch.cat([track.steps for track in tracks])
+    numbers = np.arange(1, len(steps) + 1)
+    guessed = numbers[~torch.cat([track.measured for track in tracks]).numpy()]
+    placement, size = quality.grid.placement, min(quality.grid.voxel_size or [1])
     unit = "voxels" if placement is None else placement.unit.replace("unknown", "mm")
-    styles = ("-", "--", ":", "-.")
-    for index, track in enumerate(quality.tracks):
-        numbers = np.arange(1, len(track.steps) + 1)
-        for axes, values in ((shifts, track.steps[:, :3]), (turns, track.steps[:, 3:].rad2deg())):
-            for axis, name in enumerate("xyz"):
-                label = f"{name}, {track.name}" if len(quality.tracks) > 1 else name
-                style = f"C{axis + 2}" + ("s" if len(numbers) == 1 else styles[index % 4])
-                axes.plot(numbers, values[:, axis], style, linewidth=1, label=label)
-            for number in numbers[~track.measured.numpy()]:
-                axes.axvspan(number - 0.5, number + 0.5, color="0.92", linewidth=0, zorder=0)
-    size = min(quality.grid.voxel_size or [1])
-    for axes, label, least in ((shifts, f"shift ({unit})", size / 2), (turns, "turn (°)", 0.5)):
-        low, high = axes.get_ylim()
-        axes.set(ylabel=label, ylim=(min(low, -least), max(high, least)))
-    moved = any(track.has_moved for track in quality.tracks)
-    verdict = "The subject moved." if moved else "The subject counts as still."
-    shifts.set_title(f"{verdict} Shaded frames are placed between their neighbours.", fontsize=10)
-    _legend(shifts)
-
-
-def _legend(axes: Axes) -> None:
-    handles = dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
-    axes.legend(
-        handles.values(),
-        handles,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        fontsize=8,
-        frameon=False,
+    moved = any(track.has_moved for track in tracks)
+    verdict = "the subject moved" if moved else "the subject counts as still"
+    order = f" ({', then '.join(track.name for track in tracks)})" * (len(tracks) > 1)
+    rows = (
+        (f"shift ({unit})", steps[:, :3], size / 2, verdict, ""),
+        ("turn (°)", steps[:, 3:].rad2deg(), 0.5, _SHADING, _FRAME + order),
     )
+    for label, values, least, title, x_label in rows:
+        lines = [Line(numbers, values[:, i], COLOURS[2 + i], axis) for i, axis in enumerate("xyz")]
+        x, y = Axis(x_label, 0, len(steps) + 1), Axis.around(label, [values, [-least, least]])
+        yield chart(lines, x, y, _CHART, title, [(n - 0.5, n + 0.5) for n in guessed])

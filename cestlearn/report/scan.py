@@ -10,10 +10,11 @@ from cestlearn.core.scan import Grid, ParameterMaps, Spectra, amplitude_names, h
 from cestlearn.evaluation.quality import Quality, QualityRow
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.physics.pools import PoolTable
-from cestlearn.report.maps import Slicer, label_map, map_gallery
+from cestlearn.report.maps import Slicer
 from cestlearn.report.page import Section, embed, write_page
-from cestlearn.report.plots import example_spectra
+from cestlearn.report.panels import label_map, map_gallery
 from cestlearn.report.quality import scan_sections, table_section
+from cestlearn.report.spectra import example_spectra
 from cestlearn.report.tables import Table, parameter_table, region_means_table
 from cestlearn.report.trust import scan_trust_section
 

@@ -7,6 +7,7 @@ import torch
 
 from cestlearn.core.scan import ParameterMaps, headline_names, is_position, unit_of
 from cestlearn.core.status import EXPLANATIONS, count_statuses
+from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.metrics import Score, mean_over, whole_mask
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.evaluation.splits import Split
@@ -74,6 +75,10 @@ def format_share(share: float, digits: int = 0) -> str:
     return "n/a" if math.isnan(share) else f"{share:.{digits}%}"
 
 
+def level_name(b1_ut: float | None) -> str:
+    return "frames" if b1_ut is None else f"{b1_ut:g} µT"
+
+
 def short_name(name: str) -> str:
     return name.removesuffix("_amplitude")
 
@@ -88,7 +93,7 @@ def median_table(subject: str, maps: ParameterMaps) -> Table:
 def parameter_table(maps: ParameterMaps) -> Table:
     table = [["map", "unit", "median", "5th percentile", "95th percentile"]]
     for name in maps.names:
-        quantiles = maps[name].nanquantile(torch.tensor([0.5, 0.05, 0.95])).tolist()
+        quantiles = quantiles_of(maps[name], (0.5, 0.05, 0.95))
         table.append([name, unit_of(name), *(f"{value:.4g}" for value in quantiles)])
     return table
 

@@ -1,11 +1,11 @@
 """Uncertainty and outliers, in the reports of experiments and of `predict`."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from matplotlib import colormaps
 from matplotlib.colors import Colormap, LinearSegmentedColormap
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cestlearn.core.scan import ParameterMaps, headline_names
@@ -16,7 +16,11 @@ from cestlearn.evaluation.trust import flagged_share
 from cestlearn.models.card import ModelCard
 from cestlearn.report.maps import Slicer, title_of, value_range
 from cestlearn.report.page import Section, embed, new_figure
+from cestlearn.report.panels import gallery, map_panel
 from cestlearn.report.tables import SPLIT_NAMES, Table, error_table, format_share
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FLAGGED_IN_RED: Colormap = LinearSegmentedColormap.from_list(
     "flagged", [(0, "#08203c"), (0.5, "#6f9fc8"), (0.5, "#e8262d"), (1, "#ffe14d")]
@@ -31,7 +35,17 @@ _MEANING = (
 
 def scan_trust_section(slicer: Slicer, trust: ParameterMaps, names: Sequence[str]) -> Section:
     text = f"{flagged_share(trust):.1%} of the mask is flagged. {_MEANING}"
-    return Section("Trust", text, images=[embed(_trust_maps(slicer, {"": trust}, names))])
+    panels = [
+        map_panel(slicer, name, trust[name], _style(name, trust[name]))
+        for name in (*sd_names(names), OUTLIER_SCORE)
+    ]
+    return Section("Trust", text, images=[embed(gallery(panels))])
+
+
+def _style(name: str, values: torch.Tensor) -> tuple[tuple[float, float], Colormap]:
+    if name == OUTLIER_SCORE:
+        return (0.0, 2.0), _FLAGGED_IN_RED
+    return (0.0, value_range(values)[1]), colormaps["magma"]
 
 
 def trust_sections(
@@ -78,16 +92,13 @@ def _flagged_table(scores: Sequence[Score]) -> Table:
     return [["subject", *models], *rows]
 
 
-def _trust_maps(slicer: Slicer, trusts: dict[str, ParameterMaps], names: Sequence[str]) -> Figure:
+def _trust_maps(slicer: Slicer, trusts: dict[str, ParameterMaps], names: Sequence[str]) -> "Figure":
     """One row for each model. A column shares its colours."""
     columns = [*sd_names(names), OUTLIER_SCORE]
     figure = new_figure(1.9 * len(columns) + 0.4, 1.8 * slicer.aspect * len(trusts) + 1.3)
     panels = figure.subplots(len(trusts), len(columns), squeeze=False)
     for column, name in zip(panels.T, columns, strict=True):
-        limits, colours = (0.0, 2.0), _FLAGGED_IN_RED
-        if name != OUTLIER_SCORE:
-            everywhere = torch.cat([trust[name] for trust in trusts.values()])
-            limits, colours = (0.0, value_range(everywhere)[1]), colormaps["magma"]
+        limits, colours = _style(name, torch.cat([trust[name] for trust in trusts.values()]))
         for axes, trust in zip(column, trusts.values(), strict=True):
             image = slicer.show(axes, trust[name], limits, colours)
         bar = figure.colorbar(image, ax=column[-1], location="bottom", shrink=0.85)

@@ -163,7 +163,7 @@ def acquire(
     member: Member, experiment: Experiment, reading: Reading, targets: Targets
 ) -> tuple[Scan, Truth | None]:
     if isinstance(member, SubjectFiles):
-        return load_scan(member, reading), None
+        return load_scan(member, reading, identify=True), None
     assert isinstance(experiment.data, SimulatedData)
     return member.simulate(experiment.data, experiment.seed, targets.b1_ut)
 

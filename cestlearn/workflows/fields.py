@@ -12,7 +12,7 @@ from cestlearn.core.repeats import Repeats, parse_repeats
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def _pca_choice(value: Any) -> Any:

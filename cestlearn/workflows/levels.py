@@ -7,12 +7,13 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.paths import user_path
+from cestlearn.core.threads import run_tasks
 from cestlearn.io import maps
 from cestlearn.io.images import Array
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.io.series import Stack, average_repeats, pick_repeats, read_stack
 from cestlearn.io.sidecars import m0_file_of
-from cestlearn.io.sources import sidecar_of
+from cestlearn.io.sources import format_of, sidecar_of, split_source
 from cestlearn.io.space import Space
 from cestlearn.preprocessing.normalisation import M0_LISTED_PPM, M0_MIN_OFFSET_PPM
 from cestlearn.workflows.settings import Reading
@@ -59,15 +60,19 @@ def read_levels(
     files: SubjectFiles, reading: Reading, known_ppm: Sequence[float] = (), list_m0: bool = True
 ) -> tuple[Space, list[Level], list[str]]:
     """The series by ascending B1, with what their headers add, and what was done to them."""
-    pairs = []
-    for entry in files.series:
+
+    def read(entry: SeriesFiles) -> tuple[SeriesFiles, Stack]:
         stack = read_stack(
             entry.images, entry.offsets, reading.offset_unit, reading.frequency_mhz, known_ppm
         )
         as_offsets = [user_path(f) for f in [entry.offsets] if f and f.lower().endswith(".json")]
         sidecars = filter(None, (*as_offsets, sidecar_of(entry.images)))
         m0_file = entry.m0 or next(filter(None, map(m0_file_of, sidecars)), None)
-        pairs.append((replace(entry, b1_ut=entry.b1_ut or stack.header.b1_ut, m0=m0_file), stack))
+        return replace(entry, b1_ut=entry.b1_ut or stack.header.b1_ut, m0=m0_file), stack
+
+    # Only NIfTI's reader is safe in threads, and it spends its time in zlib.
+    is_nifti = all(format_of(split_source(e.images)[0]) == "NIfTI" for e in files.series)
+    pairs = run_tasks(read, files.series) if is_nifti else list(map(read, files.series))
     files.check_levels([entry.b1_ut for entry, _ in pairs])
     pairs.sort(key=lambda pair: pair[0].b1_ut or 0)
     entry, stack = pairs[0]

@@ -35,12 +35,16 @@ def load_scan(
     make_mask: MakeMask = mask_from_signal,
     known_ppm: Sequence[float] = (),
     skipped: tuple[int, ...] = (),
+    identify: bool = False,
 ) -> Scan:
-    """Without a mask file, `make_mask` gets the lowest B1 level's images and offsets."""
+    """Without a mask file, `make_mask` gets the lowest B1 level's images and offsets.
+
+    Only with `identify` does the scan get its fingerprint.
+    """
     space, levels, steps = read_levels(
         files, reading, known_ppm, reading.normalisation != "baseline"
     )
-    fingerprint = content_hash([levels[0].stack.images])
+    fingerprint = content_hash([levels[0].stack.images]) if identify else ""
     cautions = [caution for level in levels for caution in level.stack.cautions]
     tracks, left_view = track_levels(levels, space, reading, skipped), None
     if any(track.has_moved for track in tracks):
@@ -80,10 +84,10 @@ def load_scan(
     series = tuple(
         Series(
             ", ".join(filter(None, (level.stack.source, level.files.m0, level.files.b0_map))),
-            images[grid.mask],
+            grid.rows_of(images),
             level.stack.offsets_ppm,
             level.files.b1_ut,
-            None if m0 is None else m0[grid.mask],
+            None if m0 is None else grid.rows_of(m0),
             shifts[level.files.b0_map],
             skipped=skipped,
             left_view=None if left_view is None else left_view[grid.mask],

@@ -1,12 +1,12 @@
 """What `fit` and `predict` share: make maps for one scan, or for each subject of a table."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Grid
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.evaluation.trust import flagged_share
@@ -20,7 +20,7 @@ from cestlearn.io.writers import (
     write_offsets,
     write_records,
 )
-from cestlearn.report.scan import FitDetails, ScanReport, write_index, write_scan_report
+from cestlearn.report.scan import ScanReport, write_index, write_scan_report
 from cestlearn.report.tables import median_table
 from cestlearn.workflows import progress
 from cestlearn.workflows.levels import each_repeat
@@ -62,14 +62,13 @@ def map_subjects(
         for files in progress.each(subjects, "Making maps", "subject"):
             report = make_maps(files)
             folder = root / files.subject if from_table else root
-            write_maps(folder, report.maps, report.grid)
-            if report.trust is not None:
-                write_images(folder, report.trust, report.grid)
-            if report.fit is not None:
-                _write_details(folder, report.fit, report.grid)
+            folder.mkdir(exist_ok=True)
+            with ThreadPoolExecutor(1) as background:  # Compressing lets go of the interpreter.
+                written = background.submit(_write_images, folder, report)
+                write_scan_report(folder / REPORT, report)
+                written.result()
             regions += report.regions
             qualities.append(report.quality.row)
-            write_scan_report(folder / REPORT, report)
             header, row = median_table(files.subject, report.maps)
             table = [*(table or [header]), row]
             cautions += [f"{files.subject}: {caution}" for caution in report.cautions]
@@ -91,7 +90,13 @@ def _check_folder_names(names: list[str]) -> None:
         taken.add(name.casefold())
 
 
-def _write_details(folder: Path, fit: FitDetails, grid: Grid) -> None:
+def _write_images(folder: Path, report: ScanReport) -> None:
+    grid, fit = report.grid, report.fit
+    write_maps(folder, report.maps, grid)
+    if report.trust is not None:
+        write_images(folder, report.trust, grid)
+    if fit is None:
+        return
     for maps in (fit.quality, fit.standard_errors, fit.contrasts, fit.clusters):
         write_images(folder, maps, grid)
     if fit.difference_spectra is not None:

@@ -1,0 +1,21 @@
+"""Importing torch is the longest step of a short command."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def quickly() -> Iterator[None]:
+    """Modules make no garbage, so the collector is kept off them, now and when Python exits."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)  # SciPy and Numba are imported later.
+        gc.enable()
