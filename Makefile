@@ -25,6 +25,8 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.fit_speed
+	$(BIN)/python -m benchmarks.command_speed
+	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.kale_speed
 	$(BIN)/python -m benchmarks.path_speed
 	$(BIN)/python -m benchmarks.network_speed

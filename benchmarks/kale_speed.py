@@ -3,14 +3,12 @@
 Run `python -m benchmarks.kale_speed` from the repository's root, on an otherwise idle machine.
 """
 
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
 
+from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import fit_spectra
 from cestlearn.fitting.clustering import Clustering, build_hierarchy
 from cestlearn.fitting.fitter import load_backend
@@ -21,17 +19,6 @@ from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.simulation.subjects import simulate_subject
 from tests.references import measured
 from tests.references.scipy_fit import scipy_costs
-
-
-def median_seconds(jobs: dict[str, Callable[[], object]], turns: int) -> dict[str, float]:
-    """The jobs take turns, so that a change in the machine's speed hits them all."""
-    seconds: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(1 + turns):
-        for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}  # 0 compiles.
 
 
 def against_scipy() -> None:
@@ -66,6 +53,7 @@ def large_volume() -> None:
 
 
 if __name__ == "__main__":
+    print(describe_machine("scipy"))
     if measured.FOLDER.is_dir():
         against_scipy()
     large_volume()

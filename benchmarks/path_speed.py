@@ -1,4 +1,4 @@
-"""The whole rowLASSO path beside one solve of scikit-learn and of skglm, and the path's memory.
+"""Least squares beside NumPy and scikit-learn, and the rowLASSO path beside two single solves.
 
 Run `python -m benchmarks.path_speed` from the repository's root, on an otherwise idle machine.
 """
@@ -19,10 +19,12 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 
-from benchmarks.kale_speed import median_seconds
+from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import selection_path
 from cestlearn.cli.composition import compose_jobs
 from cestlearn.core.scan import headline_names
+from cestlearn.selection.least_squares import fit_least_squares
+from cestlearn.selection.moments import Moments
 from cestlearn.selection.rowlasso import RowLassoProblem
 from cestlearn.workflows.settings import Train
 from cestlearn.workflows.study import load_study
@@ -55,7 +57,29 @@ def memory_ratio(folder: Path) -> float:
     return (peak_bytes() - before) / (x.nbytes + y.nbytes)
 
 
-def compare(x: np.ndarray, y: np.ndarray) -> None:
+def compare_least_squares(x: np.ndarray, y: np.ndarray) -> None:
+    # The peers get their data in float64, untimed. In float32 their predictions are off.
+    inputs, targets = x.astype(float), y.astype(float)
+    design = np.column_stack([inputs, np.ones(len(x))])
+    jobs = {
+        "ours": lambda: fit_least_squares(Moments.of(x, y)),
+        "numpy.linalg.pinv": lambda: np.linalg.pinv(design) @ targets,
+        "scikit-learn": lambda: linear_model.LinearRegression().fit(inputs, targets),
+    }
+    ours, by_pinv, regression = (job() for job in jobs.values())
+    predicted = ours.predict(inputs).numpy()
+    others = {"numpy.linalg.pinv": design @ by_pinv, "scikit-learn": regression.predict(inputs)}
+    seconds = median_seconds(jobs, turns=5)
+    print(f"Least squares: {seconds['ours']:.3f} s")
+    for name, other in others.items():
+        difference = (np.abs(predicted - other) / targets.std(axis=0)).max()
+        print(
+            f"  {name}: {seconds[name]:.2f} s, {seconds[name] / seconds['ours']:.0f}x as long; "
+            f"predictions differ by up to {difference:.0e} of a target's spread"
+        )
+
+
+def compare_selection(x: np.ndarray, y: np.ndarray) -> None:
     # The peers get standardised data in their own layout, and that is not timed.
     inputs, targets = (np.asfortranarray(scale(values.astype(float))) for values in (x, y))
     moments = (torch.tensor(a.T @ inputs / len(x)) for a in (inputs, targets))
@@ -94,6 +118,8 @@ if __name__ == "__main__":
             processes.submit(write_data, folder).result()
             ratio = processes.submit(memory_ratio, folder).result()
         x, y = np.load(folder / "x.npy"), np.load(folder / "y.npy")
-    print(f"Simulated inputs {x.shape} and targets {y.shape}, {torch.get_num_threads()} threads")
+    print(describe_machine("scikit-learn", "skglm"))
+    print(f"Simulated inputs {x.shape} and targets {y.shape}")
     print(f"Peak memory, with the input: {ratio:.2f} times the input's size")
-    compare(x, y)
+    compare_least_squares(x, y)
+    compare_selection(x, y)
