@@ -26,12 +26,9 @@ class Spill:
         weakref.finalize(self, self.file.raw.close)
 
     def put(self, tensor: Tensor) -> "Stored":
-        self.file.seek(
-            -(-self.file.tell() // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
-        )
-        return self.extend(
-            Stored(self, self.file.tell(), (0, *tensor.shape[1:]), tensor.dtype), tensor
-        )
+        end = self.file.tell()
+        start = self.file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)  # Where a map can begin.
+        return self.extend(Stored(self, start, (0, *tensor.shape[1:]), tensor.dtype), tensor)
 
     def extend(self, last: "Stored", rows: Tensor) -> "Stored":
         """Add `rows` to what was put last. Unlike a map, a plain write reports a full disk."""

@@ -3,9 +3,6 @@
 Arithmetic on it compiles to LLVM vector instructions, so the kernel reads like scalar code, keeps
 its sums in registers, and does not depend on the compiler choosing to vectorise a loop. LLVM
 splits the vectors on processors with narrower registers. The functions work in compiled code only.
-
-Numba's cache watches only the file of the cached function: after an edit here or in `solver`, touch
-the `numba_*.py` files.
 """
 
 import operator

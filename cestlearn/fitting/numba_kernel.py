@@ -10,9 +10,9 @@ kernel's parameter vectors have the baseline last.
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from cestlearn.fitting.compiling import entry_point, inner
 from cestlearn.fitting.lanes import WIDTH, broadcast, if_less, load, sqrt, store
 from cestlearn.fitting.solver import (
     INITIAL_DAMPING,
@@ -32,25 +32,23 @@ _IDLE = -1
 # Rows of `control`, which holds one number of each kind per lane.
 _DAMPING, _GROWTH, _PREDICTED, _DONE = range(4)
 
-_compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-
-@_compiled
+@inner
 def _larger(a: Lanes, b: Lanes) -> Lanes:
     return if_less(a, b, b, a)
 
 
-@_compiled
+@inner
 def _smaller(a: Lanes, b: Lanes) -> Lanes:
     return if_less(b, a, b, a)
 
 
-@_compiled
+@inner
 def _magnitude(a: Lanes) -> Lanes:
     return if_less(a, 0.0, 0.0 - a, a)
 
 
-@_compiled
+@inner
 def _fill_jacobian(
     jacobian: Floats,
     point: Floats,
@@ -92,14 +90,14 @@ def _fill_jacobian(
                 store(jacobian, row, load(jacobian, row) + own)
 
 
-@_compiled
+@inner
 def _store_three(rows: Floats, first: int, a: Lanes, b: Lanes, c: Lanes) -> None:
     store(rows, first, a)
     store(rows, first + 1, b)
     store(rows, first + 2, c)
 
 
-@_compiled
+@inner
 def _fill_gram(gram: Floats, jacobian: Floats, n_offsets: int, size: int) -> None:
     """The lower triangle of the (size, size) Gram matrix, one pool's rows at a time."""
     zero, ones, last = broadcast(0.0), size - 2, n_offsets * (size - 2)
@@ -139,7 +137,7 @@ def _fill_gram(gram: Floats, jacobian: Floats, n_offsets: int, size: int) -> Non
     store(gram, (ones + 1) * size + ones + 1, cost)
 
 
-@_compiled
+@inner
 def _judge(
     point: Floats, gram: Floats, trial: Floats, trial_gram: Floats, control: Floats, n_offsets: int
 ) -> None:
@@ -166,7 +164,7 @@ def _judge(
             store(gram, row, if_less(trial_cost, cost, load(trial_gram, row), load(gram, row)))
 
 
-@_compiled
+@inner
 def _propose(
     trial: Floats, point: Floats, gram: Floats, factor: Floats, control: Floats, bounds: Floats
 ) -> None:
@@ -215,7 +213,7 @@ def _propose(
     store(control, _PREDICTED, predicted)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@entry_point
 def fit_voxels(
     z: Floats,
     offsets: Floats,

@@ -6,11 +6,11 @@ Indices are cast to unsigned where that lets a loop vectorise.
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.threads import run_tasks
+from cestlearn.fitting.compiling import entry_point, inner
 from cestlearn.fitting.kmeans import LLOYD_STEPS, Parts
 from cestlearn.fitting.lanes import WIDTH, broadcast, if_less, load, store
 
@@ -18,7 +18,6 @@ Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 _ROWS_PER_TASK = 8192
-_compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts:
@@ -38,7 +37,7 @@ def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts
     return parts._replace(means=parts.means.to(z), deviations=parts.deviations.to(z))
 
 
-@_compiled
+@inner
 def _assign(
     blocks: Floats, n: int, centres: Floats, first: int, end: int, distance: Floats, nearest: Floats
 ) -> None:
@@ -58,7 +57,7 @@ def _assign(
         store(nearest, block, winner)
 
 
-@_compiled
+@inner
 def _draw(distance: Floats, n: int, draw: float) -> int:
     """A spectrum, with odds by its distance, or -1 if all of them sit on centres."""
     odds, left = distance.ravel(), 0.0
@@ -72,7 +71,7 @@ def _draw(distance: Floats, n: int, draw: float) -> int:
     return -1
 
 
-@_compiled
+@inner
 def _move(
     z: Floats, rows: Integers, nearest: Floats, parts: Integers, counts: Integers, sums: NDArray
 ) -> bool:
@@ -92,7 +91,7 @@ def _move(
     return moved
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@entry_point
 def _split(
     groups: Integers,
     z: Floats,

@@ -77,11 +77,11 @@ def correct_scan(
             "neighbours. Leave resampling off."
         )
     device = available_device(targets.device)
+    if device.type != "mps":  # It lacks float64, which PCA needs.
+        levels = [level.to(device) for level in levels]
     corrected = correct(
         scan,
-        levels
-        if device.type == "mps"
-        else [level.to(device) for level in levels],  # PCA needs float64.
+        levels,
         b0_correction=targets.b0_correction,
         pca=targets.pca if may_smooth else None,
         b1_correction=targets.b1_correction,
@@ -118,10 +118,8 @@ def fit_corrected(
             )
     names, values = tuple(fit), fit.parameters.cpu()
     if corrected.b0_shift_ppm is not None:
-        names, values = (
-            (*names, B0_SHIFT),
-            torch.column_stack([values, corrected.b0_shift_ppm.cpu()]),
-        )
+        names = (*names, B0_SHIFT)
+        values = torch.column_stack([values, corrected.b0_shift_ppm.cpu()])
     low_power = (spectra.b1_ut or scan.series[0].header.peak_b1_ut or 0) < _STRONG_SATURATION_UT
     quality = torch.column_stack([fit.residual, fit.r_squared]).cpu()
     return Evaluated(

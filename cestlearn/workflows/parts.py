@@ -74,10 +74,8 @@ def pooled(parts: Sequence[Part]) -> Moments:
 
 def sample(parts: Sequence[Part], limit: int) -> tuple[Tensor, Tensor]:
     """Inputs and targets of about `limit` voxels at most, in a random but repeatable order."""
-    generator, total = (
-        torch.Generator().manual_seed(0),
-        sum(len(part.shuffled_rows) for part in parts),
-    )
+    generator = torch.Generator().manual_seed(0)
+    total = sum(len(part.shuffled_rows) for part in parts)
     xs, ys = [], []
     for part in parts:
         rows = part.shuffled_rows[: 1 + limit * len(part.shuffled_rows) // total]
