@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from cestlearn.core.tensors import some_rows
 from cestlearn.preprocessing.noise import noise_of
 from tests.scans import (
     FRAME_OFFSETS,
@@ -54,6 +55,19 @@ def test_a_spoilt_frame_is_named_and_can_be_skipped(fit, without_figures, offset
     assert f"Suspect frames: {frame + 1} ({offset:g} ppm)." in fit(images, "--no-b0-correction")
     assert "Suspect" not in fit(images, "--skip-frames", frame + 1)
     np.testing.assert_array_equal(load("maps/amide_amplitude.nii.gz"), clean)
+
+
+@pytest.mark.parametrize("spoilt", [0, 1])
+def test_a_frame_that_is_spoilt_in_one_slice_of_a_large_slab(fit, without_figures, spoilt):
+    images, frame = raw_images((60, 50, 2)), FRAME_OFFSETS.tolist().index(3.5)
+    images[:, :, spoilt, frame] *= 0.85
+    assert f"Suspect frames: {frame + 1} (3.5 ppm)." in fit(images, "--no-motion-correction")
+
+
+@pytest.mark.parametrize("n_slices", [2, 3, 5, 8])
+def test_the_checks_sample_every_slice_alike(n_slices):
+    slices = some_rows(torch.arange(n_slices).repeat(4000), 4000)
+    assert slices.bincount() / 4000 == pytest.approx([1 / n_slices] * n_slices, abs=0.025)
 
 
 def test_a_mask_beside_the_object_draws_a_caution(fit, without_figures):

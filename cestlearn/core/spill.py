@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cestlearn.core.errors import OutputError
 from cestlearn.core.scan import ParameterMaps
 
 
@@ -21,8 +22,8 @@ class Spill:
 
     def __init__(self, near: Path):
         """It lies on the disk of `near`, since the temporary folder is often in memory."""
-        folder = next(path for path in (near, *near.absolute().parents) if path.is_dir())
-        self.file = tempfile.TemporaryFile(dir=folder, prefix=".")  # noqa: SIM115
+        self.folder = next(path for path in (near, *near.absolute().parents) if path.is_dir())
+        self.file = tempfile.TemporaryFile(dir=self.folder, prefix=".")  # noqa: SIM115
         weakref.finalize(self, self.file.raw.close)
 
     def put(self, tensor: Tensor) -> "Stored":
@@ -32,8 +33,14 @@ class Spill:
 
     def extend(self, last: "Stored", rows: Tensor) -> "Stored":
         """Add `rows` to what was put last. Unlike a map, a plain write reports a full disk."""
-        self.file.write(rows.contiguous().flatten().numpy().data)
-        self.file.flush()
+        try:
+            self.file.write(rows.contiguous().flatten().numpy().data)
+            self.file.flush()
+        except OSError as error:
+            raise OutputError(
+                f"{self.folder}: the cohort cannot wait on this disk ({error.strerror}). Free some "
+                "space, or put the run folder on another disk."
+            ) from error
         return Stored(self, last.offset, (last.shape[0] + len(rows), *last.shape[1:]), last.dtype)
 
 

@@ -32,6 +32,14 @@ def content_hash(tensors: Iterable[Tensor | None], description: object = None) -
     return digest.hexdigest()
 
 
+def some_rows(rows: Tensor, limit: int) -> Tensor:
+    """One at random from each of `limit` stretches. A fixed stride can hit one slice only."""
+    if len(rows) <= limit:
+        return rows
+    edges = np.arange(limit + 1) * len(rows) // limit
+    return rows[torch.from_numpy(np.random.default_rng(0).integers(edges[:-1], edges[1:]))]
+
+
 def quantiles_of(values: Tensor, shares: Sequence[float]) -> list[float]:
     """Of the finite values. NumPy's sort is many times faster than torch's."""
     ordered = np.sort(values.numpy())

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from cestlearn.core.tensors import some_rows
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.physics.pools import WATER
@@ -41,7 +42,7 @@ def blind_spot_cautions(model: Model, card: ModelCard) -> list[str]:
 
 def domain_cautions(model: Model, x: Tensor) -> list[str]:
     """The offsets can match while the field, the saturation or the tissue do not."""
-    x = x[:: 1 + len(x) // _ENOUGH_VOXELS].to(model.input_mean.device)
+    x = some_rows(x, _ENOUGH_VOXELS).to(model.input_mean.device)
     distance = float(model.standardise(x).square().mean(dim=1).sqrt().median())
     if not distance > _FAR_FROM_TRAINING_SD:
         return []

@@ -11,6 +11,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Excerpt, Series, Spectra
 from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
+from cestlearn.core.tensors import some_rows
 
 M0_MIN_OFFSET_PPM = 150.0
 M0_LISTED_PPM = -300.0
@@ -69,8 +70,7 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
 
 def _some(rows: Tensor, among: Tensor) -> Tensor:
     """Enough of them to judge the scan by."""
-    numbers = among.nonzero()[:, 0]
-    return rows[numbers[:: 1 + len(numbers) // _VOXELS_FOR_CHECKS]]
+    return rows[some_rows(among.nonzero()[:, 0], _VOXELS_FOR_CHECKS)]
 
 
 def kept_frames(series: Series) -> Tensor:
@@ -125,7 +125,7 @@ def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | No
         )
     if series.m0 is not None or not is_m0.any():
         return series.m0
-    _check_m0_is_bright(series.signal[:: 1 + len(series.signal) // _VOXELS_FOR_CHECKS], is_m0)
+    _check_m0_is_bright(some_rows(series.signal, _VOXELS_FOR_CHECKS), is_m0)
     return _interpolate_over_frames(series, is_m0)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.scan import Series, Spectra
 from cestlearn.core.status import Status
+from cestlearn.core.tensors import some_rows
 from cestlearn.preprocessing.normalisation import kept_frames, m0_frames_of
 
 _MIN_OFFSETS = 12
@@ -21,8 +22,7 @@ _MAX_SUSPECTS = 8
 
 def suspect_frames(series: Series, spectra: Spectra, m0_frames: Sequence[int]) -> list[int]:
     """Their numbers, counted from 1."""
-    usable = (spectra.status == Status.OK).nonzero()[:, 0]
-    usable = usable[:: 1 + len(usable) // _MAX_VOXELS]
+    usable = some_rows((spectra.status == Status.OK).nonzero()[:, 0], _MAX_VOXELS)
     if not len(usable):
         return []
     kept, is_m0 = kept_frames(series), m0_frames_of(series, m0_frames)

@@ -9,11 +9,24 @@ from PIL import Image
 
 from cestlearn.report.canvas import INK, blank, font, ticks
 
-COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
+COLOURS = (
+    "#1f77b4",
+    "#ff7f0e",
+    "#2ca02c",
+    "#d62728",
+    "#9467bd",
+    "#8c564b",
+    "#e377c2",
+    "#17becf",
+    "#bcbd22",
+    "#393b79",
+    "#f7b6d2",
+    "#98df8a",
+)
 _LEFT, _TOP, _RIGHT, _BOTTOM = 62, 24, 12, 22
 _FINER = 2
 """Pillow draws no smooth lines, so they are drawn larger and then averaged."""
-_LEGEND_WIDTH, _LEGEND_ROW = 130, 16
+_LEGEND_ROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +71,11 @@ def chart(
 ) -> Image.Image:
     """`size` is that of the plotted area. `bands` are shaded ranges of x."""
     width, height = size
+    keys = {line.label: line for line in lines if line.label and legend}
+    legend_width = max((24 + round(font(12).getlength(label)) for label in keys), default=0)
     picture, pen = blank(
-        _LEFT + width + _RIGHT + _LEGEND_WIDTH * legend,
-        _TOP + height + _BOTTOM + 16 * bool(x.label),
+        _LEFT + width + _RIGHT + legend_width,
+        _TOP + max(height + _BOTTOM + 16 * bool(x.label), _LEGEND_ROW * len(keys)),
     )
     picture.paste(_plotted(lines, x, y, size, bands), (_LEFT, _TOP))
     right, bottom = _LEFT + width, _TOP + height
@@ -75,10 +90,12 @@ def chart(
         pen.text((_LEFT - 6, at), label, INK, font(12), anchor="rm")
     pen.text((_LEFT, _TOP - 7), ": ".join(filter(None, (y.label, title))), INK, font(), anchor="ls")
     pen.text((_LEFT + width / 2, bottom + 22), x.label, INK, font(), anchor="mt")
-    keys = {line.label: line.colour for line in lines if line.label and legend}
-    for row, (label, colour) in enumerate(keys.items()):
+    for row, (label, line) in enumerate(keys.items()):
         at = _TOP + 8 + row * _LEGEND_ROW
-        pen.line([(right + 10, at), (right + 24, at)], colour, 3)
+        if line.joined:
+            pen.line([(right + 10, at), (right + 24, at)], line.colour, 3)
+        else:
+            pen.circle((right + 17, at), line.dot, line.colour)
         pen.text((right + 30, at), label, INK, font(12), anchor="lm")
     return picture
 

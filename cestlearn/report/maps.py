@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.scan import B0_SHIFT, Grid, is_position, unit_of
+from cestlearn.core.tensors import some_rows
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.report.page import new_figure
 
@@ -85,7 +86,7 @@ class Slicer:
 
 def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
     """Limits that leave room for a small lesion, but not for outliers such as scalp."""
-    sample = values[:: 1 + len(values) // _VOXELS_FOR_LIMITS].numpy()
+    sample = some_rows(values, _VOXELS_FOR_LIMITS).numpy()
     finite: NDArray[np.float32] = sample[np.isfinite(sample)]
     percentiles = np.percentile(finite, [0.25, 5, 95, 99.75]) if finite.size else np.zeros(4)
     lowest, low, high, highest = percentiles

@@ -25,7 +25,7 @@ def map_gallery(slicer: Slicer, maps: ParameterMaps, names: Sequence[str]) -> Im
 
 
 def gallery(panels: Sequence[Image.Image]) -> Image.Image:
-    n_rows = math.ceil(len(panels) / (_PAGE // max(panel.width for panel in panels)))
+    n_rows = math.ceil(len(panels) / max(1, _PAGE // max(panel.width for panel in panels)))
     return tiled(panels, math.ceil(len(panels) / n_rows))
 
 
@@ -79,7 +79,10 @@ def mask_panel(grid: Grid, backdrop: Tensor, failed: Tensor) -> Image.Image:
 def _enlarged(pixels: NDArray[np.generic], slicer: Slicer) -> Image.Image:
     rows, columns = pixels.shape[:2]
     shape = rows * slicer.pixel_aspect / columns if min(rows, columns) > 1 else 1
-    size = (max(20, round(_SIDE / max(shape, 1))), max(60, round(_SIDE * min(shape, 1))))
+    width, height = max(20, round(_SIDE / max(shape, 1))), max(60, round(_SIDE * min(shape, 1)))
+    # Every voxel gets a pixel, or a thin lesion could vanish.
+    growth = min(max(1, columns / width, rows / height), _PAGE / _SIDE)
+    size = (round(growth * width), round(growth * height))
     return Image.fromarray(np.ascontiguousarray(pixels)).resize(size, Image.Resampling.NEAREST)
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from PIL import Image
 
 from cestlearn.core.status import Status
@@ -102,28 +101,34 @@ def _frames(quality: Quality) -> Image.Image:
         if odd := list(series.suspects):
             marked = series.signal[[number - 1 for number in odd]]
             lines.append(Line(odd, marked, "red", "suspect", joined=False, dot=5))
-    n_frames = max(len(series.signal) for series in quality.frames)
-    x = Axis(_FRAME * (not quality.tracks), 0, n_frames + 1)
-    return tiled([chart(lines, x, Axis("mean signal", 0, 1.08), _CHART), *_motion(quality)], 1)
+    # A track has more frames than its signal if repeats are averaged.
+    lengths = [len(s.signal) for s in quality.frames] + [len(t.steps) for t in quality.tracks]
+    rows = [(lines, Axis("mean signal", 0, 1.08), "", []), *_motion(quality)]
+    charts = []
+    for number, (lines, y, title, bands) in enumerate(rows, start=1):
+        x = Axis(_FRAME * (number == len(rows)), 0, max(lengths) + 1)
+        charts.append(chart(lines, x, y, _CHART, title, bands))
+    return tiled(charts, 1)
 
 
-def _motion(quality: Quality) -> Iterator[Image.Image]:
-    """One track after the other. They have more frames than the signal if repeats are averaged."""
-    if not (tracks := quality.tracks):
-        return
-    steps = torch.cat([track.steps for track in tracks])
-    numbers = np.arange(1, len(steps) + 1)
-    guessed = numbers[~torch.cat([track.measured for track in tracks]).numpy()]
-    placement, size = quality.grid.placement, min(quality.grid.voxel_size or [1])
+def _motion(quality: Quality) -> Iterator[tuple[list[Line], Axis, str, list[tuple[float, float]]]]:
+    """The lines, axis, title and shading of each track's shifts and turns."""
+    tracks, placement = quality.tracks, quality.grid.placement
     unit = "voxels" if placement is None else placement.unit.replace("unknown", "mm")
     moved = any(track.has_moved for track in tracks)
     verdict = "the subject moved" if moved else "the subject counts as still"
-    order = f" ({', then '.join(track.name for track in tracks)})" * (len(tracks) > 1)
-    rows = (
-        (f"shift ({unit})", steps[:, :3], size / 2, verdict, ""),
-        ("turn (°)", steps[:, 3:].rad2deg(), 0.5, _SHADING, _FRAME + order),
+    kinds = (
+        (f"shift ({unit})", [t.steps[:, :3] for t in tracks], min(quality.grid.voxel_size or [1])),
+        ("turn (°)", [t.steps[:, 3:].rad2deg() for t in tracks], 1),
     )
-    for label, values, least, title, x_label in rows:
-        lines = [Line(numbers, values[:, i], COLOURS[2 + i], axis) for i, axis in enumerate("xyz")]
-        x, y = Axis(x_label, 0, len(steps) + 1), Axis.around(label, [values, [-least, least]])
-        yield chart(lines, x, y, _CHART, title, [(n - 0.5, n + 0.5) for n in guessed])
+    for index, track in enumerate(tracks):
+        numbers, name = np.arange(1, len(track.steps) + 1), f"{track.name}, " * (len(tracks) > 1)
+        bands = [(n - 0.5, n + 0.5) for n in numbers[~track.measured.numpy()]]
+        titles = (verdict, _SHADING * bool(bands))
+        for (label, values, least_range), title in zip(kinds, titles, strict=True):
+            lines = [
+                Line(numbers, values[index][:, i], COLOURS[2 + i], axis, dot=1.5)
+                for i, axis in enumerate("xyz")
+            ]
+            y = Axis.around(name + label, [*values, [-least_range / 2, least_range / 2]])
+            yield lines, y, title, bands

@@ -46,7 +46,7 @@ def example_spectra(
                 chart(curves[column][row], x, y, (280, height), title, legend=is_last)
             )
     stacks = [tiled(column, 1) for column in charts]
-    page, _ = blank(sum(stack.width for stack in stacks), stacks[0].height)
+    page, _ = blank(sum(stack.width for stack in stacks), max(stack.height for stack in stacks))
     for column, stack in enumerate(stacks):
         page.paste(stack, (column * stacks[0].width, 0))
     return page

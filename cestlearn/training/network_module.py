@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from cestlearn.core.devices import spare_bytes
 from cestlearn.core.errors import ConvergenceError
+from cestlearn.core.tensors import some_rows
 from cestlearn.models.network import Network
 from cestlearn.training.objectives import Objective
 from cestlearn.training.plan import Plan, Progress
@@ -137,8 +138,10 @@ class NetworkModule(lightning.LightningModule):
     def _validate(self) -> float:
         assert self.examples.validation is not None
         self.eval()
-        every = 1 + len(self.examples.validation[0]) // _MAX_VALIDATION_VOXELS
-        x, y = (tensor[::every].to(self.device) for tensor in self.examples.validation)
+        x, y = (
+            some_rows(tensor, _MAX_VALIDATION_VOXELS).to(self.device)
+            for tensor in self.examples.validation
+        )
         error = float(self.objective.error(self.network, x, y))
         self.train()
         return error

@@ -118,10 +118,10 @@ def _fit_in_processes(module: NetworkModule, runtime: Runtime) -> None:
     start_method = multiprocessing.get_start_method(allow_none=True)
     multiprocessing.set_start_method("spawn", force=True)
     try:
-        with tempfile.TemporaryDirectory() as private:
+        with tempfile.TemporaryDirectory(dir=module.checkpoint_path.parent) as private:
             # Not through the pipe, where writing this much blocks for good if the process has died.
             file = Path(private, "module")
-            file.write_bytes(cloudpickle.dumps(module))
+            torch.save(module, file, pickle_module=cloudpickle)
             port = LightningEnvironment().main_port
             spawn(_fit_as_rank, (file, runtime, port, threads), nprocs=runtime.devices)
     except ProcessException as error:
@@ -135,5 +135,6 @@ def _fit_as_rank(rank: int, module: Path, runtime: Runtime, port: int, threads: 
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     os.environ.update(address, LOCAL_RANK=str(rank), NODE_RANK="0", GROUP_RANK="0")
     torch.set_num_threads(threads)
-    _fit(cloudpickle.loads(module.read_bytes()), runtime, on_epoch=lambda _: None)
+    # Mapped, so that the processes share the examples and need not hold them.
+    _fit(torch.load(module, weights_only=False, mmap=True), runtime, on_epoch=lambda _: None)
     torch.distributed.destroy_process_group()
