@@ -92,3 +92,9 @@ def test_a_mask_too_small_to_calibrate_still_gives_a_linear_model(run, without_f
     options = (f"data.table={write_rows(Path('s.csv'), [row])}", "model=linear", "split=none")
     assert "no uncertainty" in run("train", "data=study", *options, "out=a")
     assert load_model("a").trust is None
+
+
+def test_the_order_of_the_voxels_does_not_change_the_clusters():
+    x = torch.rand(3000, 6, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 7)
+    one, other = (fit_domain(rows, [(rows, x[:500])]) for rows in (x, x.flip(0)))
+    torch.testing.assert_close(one(x).sort().values, other(x).sort().values, rtol=0.01, atol=0)

@@ -34,20 +34,20 @@ def fit_domain(x: Tensor, splits: Iterable[Pairs]) -> Domain:
 
 
 def _clusters(x: Tensor, n_clusters: int) -> Domain:
-    """k-means on the leading components, which hold tissue, B0 and B1. Rows are in random order."""
+    """k-means on the leading components, which hold tissue, B0 and B1."""
     x, n_inputs = x.float(), x.shape[1]
     centred = x - x.mean(dim=0)
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
     leading = (axes / (variances.abs() + _VARIANCE_FLOOR).sqrt())[:, -_CLUSTERED_COMPONENTS:]
     points = centred @ leading
-    centres = points[:n_clusters]
+    nearest = _halves(points, n_clusters)
     for _ in range(10):
-        cluster = torch.cdist(points, centres).argmin(dim=1).unique(return_inverse=True)[1]
+        cluster = nearest.unique(return_inverse=True)[1]
         members = torch.nn.functional.one_hot(cluster).T.float()
         counts = members.sum(dim=1)
-        centres = members @ points / counts[:, None]
+        nearest = torch.cdist(points, members @ points / counts[:, None]).argmin(dim=1)
 
-    domain = Domain(len(centres), n_inputs)
+    domain = Domain(len(counts), n_inputs)
     domain.centres = members @ x / counts[:, None]
     parts = [x[cluster == k] - centre for k, centre in enumerate(domain.centres)]
     scatter = torch.stack([part.T @ part for part in parts]).double()
@@ -56,6 +56,17 @@ def _clusters(x: Tensor, n_clusters: int) -> Domain:
     factor = torch.linalg.cholesky(covariance + _VARIANCE_FLOOR * torch.eye(n_inputs))
     domain.whitening = torch.linalg.inv(factor).mT.float().contiguous()
     return domain
+
+
+def _halves(points: Tensor, n_clusters: int) -> Tensor:
+    """Groups halved along one axis after another: a start that no order of rows changes."""
+    cluster = torch.zeros(len(points), dtype=torch.long)
+    for new in range(1, n_clusters):
+        depth = new.bit_length()
+        inside = cluster == new - 2 ** (depth - 1)
+        values = points[:, -min(depth, points.shape[1])]
+        cluster[inside & (values > values[inside].mean())] = new
+    return cluster
 
 
 @torch.no_grad()
