@@ -136,6 +136,7 @@ def test_the_phantom_from_its_dicom_and_sequence_files(measured_scans, run):
     liquid = images[..., 1] > 0.85 * images[..., 0]
     flagged = load("dip/status.nii.gz") == Status.RINGING_DIP
     assert flagged[bright & liquid].mean() > 0.98 and flagged[bright & ~liquid].mean() < 0.5
+    assert (np.abs(load("dip/b0_shift.nii.gz") - shift)[bright] > 0.1).mean() < 0.02
 
 
 def test_the_mouse_from_its_bruker_folder(measured_scans, run):

@@ -89,6 +89,15 @@ def test_the_shift_is_where_the_dip_appears():
     np.testing.assert_allclose(found, shifts, atol=0.035)
 
 
+@pytest.mark.parametrize("width", [1.4, 3, 3.5, 4, 6])
+def test_noise_does_not_move_the_flat_bottom_of_a_broad_dip(width):
+    offsets, shifts = np.linspace(-4, 4, 33), np.linspace(-0.5, 0.5, 500)
+    z = lorentzians(np.array([1, 0.9, width, 0]), offsets - shifts[:, None, None])
+    z += 0.01 * np.random.default_rng(0).standard_normal(z.shape)
+    errors = estimate_shift(torch.tensor(z), torch.tensor(offsets)).numpy() - shifts
+    assert np.abs(errors).max() < 0.08
+
+
 def test_a_spectrum_without_a_dip_has_no_shift():
     ramp = torch.tensor(0.5 + OFFSETS[None] / 300)
     assert estimate_shift(ramp, torch.tensor(OFFSETS)).isnan().all()

@@ -15,8 +15,9 @@ from cestlearn.core.splines import merge_close_samples, sample_weights
 
 _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
 _GRID_STEP_PPM = 0.02
-_SMOOTHING = 1.0
-"""The penalty, in units of the cubed sample spacing at water, so that it suits any spacing."""
+_BROAD_BANDWIDTH_PPM, _BROAD_GRID_POINTS = 0.6, 41
+_BROAD, _NARROW = 0.5, 0.6
+"""A dip's curvature per ppm² over its depth. Lorentzians of 4 and 3 ppm have about these."""
 _VOXELS_PER_BATCH = 8192
 
 
@@ -24,7 +25,8 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     """The minimum of a smoothing spline through each spectrum, in ppm.
 
     `z` is (n_voxels, n_offsets) over ascending offsets. The result is NaN where the spline has no
-    minimum inside the search range.
+    minimum inside the search range. Noise moves the minimum along the flat bottom of a broad dip,
+    so that gets a stiffer spline. A narrow one does not, since its flanks would pull it aside.
     """
     near = offsets_ppm.abs() <= _WINDOW_PPM
     samples = offsets_ppm[near].numpy()
@@ -39,15 +41,30 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     # Each sample weighs as much as the stretch that it covers, or a densely sampled flank would
     # push the minimum away.
     weights = np.gradient(knots) / spacing
-    spline = scipy.interpolate.make_smoothing_spline(
-        knots, to_knots, weights, _SMOOTHING * spacing**3
+    supple, stiff = (
+        scipy.interpolate.make_smoothing_spline(knots, to_knots, weights, width**4 / spacing)
+        for width in (spacing, max(spacing, _BROAD_BANDWIDTH_PPM))
     )
     low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
-    grid = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
-    to_grid = torch.from_numpy(spline(grid).T).to(z)
-    size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * len(grid))
-    steps = [minimum_index(batch @ to_grid) for batch in z[:, near].split(size)]
-    return low + _GRID_STEP_PPM * torch.cat(steps)
+    fine = np.arange(low, high + _GRID_STEP_PPM / 2, _GRID_STEP_PPM)
+    coarse, coarse_step = np.linspace(low, high, _BROAD_GRID_POINTS, retstep=True)
+    to_fine, to_coarse, to_curvature, to_ends = (
+        torch.from_numpy(matrix.T).to(z)
+        for matrix in (supple(fine), stiff(coarse), stiff(coarse, 2), stiff(knots[[0, -1]]))
+    )
+
+    def locate(batch: Tensor) -> Tensor:
+        shift, curves = low + _GRID_STEP_PPM * minimum_index(batch @ to_fine), batch @ to_coarse
+        bottom, lowest = curves.min(dim=1, keepdim=True)
+        # From the lower end, so that a dip on a slope, such as that of fat, counts as narrow.
+        depth = ((batch @ to_ends).amin(dim=1, keepdim=True) - bottom).clamp_min(1e-6)
+        sharpness = ((batch @ to_curvature).gather(1, lowest) / depth)[:, 0]
+        broadness = ((_NARROW - sharpness) / (_NARROW - _BROAD)).clamp(0, 1)
+        change = low + coarse_step * minimum_index(curves) - shift
+        return shift + broadness * change.nan_to_num(0)
+
+    size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * len(fine))
+    return torch.cat([locate(batch) for batch in z[:, near].split(size)])
 
 
 def minimum_index(curves: Tensor) -> Tensor:
