@@ -38,6 +38,7 @@ def median_seconds(jobs: dict[str, Callable[[], object]], turns: int) -> dict[st
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(1 + turns):
         for name, job in jobs.items():
+            time.sleep(0.3)  # The last job's BLAS threads spin for a while, on the same cores.
             start = time.perf_counter()
             job()
             seconds[name].append(time.perf_counter() - start)

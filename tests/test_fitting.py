@@ -137,6 +137,7 @@ def test_wrong_input_is_refused(z, offsets, options, message):
 
 def test_the_fitter_needs_only_torch_numpy_and_scipy():
     absent = "numba llvmlite yaml nibabel pydantic lightning hydra matplotlib safetensors tqdm"
+    absent += " isal PIL threadpoolctl"
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys({absent.split()}))

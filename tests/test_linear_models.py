@@ -46,6 +46,19 @@ def test_pooled_moments_are_those_of_all_voxels():
     np.testing.assert_allclose(pooled.products / (len(X) - 1), np.cov(columns.T), atol=1e-14)
 
 
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_moments_of_many_batches_with_gaps_a_drift_and_a_large_offset(n_threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: n_threads)
+    columns = np.random.default_rng(0).standard_normal((11_000, 6)) + 1e6
+    columns[:, 0] += np.linspace(0, 50, len(columns))
+    columns[:2100, 1], columns[7000::9, 5] = np.nan, np.inf
+    moments = Moments.of(columns[:, :4], columns[:, 4:])
+    finite = columns[np.isfinite(columns).all(axis=1)]
+    assert moments.count == len(finite)
+    np.testing.assert_allclose(moments.mean, finite.mean(axis=0), rtol=1e-13)
+    np.testing.assert_allclose(moments.products / (len(finite) - 1), np.cov(finite.T), atol=1e-8)
+
+
 @pytest.mark.parametrize("inputs", [None, [3, 10, 20, 39]])
 def test_least_squares_matches_scikit_learn(inputs):
     model = fit_least_squares(MOMENTS, inputs)

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import as_float_tensor
+from cestlearn.core.threads import run_tasks
 from cestlearn.models.linear import LinearProjection
 from cestlearn.selection.threads import one_thread
 
-_ROWS_PER_BATCH = 4096
+Rows = Tensor | NDArray[Any]
+_ROWS_PER_BATCH, _MAX_THREADS = 2048, 8
 _CONSTANT = 1e-6
 """A column that varies less than this share of its size holds only float32 rounding."""
 
@@ -29,31 +32,49 @@ class Moments:
     products: Tensor
 
     @classmethod
-    def of(cls, x: Tensor | NDArray[Any], y: Tensor | NDArray[Any]) -> Self:
+    def of(cls, x: Rows, y: Rows) -> Self:
         """From the finite rows of inputs (n_voxels, n_inputs) and targets (n_voxels, n_targets).
 
         They may be on any device, and are never copied whole. The moments are on the CPU.
         """
-        parts: list[Self] = []
-        n_inputs = x.shape[1]
-        # One buffer: a fresh one for each batch fragments the heap to the size of the input.
-        buffer = torch.empty(_ROWS_PER_BATCH, n_inputs + y.shape[1], dtype=torch.float64)
-        for start in range(0, len(x), _ROWS_PER_BATCH):
-            rows = buffer[: len(x) - start]
-            for columns, values in ((rows[:, :n_inputs], x), (rows[:, n_inputs:], y)):
-                columns.copy_(as_float_tensor(values[start : start + len(rows)]).detach())
-            if not (mean := rows.mean(dim=0)).isfinite().all():
-                rows = rows[rows.isfinite().all(dim=1)]
-                mean = rows.mean(dim=0)
-            if len(rows):
-                rows -= mean
-                parts = [cls.pooled([*parts, cls(n_inputs, len(rows), mean, rows.T @ rows)])]
-        if not parts:
+        starts = range(0, len(x), _ROWS_PER_BATCH)
+        n_shares = min(torch.get_num_threads(), len(starts), _MAX_THREADS)
+        shares = [starts[first::n_shares] for first in range(n_shares)]
+        # Threads with batches of their own never wait for each other, as those of BLAS would.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            summed = run_tasks(lambda share: cls._of_batches(x, y, share), shares)
+        if not (parts := [part for part in summed if part]):
             raise InputError(
                 "no voxel has values for all inputs and targets. Use a larger mask, and look for "
                 "a column that is NaN throughout."
             )
-        return parts[0]
+        return cls.pooled(parts)
+
+    @classmethod
+    def _of_batches(cls, x: Rows, y: Rows, starts: range) -> Self | None:
+        """In NumPy, which sees that the product is symmetric and does half of torch's work."""
+        n_inputs, n_columns = x.shape[1], x.shape[1] + y.shape[1]
+        # One buffer: a fresh one for each batch fragments the heap to the size of the input.
+        buffer = np.empty((_ROWS_PER_BATCH, n_columns))
+        origin, count = None, 0
+        total, products = np.zeros(n_columns), np.zeros((n_columns, n_columns))
+        for start in starts:
+            rows = buffer[: len(x) - start]
+            for columns, values in ((rows[:, :n_inputs], x), (rows[:, n_inputs:], y)):
+                columns[:] = as_float_tensor(values[start : start + len(rows)]).numpy(force=True)
+            if not (finite := np.isfinite(rows)).all():
+                rows = rows[finite.all(axis=1)]
+            if len(rows):
+                # Near the mean, so that a large offset does not cancel the digits that vary.
+                origin = rows.mean(axis=0) if origin is None else origin
+                rows -= origin
+                count += len(rows)
+                total += np.ones(len(rows)) @ rows
+                products += rows.T @ rows
+        if origin is None:
+            return None
+        mean, products = origin + total / count, products - np.outer(total, total / count)
+        return cls(n_inputs, count, torch.from_numpy(mean), torch.from_numpy(products))
 
     @classmethod
     def pooled(cls, parts: Sequence[Self]) -> Self:
@@ -110,9 +131,16 @@ class Moments:
 
     @property
     def _deviation(self) -> Tensor:
-        return (self.products.diagonal() / self.count).sqrt()
+        return (self.products.diagonal().clamp_min(0) / self.count).sqrt()
 
     @cached_property
     def _correlation(self) -> Tensor:
         weight = self.varies / self.scale
         return self.products / self.count * weight * weight[:, None]
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController  # `fit_spectra` must load without it.
+
+    return ThreadpoolController()
