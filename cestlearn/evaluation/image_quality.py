@@ -47,8 +47,11 @@ def psnr(first: Tensor, second: Tensor) -> float:
 
 
 def mean_and_sd(values: Tensor) -> tuple[float, float]:
-    finite = values[values.isfinite()].double()
-    return float(finite.mean()), float(finite.std()) if len(finite) > 1 else math.nan
+    """In NumPy, which picks the finite values faster than torch."""
+    array = values.numpy(force=True)
+    finite = array[np.isfinite(array)]
+    mean = float(finite.mean(dtype=float)) if len(finite) else math.nan
+    return mean, float(finite.std(ddof=1, dtype=float)) if len(finite) > 1 else math.nan
 
 
 def coefficient_of_variation(values: Tensor) -> float:

@@ -1,6 +1,5 @@
 """Statistics of maps by region."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.tensors import quantiles_of
+from cestlearn.evaluation.image_quality import mean_and_sd, ratio
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,8 @@ def summarise_regions(
     columns = {name: np.ascontiguousarray(values.numpy()) for name, values in maps.items()}
     for region, rows in voxels.items():
         for name, everywhere in columns.items():
-            values = everywhere[rows]
-            values = values[np.isfinite(values)]
-            mean = float(values.mean(dtype=float)) if len(values) else math.nan
-            sd = float(values.std(ddof=1, dtype=float)) if len(values) > 1 else math.nan
-            (median,) = quantiles_of(torch.from_numpy(values), [0.5])
-            cov = sd / abs(mean) if mean else math.nan
-            yield RegionSummary(subject, region, name, len(values), mean, sd, median, cov)
+            values = torch.from_numpy(everywhere[rows])
+            count, (median,) = int(np.isfinite(values.numpy()).sum()), quantiles_of(values, [0.5])
+            mean, sd = mean_and_sd(values)
+            cov = ratio(sd, abs(mean))
+            yield RegionSummary(subject, region, name, count, mean, sd, median, cov)

@@ -1,6 +1,7 @@
 """Rigid motion: follow the subject through its frames, and move them to the one at 3.5 ppm."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import scipy
@@ -111,21 +112,18 @@ def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[
         missing = ~np.isfinite(frame)
         # Without its axes of length 1, a single slice takes a quarter of the time.
         axes = shape > 1
-        arguments = (matrix[np.ix_(axes, axes)], offset[axes])
-        values = scipy.ndimage.affine_transform(
-            np.where(missing, 0, frame).squeeze(), *arguments, mode="nearest"
+        resample = partial(
+            scipy.ndimage.affine_transform,
+            matrix=matrix[np.ix_(axes, axes)],
+            offset=offset[axes],
+            mode="nearest",
         )
+        values = resample(np.where(missing, 0, frame).squeeze())
         if missing.any():
-            touched = scipy.ndimage.affine_transform(
-                missing.squeeze() * 1.0, *arguments, order=1, mode="nearest"
-            )
-            values[touched > 0] = np.nan
+            values[resample(missing.squeeze() * 1.0, order=1) > 0] = np.nan
         frame[...] = values.reshape(frame.shape)
         if blank.any():
-            lost[
-                scipy.ndimage.affine_transform(blank, *arguments, order=1, mode="nearest").ravel()
-                > 0.25
-            ] = True
+            lost[resample(blank, order=1).ravel() > 0.25] = True
         from_middle = np.abs(matrix @ places + (offset - middle)[:, None])
         lost[(from_middle > shape[:, None] / 2)[slides].any(axis=0)] = True
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from cestlearn.core.scan import ParameterMaps
+from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.quality import Quality
 from cestlearn.report.maps import Slicer, title_of
 from cestlearn.report.page import Section, embed, write_page
@@ -15,9 +14,9 @@ from cestlearn.report.tables import Table
 
 
 def field_table(maps: ParameterMaps) -> Table:
-    shares = torch.tensor([0.05, 0.5, 0.95])
+    shares = (0.05, 0.5, 0.95)
     rows = [
-        [title_of(name), *(f"{value:.3f}" for value in maps[name].nanquantile(shares).tolist())]
+        [title_of(name), *(f"{value:.3f}" for value in quantiles_of(maps[name], shares))]
         for name in maps.names
     ]
     return [["map", "5th percentile", "median", "95th percentile"], *rows]
