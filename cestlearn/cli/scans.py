@@ -92,6 +92,12 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     simulate.add_argument("--n-tumour", type=int, metavar="N", help="default: 1")
     simulate.add_argument("--n-stroke", type=int, metavar="N", help="default: 0")
     simulate.add_argument(
+        "--n-pool-lesions",
+        type=int,
+        metavar="N",
+        help="patients with four lesions that each change one pool; default: 0",
+    )
+    simulate.add_argument(
         "--stroke-share", type=float, metavar="S", help="of the mask; default: 0.01"
     )
     simulate.add_argument("--shape", type=int, nargs=3, metavar="N", help="default: the protocol's")

@@ -62,7 +62,17 @@ class Anatomy:
         """How fully each voxel lies in a lesion around one striatum, with `share` of the mask."""
         side = self._generator.choice([-1, 1])
         centre_x, centre_y = side * self._generator.uniform(26, 34), self._generator.uniform(-8, 8)
-        radius = np.where(side * self._x > 0, self._distance_mm(centre_x, centre_y), np.inf)
+        return self._lesion(centre_x, centre_y, share)
+
+    def draw_lesions(self, count: int, share: float) -> list[Volume]:
+        """Draw lesions like the stroke in a row through one hemisphere, in a random order."""
+        centre_x = self._generator.choice([-1, 1]) * self._generator.uniform(26, 34)
+        row = np.linspace(-0.5, 0.5, count) * self._y[self.mask].max()
+        return [self._lesion(centre_x, y, share) for y in self._generator.permutation(row)]
+
+    def _lesion(self, centre_x: float, centre_y: float, share: float) -> Volume:
+        """A ball with `share` of the mask, which does not cross the midline."""
+        radius = np.where(centre_x * self._x > 0, self._distance_mm(centre_x, centre_y), np.inf)
         ranked = np.sort(radius[self.mask])
         count = max(1, round(share * len(ranked)))
         return expit((ranked[count - 1 : count + 1].mean() - radius) / _BOUNDARY_MM)

@@ -13,13 +13,23 @@ from cestlearn.physics.bloch_mcconnell import Tissue, saturate
 from cestlearn.simulation.anatomy import Anatomy, Mask, Shape, Slab, Volume
 from cestlearn.simulation.noise import add_noise
 from cestlearn.simulation.protocols import PROTOCOLS, Acquisition, Saturation
-from cestlearn.simulation.tissues import PROTON_DENSITIES, STROKE_AMIDE_LOSS, TISSUES
+from cestlearn.simulation.tissues import (
+    POOL_LESIONS,
+    PROTON_DENSITIES,
+    STROKE_AMIDE_LOSS,
+    TISSUES,
+)
 
 B0_SD_PPM = 0.15
 B1_SD = 0.10
 BETWEEN_SUBJECTS_SD = 0.04
 WITHIN_SUBJECT_SD = 0.08
-REGIONS = dict(enumerate([*TISSUES, "stroke", "contralateral"], 1))
+MIRRORS = {"stroke": "contralateral"} | {name: f"{name}_contralateral" for name in POOL_LESIONS}
+"""The region that mirrors each lesion in the other hemisphere."""
+REGIONS = dict(enumerate([*TISSUES, *(name for pair in MIRRORS.items() for name in pair)], 1))
+LESION_PAIRS = (("tumour_ring", "white_matter"), *MIRRORS.items())
+"""Each lesion, with the healthy region that its contrast is measured against."""
+_POOL_LESION_SHARE = 0.01
 _RAT_MAGNIFICATION = 10
 _MIN_FRACTION = 0.01
 _VOXELS_PER_BATCH = 2048
@@ -44,11 +54,13 @@ def simulate_subject(
     protocol: str = "human_7t",
     tumour: bool = False,
     stroke_share: float = 0.0,
+    pool_lesions: bool = False,
     target_b1_ut: float | None = None,
 ) -> tuple[Scan, Truth]:
     """One subject. `noise` is the Rician noise's standard deviation as a share of the mean M0.
 
-    `stroke_share` is the part of the mask that a stroke covers.
+    `stroke_share` is the part of the mask that a stroke covers. With `pool_lesions`, the subject
+    has each of `POOL_LESIONS` once.
     """
     scanner = PROTOCOLS[protocol]
     width, height, depth = scanner.field_of_view_mm
@@ -57,7 +69,10 @@ def simulate_subject(
     anatomy = Anatomy(slab, scanner.rat, generator)
     if tumour:
         anatomy.add_tumour()
-    stroke = anatomy.draw_stroke(stroke_share) if stroke_share else np.zeros(shape)
+    lesions = {"stroke": anatomy.draw_stroke(stroke_share)} if stroke_share else {}
+    if pool_lesions:
+        drawn = anatomy.draw_lesions(len(POOL_LESIONS), _POOL_LESION_SHARE)
+        lesions |= dict(zip(POOL_LESIONS, drawn, strict=True))
     mask = anatomy.mask
 
     def inside(volume: Volume) -> Tensor:
@@ -78,7 +93,10 @@ def simulate_subject(
         * (1 + field(8, WITHIN_SUBJECT_SD))
         for pool in TISSUES["white_matter"].pools
     }
-    pool_factors["amide"] *= 1 - STROKE_AMIDE_LOSS * inside(stroke)
+    changes = POOL_LESIONS | {"stroke": ("amide", 1 - STROKE_AMIDE_LOSS)}
+    for lesion, extent in lesions.items():
+        pool, factor = changes[lesion]
+        pool_factors[pool] *= 1 - (1 - factor) * inside(extent)
     densities = torch.tensor([PROTON_DENSITIES[tissue] for tissue in TISSUES])
     m0_by_tissue = 1000 * readout_b1[:, None] * fractions * densities
 
@@ -110,7 +128,7 @@ def simulate_subject(
         content_hash([grid.to_volume(series[0].signal, fill=0)]),
         b1_map=relative_b1 if corrects_b1 else None,
         b1_readout_map=readout_b1 if corrects_b1 else None,
-        labels=_labels(fractions, stroke > 0.5, mask),
+        labels=_labels(fractions, lesions, mask),
         label_names=REGIONS,
         wassr=None if scanner.wassr is None else measure(scanner.wassr)[0],
         t1_map_s=m0_by_tissue.sum(dim=1) / (m0_by_tissue @ rates),
@@ -122,11 +140,13 @@ def simulate_subject(
     return scan, Truth(ideal, shift_ppm)
 
 
-def _labels(fractions: Tensor, stroke: Mask, mask: Mask) -> Tensor:
-    """Each voxel's main tissue, except in the stroke and its mirror image."""
-    labels = fractions.argmax(dim=1) + 1
-    for label, region in enumerate((stroke, (stroke & mask)[::-1]), len(TISSUES) + 1):
-        labels[torch.from_numpy(region[mask])] = label
+def _labels(fractions: Tensor, lesions: dict[str, Volume], mask: Mask) -> Tensor:
+    """Each voxel's main tissue, except in the lesions and their mirror images."""
+    labels, numbers = fractions.argmax(dim=1) + 1, {name: n for n, name in REGIONS.items()}
+    for name, extent in lesions.items():
+        lesion = (extent > 0.5) & mask
+        labels[torch.from_numpy(lesion[mask])] = numbers[name]
+        labels[torch.from_numpy(lesion[::-1][mask])] = numbers[MIRRORS[name]]
     return labels
 
 

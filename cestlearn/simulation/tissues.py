@@ -78,3 +78,12 @@ TISSUES_3T = {name: _at_3t(name, tissue) for name, tissue in TISSUES.items()}
 # A stroke halves the amide peak, as it does in the rat of CESTlabZu/ML_Guanidine_Stroke, and
 # changes nothing else. That is the hard case for methods that share between voxels.
 STROKE_AMIDE_LOSS = 0.5
+
+# Lesions that multiply one pool's fraction and change nothing else. A model that has learned to
+# guess one pool from another shows them in the wrong map, or not at all.
+POOL_LESIONS = {
+    "amide_down": ("amide", 0.5),
+    "amide_up": ("amide", 1.5),
+    "noe_down": ("noe", 0.5),
+    "mt_down": ("mt", 0.5),
+}

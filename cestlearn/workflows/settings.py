@@ -121,6 +121,7 @@ class SimulatedData(Timing):
     n_healthy: NonNegativeInt = 6
     n_tumour: NonNegativeInt = 1
     n_stroke: NonNegativeInt = 0
+    n_pool_lesions: NonNegativeInt = 0
     stroke_share: Annotated[float, Field(gt=0, le=0.4)] = 0.01
     shape: tuple[Side, Side, PositiveInt] | None = None
     noise: Annotated[float, Field(ge=0, le=0.1)] = 0.005
@@ -132,7 +133,7 @@ class SimulatedData(Timing):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        n_subjects = self.n_healthy + self.n_tumour + self.n_stroke
+        n_subjects = self.n_healthy + self.n_tumour + self.n_stroke + self.n_pool_lesions
         if not 0 < n_subjects * math.prod(self.matrix) <= MAX_SIMULATED_VOXELS:
             raise ValueError(
                 f"simulate at least one subject, and at most {MAX_SIMULATED_VOXELS:,} voxels in all"

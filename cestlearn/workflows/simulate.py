@@ -16,7 +16,7 @@ from cestlearn.workflows.conventional import correct_and_fit, normalise_scan
 from cestlearn.workflows.run_folder import Outcome, results_folder
 from cestlearn.workflows.settings import Output, Reading, SimulatedData, Targets
 
-_KINDS = ("healthy", "tumour", "stroke")
+_KINDS = ("healthy", "tumour", "stroke", "pool_lesions")
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,14 @@ class Recipe:
             protocol=data.protocol,
             tumour=self.kind == "tumour",
             stroke_share=data.stroke_share * (self.kind == "stroke"),
+            pool_lesions=self.kind == "pool_lesions",
             target_b1_ut=b1_ut,
         )
 
 
 def recipes(data: SimulatedData) -> list[Recipe]:
-    groups = zip(_KINDS, (data.n_healthy, data.n_tumour, data.n_stroke), strict=True)
+    counts = (data.n_healthy, data.n_tumour, data.n_stroke, data.n_pool_lesions)
+    groups = zip(_KINDS, counts, strict=True)
     return [Recipe(kind, number + 1) for kind, count in groups for number in range(count)]
 
 
