@@ -1,4 +1,5 @@
 PYTHON ?= python3
+ARGS ?= data.n_pool_lesions=1
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -12,7 +13,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/python train.py
+	$(BIN)/python train.py $(ARGS)
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
@@ -30,6 +31,7 @@ bench: install
 	$(BIN)/python -m benchmarks.kale_speed
 	$(BIN)/python -m benchmarks.path_speed
 	$(BIN)/python -m benchmarks.network_speed
+	$(BIN)/python -m benchmarks.lesion_contrast
 	$(BIN)/python -m benchmarks.measured_rats
 	$(BIN)/python -m benchmarks.interval_coverage
 	$(BIN)/python -m benchmarks.motion_accuracy

@@ -8,3 +8,7 @@ out: null  # a new folder under runs/
 overwrite: false
 seed: 1  # other simulated subjects than train's
 cache: .cache/cestlearn
+
+analysis:
+  lesion: []  # regions whose contrast is reported, by name or label. Empty: every labelled lesion
+  healthy: []  # one for each lesion

@@ -4,8 +4,8 @@ beta: 0.5  # 0 is the plain likelihood, and 1 has the gradient of the squared er
 whiten: true
 
 noise: 0.002  # added to Z in every step
-pathology: 0.1  # copies with random amplitudes, as a share of the training voxels
-b0_shifts: 0.0  # shifted copies, likewise
+pathology: 20.0  # the weight of virtual lesions, where measured voxels weigh 1; 0 switches them off
+b0_shifts: 0.0  # shifted copies, as a share of the other training voxels
 b0_sd_ppm: 0.2
 
 # With no budget, the network takes every input that the constraints allow.

@@ -1,7 +1,7 @@
 defaults:
   - _self_
   - data: simulated
-  - targets: paper
+  - targets: plain
   - model: rowlasso
   - split: leave_one_out
   - trainer: default

@@ -11,7 +11,7 @@ from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.rowlasso import RowLassoProblem, support
 from cestlearn.training.fista import GroupFISTA
-from cestlearn.training.rowlasso import fit_rowlasso, solve_rowlasso
+from cestlearn.training.rowlasso import Steps, fit_rowlasso, solve_rowlasso
 from tests.scans import random_parameters, random_spectra
 
 X = random_spectra((1500,), noise=0.001)
@@ -72,7 +72,7 @@ def test_least_squares_matches_scikit_learn(inputs):
 def test_rowlasso_matches_scikit_learn_on_collinear_spectra(relative):
     assert np.linalg.cond(MOMENTS.gram.numpy()) > 1e4
     penalty = relative * PROBLEM.max_penalty
-    weight, expected = solve_rowlasso(PROBLEM, penalty), sklearn_rowlasso(penalty)
+    weight, expected = solve_rowlasso(PROBLEM, penalty, Steps()), sklearn_rowlasso(penalty)
     assert 1 < len(support(weight)) < X.shape[1]
     assert support(weight) == np.flatnonzero(expected.any(axis=0)).tolist()
     np.testing.assert_allclose(weight, expected, atol=2e-3)
@@ -84,8 +84,8 @@ def test_the_largest_penalty_is_the_first_to_remove_everything():
 
 
 def test_a_penalty_selects_for_some_targets_and_the_refit_covers_all():
-    model = fit_rowlasso(MOMENTS, goal(1, 0, 0, 0), relative_lambda=0.1)
-    only_first = fit_rowlasso(moments_of(X, Y[:, :1]), goal(1), relative_lambda=0.1)
+    model = fit_rowlasso(MOMENTS, goal(1, 0, 0, 0), 0.1, Steps())
+    only_first = fit_rowlasso(moments_of(X, Y[:, :1]), goal(1), 0.1, Steps())
     assert model.inputs == only_first.inputs
     reference = LinearRegression().fit(X[:, model.inputs], Y)
     np.testing.assert_allclose(model.coefficients, reference.coef_, atol=1e-8)
@@ -93,12 +93,12 @@ def test_a_penalty_selects_for_some_targets_and_the_refit_covers_all():
 
 def test_constant_selection_targets_are_refused():
     with pytest.raises(InputError, match="constant"):
-        fit_rowlasso(moments_of(X, np.ones((len(X), 1))), goal(1), relative_lambda=0.1)
+        fit_rowlasso(moments_of(X, np.ones((len(X), 1))), goal(1), 0.1, Steps())
 
 
 def test_running_out_of_steps_is_an_error():
     with pytest.raises(ConvergenceError, match="max_steps"):
-        fit_rowlasso(MOMENTS, ALL_TARGETS, relative_lambda=0.001, max_steps=100)
+        fit_rowlasso(MOMENTS, ALL_TARGETS, 0.001, Steps(max_steps=100))
 
 
 def test_the_optimiser_trains_any_layer_by_autograd_and_resumes():
@@ -134,5 +134,5 @@ def test_predict_names_the_remedy_for_too_many_columns():
 
 @pytest.mark.cuda
 def test_cuda_training_selects_the_same_inputs():
-    on = [fit_rowlasso(MOMENTS, ALL_TARGETS, 0.05, accelerator=a) for a in ("cpu", "cuda")]
+    on = [fit_rowlasso(MOMENTS, ALL_TARGETS, 0.05, Steps(accelerator=a)) for a in ("cpu", "cuda")]
     assert on[0].inputs == on[1].inputs

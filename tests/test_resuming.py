@@ -126,7 +126,9 @@ def test_two_processes_train_a_users_module_as_one_does(short_epochs, monkeypatc
     )
     Path("own.py").write_text(OWN.replace("nn.BatchNorm1d(width), ", "").replace("0.2", "0"))
     x = torch.randn(600, 5, generator=torch.Generator().manual_seed(0))
-    examples = Examples(x, x[:, :2].sin(), torch.full((5,), 0.1), (x, x[:, :2].sin()))
+    examples = Examples(
+        x, x[:, :2].sin(), torch.full((5,), 0.1), [(600, 1)], 600, (x, x[:, :2].sin())
+    )
     outputs = []
     for runtime in (runner.Runtime(), runner.Runtime(devices=2, ddp=True, logger="csv")):
         network = Network(range(5), 2, Blueprint(), load_module_class("own.py:Tied"))

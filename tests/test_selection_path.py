@@ -1,5 +1,6 @@
 """`selection_path` against scikit-learn, exhaustive search and plain least squares."""
 
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
@@ -16,7 +17,7 @@ from cestlearn.selection.goal import Candidates
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import METHODS
 from cestlearn.selection.random_subsets import random_subsets
-from cestlearn.training.rowlasso import fit_rowlasso
+from cestlearn.training.rowlasso import Steps, fit_rowlasso
 from tests.scans import random_parameters, random_spectra
 
 X = random_spectra((600,), noise=0.001)
@@ -90,7 +91,7 @@ def test_groups_share_one_norm():
         residual -= x[:, pair] @ (moved - weights[group])
         weights[group] = moved
     assert path[12].inputs == sorted(np.array(PAIRS)[weights.any(axis=(1, 2))].ravel())
-    assert path[12].inputs == fit_rowlasso(path.moments, path.goal, relative).inputs
+    assert path[12].inputs == fit_rowlasso(path.moments, path.goal, relative, Steps()).inputs
 
 
 def test_inputs_that_enter_together_still_fill_every_size():
@@ -164,9 +165,13 @@ def test_an_error_budget_gives_the_first_size_within_it_on_held_out_voxels(relat
     limit = 1.1 * error(54)
     expected = next(size for size in PATH if error(size) <= limit)
     assert 5 < expected < 50
-    assert size_within_error(PATH, folds, 1.1 if relative else limit, relative)[0] == expected
+    within = partial(size_within_error, PATH, folds, 1.1 if relative else limit, relative)
+    assert within(lambda _: [])[0] == expected
+    assert within(lambda model: ["amide"] if len(model.inputs) < 52 else [])[0] == 52
+    with pytest.raises(InputError, match="is blind to a change in amide"):
+        within(lambda _: ["amide"])
     with pytest.raises(InputError, match="lowest standardised error"):
-        size_within_error(PATH, folds, 0.01, relative)
+        size_within_error(PATH, folds, 0.01, relative, lambda _: [])
 
 
 @pytest.mark.parametrize("method", METHODS)

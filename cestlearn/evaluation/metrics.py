@@ -26,6 +26,21 @@ class Prediction:
     maps: ParameterMaps
     trust: ParameterMaps | None = None
     """The maps of `trust_names`."""
+    left_out: frozenset[str] = frozenset()
+    """The targets that the model is blind to. They are scored, but neither written nor drawn."""
+
+    def given(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return those of `names` that are not left out."""
+        return tuple(name for name in names if name not in self.left_out)
+
+    @property
+    def shown(self) -> ParameterMaps:
+        """The maps to draw, which are NaN for the targets that are left out."""
+        if not self.left_out:
+            return self.maps
+        blank = torch.tensor([name in self.left_out for name in self.maps.names])
+        values = self.maps.values.masked_fill(blank, math.nan)
+        return ParameterMaps(self.maps.names, values, self.maps.status)
 
 
 @dataclass(frozen=True, eq=False)

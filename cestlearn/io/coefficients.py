@@ -1,6 +1,7 @@
 """A linear model for other programs: y = x B + intercept, with no standardisation left to do."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ def write_coefficients(
     labels: Sequence[Mapping[str, Cell]],
 ) -> None:
     """`labels` say what each input is. All but their `kind` are numbers or None."""
-    matrix, intercept = model.coefficients.T.numpy(), model.intercept.numpy()
+    given = [name not in model.left_out_maps for name in target_names]
+    target_names = list(compress(target_names, given))
+    matrix, intercept = model.coefficients[given].T.numpy(), model.intercept[given].numpy()
     last = dict.fromkeys(labels[0]) | {"kind": "intercept"}
     rows = [
         {**label, **dict(zip(target_names, values.tolist(), strict=True))}

@@ -22,10 +22,11 @@ from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.models.network import Blueprint, ModuleClass, Network
-from cestlearn.models.trust import Domain, Trust
+from cestlearn.models.sensitivity import Sensitivity
+from cestlearn.models.trust import Disease, Domain, Trust
 from cestlearn.physics.pools import PoolTable
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MODEL = "model.safetensors"
 MODELS = "models"
 """The folder in which a comparison leaves its models."""
@@ -41,6 +42,7 @@ def save_model(path: Path, model: Model, card: ModelCard) -> None:
         "architecture": "linear_projection",
         "retained_inputs": model.inputs,
         "target_units": [unit_of(name) if card.pools else None for name in card.target_names],
+        "sensitivity": model.sensitivity and asdict(model.sensitivity),
     }
     state = model.state_dict()
     if isinstance(model, Network):
@@ -73,7 +75,18 @@ def model_path(path: Path) -> Path:
 
 
 def read_model(path: Path, module: str | ModuleClass | None = None) -> tuple[Model, ModelCard]:
-    """From a model file or its run folder. A user's own network needs its `module`."""
+    """Read a model for use: the targets that it leaves out come back as NaN."""
+    model, card = read_whole_model(path, module)
+    left_out = torch.tensor([name in model.left_out_maps for name in card.target_names])
+    for values in (model.target_mean, *([model.trust.scale] if model.trust else [])):
+        values.masked_fill_(left_out, torch.nan)
+    return model, card
+
+
+def read_whole_model(
+    path: Path, module: str | ModuleClass | None = None
+) -> tuple[Model, ModelCard]:
+    """Read a model file or a run folder for scoring. A user's own network needs its `module`."""
     path = model_path(path)
     require_file(path)
     try:
@@ -105,6 +118,9 @@ def read_model(path: Path, module: str | ModuleClass | None = None) -> tuple[Mod
         with about(path):
             model = _build(fields, tensors, module)
         model.card = card
+        if known := fields["format_version"] > 3 and fields["sensitivity"]:
+            left_out = tuple(known["left_out"])
+            model.sensitivity = Sensitivity(known["shares"], known["leaks"], left_out)
     except InputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -136,6 +152,8 @@ def _build(
     )
     if (centres := tensors.get("trust.domain.centres")) is not None:
         model.trust = Trust(Domain(len(centres), len(inputs)), n_targets)
+        if (centres := tensors.get("trust.disease.healthy.centres")) is not None:
+            model.trust.disease = Disease(Domain(*centres.shape), n_targets)
     if not (own and isinstance(model, Network)):
         model.load_state_dict(tensors)
         return model

@@ -11,6 +11,7 @@ from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.models.card import ModelCard
+from cestlearn.models.sensitivity import Sensitivity
 from cestlearn.models.trust import Trust
 
 _VOXELS_PER_BATCH = 8192
@@ -40,6 +41,7 @@ class Model(nn.Module):
         self.inputs = list(inputs)
         self.card: ModelCard | None = None
         self.trust: Trust | None = None
+        self.sensitivity: Sensitivity | None = None
         for side, size in (("input", len(inputs)), ("target", n_targets)):
             self.register_buffer(f"{side}_mean", torch.zeros(size, dtype=dtype))
             self.register_buffer(f"{side}_scale", torch.ones(size, dtype=dtype))
@@ -52,6 +54,11 @@ class Model(nn.Module):
     def dependence(self) -> Tensor:
         """(n_targets, n_inputs): whether each input can change each target."""
         return (self.target_scale > 0)[:, None].expand(-1, len(self.inputs))
+
+    @property
+    def left_out_maps(self) -> set[str]:
+        """The names of the targets that the model is too blind to give."""
+        return self.sensitivity.left_out_maps if self.sensitivity else set()
 
     def standardise(self, x: Tensor) -> Tensor:
         return (x.to(self.input_mean.dtype) - self.input_mean) / self.input_scale
@@ -69,7 +76,7 @@ class Model(nn.Module):
             )
         standardised = self.standardise(x)
         values, own_sd = self.estimate(standardised)
-        sd, score = self.trust(standardised, own_sd)
+        sd, score = self.trust(standardised, values, own_sd)
         return Assessment(self.target_mean + self.target_scale * values, sd, score)
 
     @torch.no_grad()

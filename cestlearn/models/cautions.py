@@ -5,7 +5,6 @@ from torch import Tensor
 from cestlearn.core.tensors import some_rows
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
-from cestlearn.physics.pools import WATER
 
 _FAR_FROM_TRAINING_SD = 3.0
 _ENOUGH_VOXELS = 20_000
@@ -13,31 +12,32 @@ _ENOUGH_VOXELS = 20_000
 
 def usage_cautions(model: Model, card: ModelCard) -> list[str]:
     """For whoever takes the model to new scans."""
-    simulated = ["The model was trained on simulated data, and is not for real scans."]
-    return simulated * card.simulated + blind_spot_cautions(model, card)
+    cautions = sensitivity_cautions(model)
+    if card.simulated:
+        cautions.insert(0, "The model was trained on simulated data, and is not for real scans.")
+    if model.sensitivity is None:
+        cautions.append(
+            "The model's sensitivity is unknown, and its maps can hide a lesion. Train it again "
+            "from scans, which adds virtual lesions."
+        )
+    return cautions
 
 
-def blind_spot_cautions(model: Model, card: ModelCard) -> list[str]:
-    """Such a pool's map can score well on healthy subjects, and still show no lesion at all."""
-    if card.pools is None:
+def sensitivity_cautions(model: Model) -> list[str]:
+    """Name each pool that the model is blind to, and say whether its maps are left out."""
+    if (sensitivity := model.sensitivity) is None:
         return []
-    offsets = [entry.offset_ppm for entry in card.protocol.at(model.inputs)]
-    depends = dict(zip(card.target_names, model.dependence.tolist(), strict=True))
-    known = [entry.offset_ppm for entry in card.protocol.inputs if entry.offset_ppm is not None]
-    blind = {}
-    for pool in card.pools.pools:
-        row, (center, reach) = depends.get(f"{pool.name}_amplitude"), card.pools.window(pool)
-        if pool.name != WATER and row and any(row):
-            used = [w for w, uses in zip(offsets, row, strict=True) if uses and w is not None]
-            if all(abs(offset - center) > reach for offset in used):
-                blind[pool.name] = f"{min(known, key=lambda offset: abs(offset - center)):g}"
-    if not blind:
-        return []
-    return [
-        f"The model has no offset near {' or '.join(blind)}. It infers the amplitude from other "
-        "signals, so its map can miss a lesion entirely. If that matters, train with "
-        f"model.keep=[{','.join(blind.values())}]."
-    ]
+    cautions = []
+    for pool in sensitivity.blind:
+        shown = f"only {max(sensitivity.shares[pool], 0):.0%} of a change in {pool}"
+        cautions.append(
+            f"The {pool} maps are left out, because with {len(model.inputs)} inputs the model "
+            f"shows {shown}."
+            if pool in sensitivity.left_out
+            else f"The {pool} map shows {shown}, so it can hide a lesion. Raise model.pathology, "
+            "or train a network for longer."
+        )
+    return cautions
 
 
 def domain_cautions(model: Model, x: Tensor) -> list[str]:

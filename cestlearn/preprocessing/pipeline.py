@@ -82,8 +82,8 @@ def correct(
     else:
         b1_map = scan.b1_map if b1_correction else None
         with about(scan.series[0].source):
-            spectra = _merge_levels(corrected, b1_map, target_b1_ut)
-        unsmoothed = spectra if pca is None else _merge_levels(shifted, b1_map, target_b1_ut)
+            spectra = merge_levels(corrected, b1_map, target_b1_ut)
+        unsmoothed = spectra if pca is None else merge_levels(shifted, b1_map, target_b1_ut)
         if any(len(level.offsets_ppm) > len(spectra.offsets_ppm) for level in levels):
             cautions.append(
                 f"Only the {len(spectra.offsets_ppm)} offsets that all B1 levels share are fitted."
@@ -169,9 +169,10 @@ def _compare_with_dip(
     return []
 
 
-def _merge_levels(
+def merge_levels(
     levels: Sequence[Spectra], b1_map: Tensor | None, target_ut: float | None
 ) -> Spectra:
+    """Interpolate several B1 levels to one spectrum at `target_ut`, by default their mean."""
     nominal = [level.b1_ut for level in levels if level.b1_ut is not None]
     target_ut = statistics.mean(nominal) if target_ut is None else target_ut
     if not nominal[0] <= target_ut <= nominal[-1]:

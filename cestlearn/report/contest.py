@@ -9,12 +9,11 @@ from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.contest import (
     BASELINE,
     Difference,
-    KeptContrast,
-    Sensitivity,
+    Robustness,
     Timing,
-    mean_contrasts,
 )
 from cestlearn.evaluation.curves import STANDARDISED
+from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import (
     Comparison,
     Score,
@@ -23,6 +22,7 @@ from cestlearn.evaluation.metrics import (
     whole_mask,
 )
 from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
 from cestlearn.evaluation.trials import finite_mean
 from cestlearn.models.card import ModelCard
@@ -31,6 +31,12 @@ from cestlearn.report.experiment import drawn_names, method_facts
 from cestlearn.report.maps import Slicer
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import cohort_sections
+from cestlearn.report.sensitivity import (
+    MEANING,
+    contrast_range,
+    lesion_sections,
+    lowest_sensitivity,
+)
 from cestlearn.report.tables import SPLIT_NAMES, Table, error_table, format_share, short_name
 from cestlearn.report.trust import trust_sections
 
@@ -44,7 +50,8 @@ class ContestReport:
     comparisons: Sequence[Comparison]
     scores: Sequence[Score]
     timings: Sequence[Timing]
-    robustness: Sequence[Sensitivity]
+    robustness: Sequence[Robustness]
+    responses: Sequence[Response]
     contrasts: Sequence[KeptContrast]
     differences: Sequence[Difference]
     steps: list[str]
@@ -81,10 +88,8 @@ class ContestReport:
             "each in its standard deviation in training. It is against the fit, so copying the "
             "fit's noise lowers it too."
         ]
-        if not self.contrasts and any(comparison.regions for comparison in self.comparisons):
-            notes.append(
-                "To measure a lesion's contrast, set analysis.lesion and analysis.healthy."
-            )
+        if self.responses:
+            notes.append(f"{MEANING} The table has each model's lowest.")
         own = [d for d in self.differences if (d.split, d.target) == (self.split, STANDARDISED)]
         best = min(own, key=lambda difference: difference.mean_difference, default=None)
         if best is None:
@@ -100,8 +105,11 @@ class ContestReport:
 
 
 def summary_table(report: ContestReport) -> Table:
-    table = [["subjects", "model", "inputs", "error", "of linear", "coverage", "flagged"]]
+    table = [["subjects", "model", "inputs", "error", "of linear", "sensitivity"]]
     table[0] += [
+        "contrast kept",
+        "coverage",
+        "flagged",
         "training",
         "100,000 voxels",
         *["against truth"] * report.card.simulated,
@@ -109,6 +117,7 @@ def summary_table(report: ContestReport) -> Table:
     ]
     for split in dict.fromkeys(comparison.split for comparison in report.comparisons):
         baseline = standardised_error(report.scores_of(BASELINE, split), report.names)
+        subjects = {c.subject for c in report.comparisons if c.split == split}
         for model in report.models:
             scores = report.scores_of(model, split)
             error = standardised_error(scores, report.names)
@@ -122,6 +131,8 @@ def summary_table(report: ContestReport) -> Table:
                     str(max(timing.n_inputs for timing in timings)),
                     f"{error:.3f}",
                     f"{error / baseline:.2f}" if baseline else "n/a",
+                    lowest_sensitivity(report.responses, model, split),
+                    contrast_range([c for c in report.contrasts if c.subject in subjects], model),
                     format_share(finite_mean([entry.coverage for entry in scores])),
                     format_share(finite_mean([entry.flagged for entry in scores]), 1),
                     f"{finite_mean([timing.training_s for timing in timings]):.2f} s",
@@ -153,6 +164,7 @@ def write_contest_report(path: Path, report: ContestReport) -> None:
             summary_table(report),
             [embed(errors_by_subject(whole_mask(scores), report.names))],
         ),
+        *lesion_sections(report.responses, report.contrasts),
         Section(
             "Error against the fit",
             "NRMSE over the mask, or RMSE for a shift, as a mean over subjects.",
@@ -167,7 +179,6 @@ def write_contest_report(path: Path, report: ContestReport) -> None:
             _difference_table(report.differences),
         ),
         *_regions(report),
-        *_lesions(report),
         Section(
             "Robustness",
             "Held-out voxels with more noise, with their spectra shifted up or down, or with one "
@@ -216,20 +227,6 @@ def _regions(report: ContestReport) -> Iterator[Section]:
         ]
         table.append([*labels, *cells])
     yield Section("Regions", "Standardised error / coverage / share flagged.", table)
-
-
-def _lesions(report: ContestReport) -> Iterator[Section]:
-    rows = [
-        [f"{lesion} against {healthy}", short_name(target), *map(format_share, shares.values())]
-        for (lesion, healthy, target), shares in mean_contrasts(report.contrasts).items()
-    ]
-    if rows:
-        yield Section(
-            "Lesion contrast kept",
-            "The lesion's mean minus the healthy region's, as a share of the same in the fit. It "
-            "is n/a where the fit has under 10% contrast.",
-            [["regions", "map", *report.models], *rows],
-        )
 
 
 def _maps(comparisons: Sequence[Comparison], names: Sequence[str]) -> Iterator[Section]:

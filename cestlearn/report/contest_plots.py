@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from cestlearn.evaluation.contest import NO_DISTURBANCE, Sensitivity
+from cestlearn.evaluation.contest import NO_DISTURBANCE, Robustness
 from cestlearn.evaluation.metrics import Comparison, Score, standardised_error
 from cestlearn.evaluation.trials import finite_mean
 from cestlearn.report.maps import Slicer, style_of, title_of
@@ -45,7 +45,7 @@ def errors_by_subject(scores: Sequence[Score], names: Sequence[str]) -> Figure:
     return figure
 
 
-def robustness_curves(rows: Sequence[Sensitivity]) -> Figure:
+def robustness_curves(rows: Sequence[Robustness]) -> Figure:
     kinds = [k for k in _DISTURBANCES if any(row.disturbance == k for row in rows)] or ["noise"]
     figure = new_figure(3.4 * len(kinds) + 1.8, 5.6)
     panels = figure.subplots(2, len(kinds), sharex="col", squeeze=False)
@@ -72,7 +72,7 @@ def model_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> 
     """One row for each target: the fit, then each model."""
     fit = comparison.references["fit"]
     shown = {"fit": fit} | {
-        f"{p.model}\n({p.n_inputs} inputs)": p.maps for p in comparison.predictions
+        f"{p.model}\n({p.n_inputs} inputs)": p.shown for p in comparison.predictions
     }
     figure = new_figure(1.4 * len(shown) + 1.2, 1.4 * max(slicer.aspect, 1.1) * len(names) + 0.5)
     panels = figure.subplots(len(names), len(shown), squeeze=False)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from cestlearn.core.protocol import FRAME
 from cestlearn.core.scan import headline_names
+from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
 from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
@@ -16,6 +18,7 @@ from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import cohort_sections
 from cestlearn.report.savings import savings_sentence, stability_sentence
+from cestlearn.report.sensitivity import lesion_sections
 from cestlearn.report.tables import SPLIT_NAMES, error_table, level_name, region_table
 from cestlearn.report.trust import trust_sections
 
@@ -34,9 +37,11 @@ class ExperimentReport:
     steps: list[str]
     cautions: list[str]
     qualities: Sequence[Quality]
+    responses: Sequence[Response]
+    contrasts: Sequence[KeptContrast]
     fold_inputs: Sequence[list[int]] = ()
     history: Sequence[Mapping[str, float]] = ()
-    """The final network's epochs."""
+    """The final network's epochs, or the final rowLASSO model's proximal steps."""
 
     @property
     def selects(self) -> bool:
@@ -69,10 +74,14 @@ def write_experiment_report(
     names = drawn_names(card.target_names)
     sections = [
         *_errors(scores, fit_scores, report.reference),
+        *lesion_sections(report.responses, report.contrasts),
         *trust_sections(report.comparisons, scores, names),
         *_subjects(report.comparisons, scores, names),
     ]
-    if report.history:
+    if report.history and isinstance(report.models[card.name], LinearProjection):
+        text = "The final model's proximal steps, from weights of zero. A refit follows them."
+        sections.append(Section("Training", text, images=[embed(plots.steps(report.history))]))
+    elif report.history:
         text = "The final network, before its refit on all training subjects."
         sections.append(Section("Training", text, images=[embed(plots.learning(report.history))]))
     if card.protocol.levels:

@@ -113,7 +113,7 @@ def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]
     """One row per target: the references, each prediction, and each prediction minus the fit."""
     fit = comparison.references["fit"]
     shown = {key: comparison.references[key] for key in sorted(comparison.references, reverse=True)}
-    shown |= {f"{p.model}\n({p.n_inputs} inputs)": p.maps for p in comparison.predictions}
+    shown |= {f"{p.model}\n({p.n_inputs} inputs)": p.shown for p in comparison.predictions}
     n_columns = len(shown) + len(comparison.predictions)
     figure = new_figure(1.75 * n_columns + 1.8, _PANEL_INCHES * 0.85 * len(names) + 0.3)
     panels = figure.subplots(len(names), n_columns, squeeze=False)
@@ -128,8 +128,9 @@ def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]
         mean = abs(float(fit[name].nanmean()))
         relative = mean > 0 and not is_position(name)
         scale = 100 / mean if relative else 1
-        differences = [scale * (p.maps[name] - fit[name]) for p in comparison.predictions]
-        limits = value_range(differences[len(differences) // 2], symmetric=True)
+        differences = [scale * (p.shown[name] - fit[name]) for p in comparison.predictions]
+        middle = comparison.predictions[len(differences) // 2]
+        limits = value_range(scale * (middle.maps[name] - fit[name]), symmetric=True)
         for axes, difference in zip(row[len(shown) :], differences, strict=True):
             image = slicer.show(axes, difference, limits, "RdBu_r")
         label = "% of the mean" if relative else unit_of(name)

@@ -15,14 +15,23 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from cestlearn.core.protocol import Protocol
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.curves import STANDARDISED, Curve, by_split, mean_error
+from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
 from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.models.card import ModelCard
+from cestlearn.models.sensitivity import MIN_SHARE
 from cestlearn.report import plots
 from cestlearn.report.experiment import drawn_names, method_facts
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, new_figure, write_page
 from cestlearn.report.quality import cohort_sections
+from cestlearn.report.sensitivity import (
+    MEANING,
+    contrast_range,
+    lesion_sections,
+    lowest_sensitivity,
+)
 from cestlearn.report.tables import (
     SPLIT_NAMES,
     Table,
@@ -53,6 +62,9 @@ class PathReport:
     comparisons: Sequence[Comparison]
     """With the models "linear" and "<method> <size>"."""
     scores: Sequence[Score]
+    responses: Sequence[Response]
+    """Of every size, with the same labels."""
+    contrasts: Sequence[KeptContrast]
     steps: list[str]
     cautions: list[str]
     qualities: Sequence[Quality]
@@ -60,6 +72,10 @@ class PathReport:
     @property
     def title(self) -> str:
         return "Error against the number of inputs" + " (simulated data)" * self.card.simulated
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{MEANING} The table has each model's lowest."] if self.responses else []
 
 
 def write_path_report(path: Path, report: PathReport) -> None:
@@ -69,11 +85,17 @@ def write_path_report(path: Path, report: PathReport) -> None:
         f"over {', '.join(report.driving)}, each in standard deviations of the training data. The "
         "ratio of scan time counts the frames that normalise the scan, and no B1 maps."
     )
-    sections = [Section("Summary", text, summary_table(report))]
+    sections = [Section("Summary", " ".join([text, *report.notes]), summary_table(report))]
     for split, by_method in by_split(report.curves).items():
         text = "Each fold selects afresh. The dashed line is the linear model with all inputs."
         figure = _error_curves(by_method, [*names, STANDARDISED])
         sections.append(Section(f"Errors ({SPLIT_NAMES[split]})", text, images=[embed(figure)]))
+    if report.responses:
+        text = f"{MEANING} Below the dotted line, a trained model leaves that pool's maps out."
+        figure = _sensitivity_curves(report.responses)
+        sections.append(Section("Sensitivity at each size", text, images=[embed(figure)]))
+    shown = {prediction.model for prediction in report.comparisons[0].predictions}
+    sections += lesion_sections([r for r in report.responses if r.model in shown], report.contrasts)
     for position, (method, retained) in enumerate(report.retained.items()):
         sections.append(
             Section(
@@ -96,9 +118,11 @@ def write_path_report(path: Path, report: PathReport) -> None:
 def summary_table(report: PathReport) -> Table:
     names = drawn_names(report.card.target_names)
     header = ["subjects", "model", "size", "inputs", "time ratio", *map(short_name, names)]
-    table = [[*header, STANDARDISED]]
+    table = [[*header, STANDARDISED, "sensitivity", "contrast kept"]]
     every = list(range(len(report.card.protocol.inputs)))
     for split, by_method in by_split(report.curves).items():
+        subjects = {c.subject for c in report.comparisons if c.split == split}
+        contrasts = [kept for kept in report.contrasts if kept.subject in subjects]
         for method, curves in by_method.items():
             for size in curves[0].sizes if method == "linear" else report.sizes:
                 inputs = every if method == "linear" else report.retained.get(method, {}).get(size)
@@ -114,7 +138,10 @@ def summary_table(report: PathReport) -> Table:
                     str(len(inputs or range(size))),
                     f"{ratio:.2f}" if ratio else "",
                 ]
-                table.append([*row, *map(format_error, names, errors), f"{standardised:.3f}"])
+                label = method if method == "linear" else f"{method} {size}"
+                row += [*map(format_error, names, errors), f"{standardised:.3f}"]
+                lowest = lowest_sensitivity(report.responses, label, split)
+                table.append([*row, lowest, contrast_range(contrasts, label)])
     return table
 
 
@@ -135,6 +162,33 @@ def _error_curves(by_method: Mapping[str, Sequence[Curve]], names: Sequence[str]
         label_errors(axes, name)
         axes.set_xlabel("inputs")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
+    return figure
+
+
+def _sensitivity_curves(responses: Sequence[Response]) -> Figure:
+    """One panel for each pool, over the subjects of the first split."""
+    shares: dict[str, dict[str, dict[int, list[float]]]] = {}
+    for row in responses:
+        method, _, size = row.model.partition(" ")
+        if size and row.split == responses[0].split and short_name(row.target) == row.pool:
+            by_size = shares.setdefault(row.pool, {}).setdefault(method, {})
+            by_size.setdefault(int(size), []).append(row.share)
+    n_columns = min(len(shares), 4)
+    n_rows = math.ceil(len(shares) / n_columns)
+    figure = new_figure(3 * max(n_columns, 2), 2.7 * n_rows + 0.5)
+    for position, (pool, by_method) in enumerate(shares.items(), 1):
+        axes = figure.add_subplot(n_rows, n_columns, position)
+        for method, by_size in by_method.items():
+            colour, label = _STYLES[method]
+            axes.plot(list(by_size), list(map(np.mean, by_size.values())), colour, label=label)
+        axes.axhline(MIN_SHARE, color="k", ls=":", lw=0.8)
+        axes.set(xlabel="inputs", ylabel="sensitivity", ylim=(-0.1, 1.2))
+        axes.set_title(pool, fontsize=10)
+        axes.grid(alpha=0.3)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     handles, labels = axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
     return figure

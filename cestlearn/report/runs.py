@@ -9,11 +9,13 @@ from typing import ClassVar, NamedTuple
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.metrics import Score, mean_over, standardised_error, whole_mask
 from cestlearn.evaluation.quality import QualityRow
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
 from cestlearn.evaluation.trials import finite_mean
 from cestlearn.report.contest_plots import errors_by_subject
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import table_section
+from cestlearn.report.sensitivity import MEANING, lowest_sensitivity
 from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, format_share, short_name
 
 SHARED_BASELINE = "A linear baseline that several runs share stands once."
@@ -29,6 +31,7 @@ class Run:
     status: str = "finished"
     reason: str = ""
     scores: Sequence[Score] = ()
+    responses: Sequence[Response] = ()
 
     @property
     def complaint(self) -> str:
@@ -48,7 +51,7 @@ def runs_table(runs: Sequence[Run]) -> Table:
     entries = list(_entries(runs))
     targets = list(dict.fromkeys(score.target for entry in entries for score in entry.scores))
     header = ["run", "subjects", "model", "inputs", "error", *map(short_name, targets)]
-    table = [[*header, "coverage", "settings"]]
+    table = [[*header, "sensitivity", "coverage", "settings"]]
     for run, model, split, scores in entries:
         error = standardised_error(scores, targets)
         table.append(
@@ -59,6 +62,7 @@ def runs_table(runs: Sequence[Run]) -> Table:
                 str(max(score.n_inputs for score in scores)),
                 "n/a" if math.isnan(error) else f"{error:.3f}",
                 *(format_error(target, mean_over(scores, target)) for target in targets),
+                lowest_sensitivity(run.responses, model, split),
                 format_share(finite_mean([score.coverage for score in scores])),
                 run.settings,
             ]
@@ -85,6 +89,7 @@ def write_runs_report(
             "Error against the fit",
             "The error is standardised: the RMS over the listed targets, each in its standard "
             "deviation in training. The targets have their NRMSE, or for a shift its RMSE. "
+            f"{MEANING} The table has each model's lowest. "
             "Coverage is that of the 90% intervals. All are means over subjects. "
             + SHARED_BASELINE,
             runs_table(runs),

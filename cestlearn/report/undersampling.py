@@ -8,13 +8,16 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cestlearn.core.scan import amplitude_names
+from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over, score, whole_mask
 from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
 from cestlearn.report.maps import Slicer, comparison_maps
 from cestlearn.report.page import Section, embed, new_figure, write_page
 from cestlearn.report.path import label_errors
 from cestlearn.report.quality import cohort_sections
+from cestlearn.report.sensitivity import lesion_sections, lowest_sensitivity
 from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, short_name
 
 LEARNED = ""
@@ -28,6 +31,8 @@ class Acceleration:
     learned: Sequence[Comparison]
     fits: Mapping[str, Sequence[Comparison]]
     """By pattern."""
+    responses: Sequence[Response]
+    """The learned model's."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -56,6 +61,8 @@ def write_undersampling_report(
     title: str,
     cautions: list[str],
     accelerations: Sequence[Acceleration],
+    responses: Sequence[Response],
+    contrasts: Sequence[KeptContrast],
     qualities: Sequence[Quality],
 ) -> None:
     text = (
@@ -68,6 +75,7 @@ def write_undersampling_report(
     for split in dict.fromkeys(comparison.split for comparison in subjects):
         figure = _error_figure(accelerations, split)
         sections.append(Section(f"Errors ({SPLIT_NAMES[split]})", images=[embed(figure)]))
+    sections += lesion_sections(responses, contrasts)
     first, slicer = subjects[0], Slicer(subjects[0].grid)
     for acceleration in reversed(accelerations):
         best = acceleration.best_pattern(first.split)
@@ -90,7 +98,7 @@ def write_undersampling_report(
 
 def summary_table(accelerations: Sequence[Acceleration]) -> Table:
     names = accelerations[0].names
-    table = [["subjects", "R", "model", "inputs", *map(short_name, names)]]
+    table = [["subjects", "R", "model", "inputs", *map(short_name, names), "sensitivity"]]
     for split in dict.fromkeys(comparison.split for comparison in accelerations[0].learned):
         for acceleration in accelerations:
             best = acceleration.best_pattern(split)
@@ -98,7 +106,8 @@ def summary_table(accelerations: Sequence[Acceleration]) -> Table:
                 example = acceleration.whole_mask(key, split)[0]
                 row = [SPLIT_NAMES[split], f"{acceleration.factor:g}", example.model]
                 errors = map(format_error, names, acceleration.errors(key, split))
-                table.append([*row, str(example.n_inputs), *errors])
+                lowest = lowest_sensitivity(acceleration.responses, example.model, split)
+                table.append([*row, str(example.n_inputs), *errors, lowest])
     return table
 
 

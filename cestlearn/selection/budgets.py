@@ -31,8 +31,8 @@ def best_within_seconds(
     seconds_of: Callable[[list[int]], float],
     max_seconds: float,
     max_inputs: float,
-) -> LinearProjection:
-    """Of each path's largest model that fits, the one with the lowest training error.
+) -> tuple[SelectionPath, int]:
+    """Find each path's largest size that fits, and return the one with the lowest training error.
 
     Time need not grow with size, as a B1 level may drop out, so each size is tried from
     `max_inputs` down.
@@ -41,23 +41,27 @@ def best_within_seconds(
     for path in paths:
         sizes = (n for n in reversed(path.goal.sizes) if n <= max_inputs)
         if size := next((n for n in sizes if seconds_of(path[n].inputs) <= max_seconds), None):
-            fitting.append((path.error(size), path[size]))
+            fitting.append((path, size))
     if not fitting:
         shortest = min(seconds_of(path[min(path)].inputs) for path in paths)
         raise InputError(
             f"a budget of {max_seconds:g} s is too small: the shortest scan takes {shortest:.1f} "
             "s, with the frames that normalise it."
         )
-    return min(fitting, key=lambda pair: pair[0])[1]
+    return min(fitting, key=lambda pair: pair[0].error(pair[1]))
 
 
 def size_within_error(
-    path: SelectionPath, folds: Sequence[tuple[Moments, Moments]], limit: float, relative: bool
+    path: SelectionPath,
+    folds: Sequence[tuple[Moments, Moments]],
+    limit: float,
+    relative: bool,
+    blind_spots: Callable[[LinearProjection], list[str]],
 ) -> tuple[int, float]:
-    """The smallest size whose standardised error is within `limit`, and that error.
+    """Find the smallest size without blind spots whose standardised error is within `limit`.
 
-    Each fold is a training set, which selects afresh, and its held-out voxels. A `relative` limit
-    is a multiple of the error with all inputs.
+    Returns it with that error. Each fold is a training set, which selects afresh, and its held-out
+    voxels. A `relative` limit is a multiple of the error with all inputs.
     """
 
     def held_out_error(models: Sequence[LinearProjection]) -> float:
@@ -66,11 +70,17 @@ def size_within_error(
 
     unit = held_out_error([fit_least_squares(train) for train, _ in folds]) if relative else 1
     paths = [SelectionPath(train, path.goal, path.method) for train, _ in folds]
-    errors = []
+    errors, blind = [], []
     for size in path:
         errors.append(held_out_error([inner[size] for inner in paths]))
-        if errors[-1] <= limit * unit:
+        if errors[-1] <= limit * unit and not (blind := blind_spots(path[size])):
             return size, errors[-1]
+    if blind:
+        raise InputError(
+            f"every selection within the limit of {limit:g} is blind to a change in "
+            f"{' and '.join(blind)}. Raise model.pathology, allow more inputs, or take "
+            f"{' and '.join(blind)} out of model.selection_targets."
+        )
     lowest = f"{min(errors):.3g}" + f", against {unit:.3g} with all inputs" * relative
     raise InputError(
         f"no selection is within the limit of {limit:g}: the lowest standardised error in the "

@@ -51,20 +51,14 @@ class Continuation:
         """The first support with `size` groups, and the solution that it comes from.
 
         The path may skip a size, because groups enter together, or end before it. The next or the
-        last solution then ranks its groups by their weights' norm, and the others after them by
-        how near they are to entering.
+        last solution then ranks the groups.
         """
         solution = next((seen for seen in self._seen if len(seen.support) >= size), None)
         while solution is None and (further := next(self._solutions, None)):
             self._seen.append(further)
             solution = further if len(further.support) >= size else None
         solution = solution or self._seen[-1]
-        norms, pull = (
-            solution.weight.norm(dim=0),
-            self.problem.gradient(solution.weight).norm(dim=0),
-        )
-        rank = torch.where(norms > 0, norms, pull - 2 * solution.penalty)
-        return sorted(rank.argsort(descending=True, stable=True)[:size].tolist()), solution
+        return self.problem.strongest(solution.weight, solution.penalty, size), solution
 
 
 def _follow(problem: RowLassoProblem) -> Iterator[Solution]:

@@ -71,7 +71,10 @@ class Candidates:
         keep, gram = list(goal.keep), moments.gram
         weights = gram.new_tensor(goal.weights)[goal.targets, None]
         cross = (weights / weights.sum()).sqrt() * moments.cross[goal.targets]
-        through_kept = pseudo_inverse(gram[keep][:, keep]) @ gram[keep]
+        inverse = pseudo_inverse(gram[keep][:, keep])
+        through_kept = inverse @ gram[keep]
+        variance = weights[:, 0] @ moments.target_variance[goal.targets] / weights.sum()
+        variance -= (cross[:, keep] @ inverse * cross[:, keep]).sum()
         gram, cross = gram - gram[:, keep] @ through_kept, cross - cross[:, keep] @ through_kept
 
         members = torch.tensor(goal.groups or [[]], dtype=torch.long)
@@ -85,7 +88,7 @@ class Candidates:
         if cross[:, columns].square().sum() > _NOTHING_NEW:
             shape = (-1, int(useful.sum()))
             self.problem = RowLassoProblem(
-                gram[columns][:, columns], cross[:, columns].reshape(shape)
+                gram[columns][:, columns], cross[:, columns].reshape(shape), float(variance)
             )
 
     def inputs(self, groups: Iterable[int]) -> list[int]:

@@ -1,7 +1,7 @@
 """The moments that linear models need. They add over subjects, so one pass serves every fold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -30,6 +30,8 @@ class Moments:
     count: int
     mean: Tensor
     products: Tensor
+    target_unit: Tensor | None = None
+    """What standardises the targets, if not their own standard deviations."""
 
     @classmethod
     def of(cls, x: Rows, y: Rows) -> Self:
@@ -86,6 +88,10 @@ class Moments:
         within = torch.stack([part.products for part in parts]).sum(dim=0)
         return cls(parts[0].n_inputs, int(counts.sum()), mean, within + between)
 
+    def weighing(self, count: int) -> Self:
+        """Return the same distribution, with the weight of `count` voxels when it is pooled."""
+        return replace(self, count=count, products=self.products * (count / self.count))
+
     def squared_errors(self, model: LinearProjection) -> Tensor:
         """The model's mean squared error on these voxels, for each target."""
         coefficients = self.mean.new_zeros(self.cross.shape)
@@ -116,8 +122,11 @@ class Moments:
 
     @cached_property
     def scale(self) -> Tensor:
-        """Each column's standard deviation, or 1 if it is constant."""
-        return torch.where(self.varies, self._deviation, 1)
+        """Each column's standard deviation, or 1 if it is constant, or the `target_unit`."""
+        scale = torch.where(self.varies, self._deviation, 1)
+        if self.target_unit is not None:
+            scale[self.n_inputs :] = self.target_unit
+        return scale
 
     @property
     def gram(self) -> Tensor:
@@ -128,6 +137,11 @@ class Moments:
     def cross(self) -> Tensor:
         """Y'X / n of the standardised data: (n_targets, n_inputs), like a layer's weight."""
         return self._correlation[self.n_inputs :, : self.n_inputs]
+
+    @property
+    def target_variance(self) -> Tensor:
+        """Of each standardised target. It is 1 unless there is a `target_unit`."""
+        return self._correlation.diagonal()[self.n_inputs :]
 
     @property
     def _deviation(self) -> Tensor:

@@ -48,7 +48,7 @@ class SelectionPath(Mapping[int, LinearProjection]):
 
     @one_thread()
     def __getitem__(self, size: int) -> LinearProjection:
-        n_groups = self._n_groups(size)
+        n_groups = self.n_groups(size)
         if size not in self._models:
             supports = [selector.inputs(n_groups) for selector in self._selectors]
             self._models[size] = (
@@ -78,10 +78,11 @@ class SelectionPath(Mapping[int, LinearProjection]):
     @one_thread()
     def certificate(self, size: int) -> Certificate:
         """With "exchange" it is that of the rowLASSO start, and with "lasso" the worst target's."""
-        each = [selector.rowlasso(self._n_groups(size))[1] for selector in self._selectors]
+        each = [selector.rowlasso(self.n_groups(size))[1] for selector in self._selectors]
         return max(each, key=lambda certificate: (not certificate.exact, certificate.violation))
 
-    def _n_groups(self, size: int) -> int:
+    def n_groups(self, size: int) -> int:
+        """Count the groups that a selection of `size` inputs chooses, beside the kept ones."""
         sizes = self.goal.sizes
         if size not in sizes:
             steps = f", in steps of {sizes.step}" * (sizes.step > 1)

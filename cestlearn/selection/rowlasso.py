@@ -23,6 +23,8 @@ class RowLassoProblem(NamedTuple):
     """X'X / n."""
     cross: Tensor
     """Y'X / n, reshaped to (n_targets * width, n_groups)."""
+    variance: float = 1.0
+    """|Y|^2 / n. Only the reported loss needs it."""
 
     @property
     def n_groups(self) -> int:
@@ -40,6 +42,17 @@ class RowLassoProblem(NamedTuple):
     @property
     def lipschitz(self) -> float:
         return float(torch.linalg.eigvalsh(self.gram)[-1])
+
+    def loss(self, weight: Tensor, penalty: float) -> float:
+        """Return the value of the objective."""
+        squared_error = (self.variance + (weight * (self.gradient(weight) - self.cross)).sum()) / 2
+        return float(squared_error + penalty * weight.norm(dim=0).sum())
+
+    def strongest(self, weight: Tensor, penalty: float, size: int) -> list[int]:
+        """Choose `size` groups by their weights' norm, then by how near they are to entering."""
+        norms, pull = weight.norm(dim=0), self.gradient(weight).norm(dim=0)
+        rank = torch.where(norms > 0, norms, pull - 2 * penalty)
+        return sorted(rank.argsort(descending=True, stable=True)[:size].tolist())
 
     def gradient(self, weight: Tensor) -> Tensor:
         """The gradient of the squared-error term."""

@@ -1,22 +1,36 @@
 """Learn a model's `Trust` from training voxels, and set its scale on held-out ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cestlearn.evaluation.metrics import INTERVAL_LEVEL, INTERVAL_SDS
 from cestlearn.models.base import Model
-from cestlearn.models.trust import Domain, Trust
+from cestlearn.models.trust import Disease, Domain, Trust
 from cestlearn.selection.threads import one_thread
 
 Pairs = tuple[Tensor, Tensor]
+HeldOut = Sequence[tuple[Model, Pairs]]
+"""Models that were trained like another, each with all inputs of voxels that it never saw."""
 INSIDE_SHARE = 0.99
 _MAX_CLUSTERS = 8
 _VOXELS_PER_INPUT_AND_CLUSTER = 4
 _CLUSTERED_COMPONENTS = 4
+_HEALTHY_CLUSTERS, _VOXELS_PER_HEALTHY_CLUSTER = 4, 100
+_MAX_DOUBLINGS = 4
+"""Of the growth in disease, for the targets whose virtual lesions are not yet covered."""
 _VARIANCE_FLOOR = 1e-3
 """Of standardised inputs. It keeps constant and repeated ones from dividing by zero."""
+
+
+class _Estimates(NamedTuple):
+    """The arguments of `Trust.forward`."""
+
+    standardised: Tensor
+    values: Tensor
+    own_sd: Tensor | None
 
 
 @one_thread()
@@ -70,28 +84,82 @@ def _halves(points: Tensor, n_clusters: int) -> Tensor:
 
 
 @torch.no_grad()
-def calibrate(model: Model, domain: Domain, held_out: Iterable[tuple[Model, Pairs]]) -> Trust:
-    """`held_out` has models that were trained like `model`, each with voxels that it never saw.
+def calibrate(
+    model: Model,
+    domain: Domain,
+    held_out: HeldOut,
+    lesions: HeldOut = (),
+    amplitudes: Sequence[int] = (),
+) -> Trust:
+    """Learn standard deviations whose 90% intervals hold 90% of the `held_out` voxels.
 
-    Those have every input. The scale is a conformal quantile, so the errors need not be Gaussian.
+    With virtual `lesions`, the intervals widen as the targets `amplitudes` leave their healthy
+    range, and enough to hold 90% of those lesions too. The scale is a conformal quantile, so the
+    errors need not be Gaussian.
     """
     trust = Trust(domain, len(model.target_mean))
-    inputs, residuals, own_sds = [], [], []
-    for stand_in, (x, y) in held_out:
-        values, own_sd = stand_in.estimate(stand_in.standardise(x[:, stand_in.inputs]))
-        inputs.append(model.standardise(x[:, model.inputs]))
-        residuals.append((stand_in.target_mean + stand_in.target_scale * values - y).abs())
-        own_sds.append(own_sd)
-    standardised, errors = torch.cat(inputs), torch.cat(residuals).float()
-    known = [sd for sd in own_sds if sd is not None]
-    if not known:
-        features = Trust.features(domain(standardised))
+    seen, errors = _estimates(model, held_out)
+    if seen.own_sd is None:
+        features = Trust.features(domain(seen.standardised))
         trust.weight = _gamma_regression(features.double(), errors.double() + 1e-20).float()
         ends = torch.tensor([0.01, 1.0])
         trust.spread_range = (features @ trust.weight).quantile(ends, dim=0)
-    sd, _ = trust(standardised, torch.cat(known) if known else None)
-    trust.scale = (errors / sd).quantile(INTERVAL_LEVEL, dim=0) / INTERVAL_SDS
+
+    if lesions:
+        disease = _disease(seen.values, amplitudes)
+        _grow(disease, trust, (seen, errors), _estimates(model, lesions))
+        trust.disease = disease
+    trust.scale = _needed_scale(errors, trust(*seen)[0])
     return trust
+
+
+def _needed_scale(errors: Tensor, sd: Tensor) -> Tensor:
+    """Return the factor on `sd` at which the intervals hold their share of `errors`."""
+    return (errors / sd).quantile(INTERVAL_LEVEL, dim=0) / INTERVAL_SDS
+
+
+def _grow(
+    disease: Disease,
+    trust: Trust,
+    healthy_voxels: tuple[_Estimates, Tensor],
+    lesions: tuple[_Estimates, Tensor],
+) -> None:
+    """Double the growth of each target whose intervals hold too few of the lesions."""
+    known = [(errors, *trust(*seen), seen.values) for seen, errors in (healthy_voxels, lesions)]
+    for _ in range(_MAX_DOUBLINGS):
+        healthy, diseased = (
+            _needed_scale(errors, sd * (disease(values) / score.clamp_min(1)[:, None]).clamp_min(1))
+            for errors, sd, score, values in known
+        )
+        if not (diseased > healthy).any():
+            break
+        disease.growth *= 1 + (diseased > healthy)
+
+
+def _estimates(model: Model, held_out: HeldOut) -> tuple[_Estimates, Tensor]:
+    """Return what the stand-ins estimate, in the units of `model`, and their absolute errors."""
+    inputs, predictions, errors, own_sds = [], [], [], []
+    for stand_in, (x, y) in held_out:
+        values, own_sd = stand_in.estimate(stand_in.standardise(x[:, stand_in.inputs]))
+        inputs.append(model.standardise(x[:, model.inputs]))
+        predictions.append(stand_in.target_mean + stand_in.target_scale * values)
+        errors.append((predictions[-1] - y).abs())
+        own_sds += [] if own_sd is None else [own_sd]
+    # A constant target has the scale 0.
+    values = ((torch.cat(predictions) - model.target_mean) / model.target_scale).nan_to_num(0, 0, 0)
+    own_sd = torch.cat(own_sds) if own_sds else None
+    return _Estimates(torch.cat(inputs), values, own_sd), torch.cat(errors).float()
+
+
+@one_thread()
+def _disease(values: Tensor, amplitudes: Sequence[int]) -> Disease:
+    """Describe the healthy amplitudes, such that 90% of them lie within a distance of 1."""
+    points = values[:, list(amplitudes)]
+    n_clusters = min(max(len(points) // _VOXELS_PER_HEALTHY_CLUSTER, 1), _HEALTHY_CLUSTERS)
+    disease = Disease(healthy := _clusters(points, n_clusters), values.shape[1])
+    healthy.limit = healthy(points).amin(dim=1).quantile(INTERVAL_LEVEL).clamp_min(1e-3)
+    disease.columns = torch.tensor(amplitudes)
+    return disease
 
 
 def _gamma_regression(features: Tensor, sizes: Tensor) -> Tensor:

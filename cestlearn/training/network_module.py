@@ -13,15 +13,14 @@ from torch.utils.data import DataLoader
 
 from cestlearn.core.devices import spare_bytes
 from cestlearn.core.errors import ConvergenceError
-from cestlearn.core.tensors import some_rows
 from cestlearn.models.network import Network
 from cestlearn.training.objectives import Objective
 from cestlearn.training.plan import Plan, Progress
 from cestlearn.training.pruning import WEIGHT_DECAY, Pruning
+from cestlearn.training.sampling import Blocks, draw_rows
 
 PROBE = "probe"
 _MIN_STEPS_PER_EPOCH = 100
-_MAX_VALIDATION_VOXELS = 200_000
 _WARM_UP = 0.05
 
 
@@ -31,6 +30,8 @@ class Examples:
     y: Tensor
     noise_sd: Tensor
     """For each input. The noise is drawn afresh in every step."""
+    blocks: Blocks
+    epoch_size: int
     validation: tuple[Tensor, Tensor] | None = None
 
 
@@ -52,7 +53,7 @@ class NetworkModule(lightning.LightningModule):
         super().__init__()
         self.network, self.objective, self.pruning = network, objective, pruning
         self.examples, self.plan = examples, plan
-        self.steps_per_epoch = max(_MIN_STEPS_PER_EPOCH, len(examples.x) // plan.batch_size)
+        self.steps_per_epoch = max(_MIN_STEPS_PER_EPOCH, examples.epoch_size // plan.batch_size)
         self.progress = Progress()
         self.checkpoint_path = Path()
         self._losses: list[Tensor] = []
@@ -83,9 +84,8 @@ class NetworkModule(lightning.LightningModule):
     def on_train_epoch_start(self) -> None:
         self._started, self._losses = time.perf_counter(), []
         torch.manual_seed(hash((self.plan.seed, self.n_epochs)) % 2**32)
-        size = self.steps_per_epoch * self.plan.batch_size
-        passes = [torch.randperm(len(self._x)) for _ in range(math.ceil(size / len(self._x)))]
-        self._batches = torch.cat(passes)[:size].view(self.steps_per_epoch, -1).to(self._x.device)
+        rows = draw_rows(self.examples.blocks, self.steps_per_epoch * self.plan.batch_size)
+        self._batches = rows.view(self.steps_per_epoch, -1).to(self._x.device)
 
     def training_step(self, step: int) -> Tensor:
         done = self.n_epochs + (step + 1) / self.steps_per_epoch
@@ -138,10 +138,7 @@ class NetworkModule(lightning.LightningModule):
     def _validate(self) -> float:
         assert self.examples.validation is not None
         self.eval()
-        x, y = (
-            some_rows(tensor, _MAX_VALIDATION_VOXELS).to(self.device)
-            for tensor in self.examples.validation
-        )
+        x, y = (tensor.to(self.device) for tensor in self.examples.validation)
         error = float(self.objective.error(self.network, x, y))
         self.train()
         return error

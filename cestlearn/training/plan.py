@@ -6,6 +6,9 @@ from typing import ClassVar
 
 from torch import Tensor
 
+LOGS = "logs"
+"""The folder in which a training leaves its log."""
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -16,17 +16,16 @@ import cloudpickle
 import lightning
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
-from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.multiprocessing.spawn import ProcessException, spawn
 
 from cestlearn.core.errors import CestlearnError
 from cestlearn.selection.threads import at_most_threads
 from cestlearn.training.network_module import PROBE, NetworkModule
-from cestlearn.training.plan import Progress
+from cestlearn.training.plan import LOGS, Progress
 from cestlearn.training.quiet import quiet_lightning
 
-LOGS = "logs"
 _CHECKPOINT = "last.ckpt"
 _MAX_THREADS = 4
 _LOGGERS = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
@@ -68,6 +67,11 @@ def run(
     return progress
 
 
+def new_logger(name: str, folder: Path) -> Logger | bool:
+    """Make the logger of this name, which writes to `folder / LOGS`, or False for "none"."""
+    return name in _LOGGERS and _LOGGERS[name](folder, name=LOGS, version="")
+
+
 def _read_progress(folder: Path, module: NetworkModule) -> Progress:
     """A checkpoint that is damaged, or whose network's code has changed since, is discarded."""
     path = folder / _CHECKPOINT
@@ -87,7 +91,7 @@ def _load(path: Path) -> Any:
 
 
 def _fit(module: NetworkModule, runtime: Runtime, on_epoch: Callable[[int], object]) -> None:
-    path, logger = module.checkpoint_path, _LOGGERS.get(runtime.logger)
+    path = module.checkpoint_path
     gpus = range(runtime.devices) if runtime.accelerator == "cuda" else []
     with quiet_lightning(), torch.random.fork_rng(gpus), at_most_threads(_MAX_THREADS):
         trainer = lightning.Trainer(
@@ -96,7 +100,7 @@ def _fit(module: NetworkModule, runtime: Runtime, on_epoch: Callable[[int], obje
             strategy="ddp" if runtime.ddp else "auto",
             max_epochs=-1,  # The module stops itself.
             gradient_clip_val=1.0,
-            logger=logger(path.parent, name=LOGS, version="") if logger else False,
+            logger=new_logger(runtime.logger, path.parent),
             callbacks=[LambdaCallback(on_train_epoch_start=lambda *_: on_epoch(module.n_epochs))],
             enable_checkpointing=False,
             enable_model_summary=False,

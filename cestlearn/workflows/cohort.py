@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from torch import Tensor
 
@@ -20,11 +21,20 @@ from cestlearn.physics.pools import PoolTable
 from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.simulation.subjects import Truth
+from cestlearn.training.virtual_lesions import LesionMaker
 from cestlearn.workflows import progress
 from cestlearn.workflows.cache import FittedTargets, cached
 from cestlearn.workflows.conventional import (
     correct_and_fit,
     normalise_scan,
+)
+from cestlearn.workflows.lesion_copies import (
+    MAX_COPIES,
+    MIN_COPIES,
+    Copies,
+    lesion_maker,
+    one_pool_lesions,
+    random_lesions,
 )
 from cestlearn.workflows.loading import load_scan
 from cestlearn.workflows.quality import assess, quality_cautions
@@ -60,6 +70,8 @@ class Subject:
     """The scan and its normalised levels, where they are needed again."""
     quality: Quality | None = None
     header: Header = field(default_factory=Header)
+    lesion_maker: LesionMaker | None = None
+    """None for matrices, and for a table that has no pool but water."""
 
     @property
     def x(self) -> Tensor:
@@ -82,6 +94,28 @@ class Subject:
         """The inputs and targets of the usable voxels."""
         voxels = self.usable & among
         return self.x[voxels], self.targets.values[voxels]
+
+    @cached_property
+    def lesions(self) -> Copies:
+        """Virtual lesions for linear models and for calibration."""
+        return self._random_lesions(MIN_COPIES)
+
+    @cached_property
+    def network_lesions(self) -> Copies:
+        count = min(int(self.usable.sum()), MAX_COPIES)
+        return self._random_lesions(count) if count > MIN_COPIES else self.lesions
+
+    @cached_property
+    def probes(self) -> list[Copies]:
+        """For each pool, copies in which it alone has changed. They measure sensitivity."""
+        assert self.lesion_maker and isinstance(self.inputs, Stored)
+        x, y = self.x, self.targets.values
+        return one_pool_lesions(self.lesion_maker, x, y, self.usable, self.inputs.spill)
+
+    def _random_lesions(self, count: int) -> Copies:
+        assert self.lesion_maker and isinstance(self.inputs, Stored)
+        x, y = self.x, self.targets.values
+        return random_lesions(self.lesion_maker, x, y, self.usable, count, self.inputs.spill)
 
 
 def members(data: Data) -> list[Member]:
@@ -131,6 +165,7 @@ def prepare(
         references = {"fit": fitted.maps.select(names)}
         if truth is not None:
             references["truth"] = truth_maps(scan, truth, reading, targets, table).select(names)
+        maker = lesion_maker(protocol, targets, table)
         yield Subject(
             name=scan.subject,
             role=member.role,
@@ -156,6 +191,7 @@ def prepare(
             scan=(scan, levels) if keep_scans else None,
             quality=quality,
             header=scan.series[0].header,
+            lesion_maker=maker if maker.pools else None,
         )
 
 

@@ -5,12 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from cestlearn.core.errors import InputError
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
-from cestlearn.io.model_files import MODELS, model_path, read_model
+from cestlearn.io.model_files import MODELS, model_path, read_whole_model
 from cestlearn.models.card import ModelCard
+from cestlearn.models.cautions import sensitivity_cautions
 from cestlearn.report.experiment import ExperimentReport
 from cestlearn.workflows.cohort import Subject, members, prepare, reading_of
+from cestlearn.workflows.lesion_regions import check_regions, lesion_contrasts
 from cestlearn.workflows.matrices import matrix_subjects
+from cestlearn.workflows.parts import Part
 from cestlearn.workflows.predict import reading_for
 from cestlearn.workflows.run_folder import (
     BASELINE_MODEL,
@@ -19,6 +23,7 @@ from cestlearn.workflows.run_folder import (
     results_folder,
 )
 from cestlearn.workflows.scoring import Models, compare, distance_cautions, write_results
+from cestlearn.workflows.sensitivity import responses
 from cestlearn.workflows.settings import Evaluate, MatrixData, SimulatedData, StudyData, Targets
 
 
@@ -29,17 +34,23 @@ def run(settings: Evaluate) -> Outcome:
     simulated = isinstance(settings.data, SimulatedData)
 
     with results_folder(settings, "evaluate", settings.model_dump(mode="json")) as folder:
-        comparisons, cautions, qualities = [], [], []
+        comparisons, cautions, qualities = [], sensitivity_cautions(model), []
+        measured: list[Response] = []
         for subject in _subjects(settings, card):
             seen = subject.fingerprint in card.training_subjects.values()
             split = Split.TRAINED_ON if seen else Split.TEST
             comparisons.append(compare(subject, split, models, target_scale))
+            part = Part(subject)
+            measured += [
+                r for label, m in models.items() for r in responses(label, split, [(m, part)])
+            ]
             cautions += subject.cautions + distance_cautions(subject, model)
             qualities += [subject.quality] if subject.quality else []
             if seen:
                 cautions.append(f"{subject.name}: The run trained on these images.")
             elif subject.name in card.training_subjects and isinstance(settings.data, StudyData):
                 cautions.append(f"{subject.name}: The run trained on a subject of this name.")
+        check_regions(settings.analysis, (comparison.regions for comparison in comparisons))
         report = ExperimentReport(
             f"Evaluation: {card.name}",
             card,
@@ -49,6 +60,8 @@ def run(settings: Evaluate) -> Outcome:
             subject.steps,
             cautions,
             qualities,
+            measured,
+            lesion_contrasts(settings.analysis, comparisons),
         )
         return write_results(folder, settings.out, report)
 
@@ -58,12 +71,12 @@ def _read_models(run: Path, module: str | None) -> tuple[Models, ModelCard]:
     path = model_path(run)
     if not run.is_file() and read_manifest(run)["command"] != "train":
         raise InputError(f"{run}: this folder holds no model. Name one that train wrote.")
-    model, card = read_model(path, module)
+    model, card = read_whole_model(path, module)
     if card.name == "linear":
         return {"linear": model}, card
     name = "linear.safetensors" if path.parent.name == MODELS else BASELINE_MODEL
     if (path.parent / name).is_file():
-        linear, its_card = read_model(path.parent / name)
+        linear, its_card = read_whole_model(path.parent / name)
         if replace(its_card, name=card.name) == card:
             return {"linear": linear, card.name: model}, card
     raise InputError(f"{path}: its {name} is not beside it. Keep the run folder whole.")

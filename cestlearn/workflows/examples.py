@@ -1,6 +1,7 @@
 """What a network learns from: voxels with their targets or spectra, and augmented copies."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -10,7 +11,9 @@ from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.spill import Spill
 from cestlearn.fitting.input_checks import included
 from cestlearn.models.card import ModelCard
-from cestlearn.training.augmentation import diseased, shifted
+from cestlearn.training.augmentation import shifted
+from cestlearn.training.network_module import Examples
+from cestlearn.training.sampling import draw_rows
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_scan
 from cestlearn.workflows.model_settings import Neural
@@ -19,6 +22,7 @@ from cestlearn.workflows.settings import Targets
 
 Pairs = tuple[Tensor, Tensor]
 _VOXELS_PER_BATCH = 8192
+_MAX_VALIDATION_VOXELS = 200_000
 
 
 class Lessons:
@@ -43,50 +47,77 @@ class Lessons:
             if corrections
         }
 
-    def measured(self, parts: Sequence[Part], columns: list[int] | None = None) -> Pairs:
+    def measured(self, parts: Sequence[Part]) -> Pairs:
         """Like all that this class returns, they are mapped from disk."""
+        return self._joined(map(self._measured, parts))
 
-        def of(part: Part) -> Pairs:
-            subject, rows = part.subject, part.rows
-            wanted = self._spectra[subject].load() if self._spectra else subject.targets.values
-            return subject.x[rows][:, columns or slice(None)], wanted[rows]
+    def examples(
+        self, parts: Sequence[Part], columns: list[int], seed: int, held_out: Sequence[Part] = ()
+    ) -> Examples:
+        """Gather the voxels of `parts` with their virtual lesions and shifted copies.
 
-        return self._joined(map(of, parts))
+        An epoch is as long as it would be without the lesions, whatever their weight.
+        """
+        model, generator = self._model, torch.Generator().manual_seed(seed)
+        x, y, blocks = self._with_lesions(parts)
+        n_measured = blocks[0][0]
+        batches = zip(x.split(_VOXELS_PER_BATCH), y.split(_VOXELS_PER_BATCH), strict=True)
+        shifts: Iterator[Pairs] = iter(())
+        if n_shifted := round(model.b0_shifts * n_measured):
+            sources = draw_rows(blocks, n_shifted, generator).split(_VOXELS_PER_BATCH)
+            shifts = (self._shifted(x[rows], y[rows], generator) for rows in sources)
+            blocks.append((n_shifted, model.b0_shifts * sum(weight for _, weight in blocks)))
+        return Examples(
+            # The copies are made from all inputs, so that a short protocol's are as good as any.
+            *self._joined((x[:, columns], y) for x, y in chain(batches, shifts)),
+            noise_sd=model.noise * self._card.protocol.is_frame[columns],  # It is in units of Z.
+            blocks=blocks,
+            epoch_size=n_measured + n_shifted,
+            validation=self._validation(held_out, columns) if held_out else None,
+        )
 
-    def augmented(self, parts: Sequence[Part], columns: list[int], seed: int) -> Pairs:
-        """The copies are made from all inputs, so that a short protocol's are as good as any."""
-        return self._joined((x[:, columns], y) for x, y in self._with_copies(parts, seed))
+    def _validation(self, parts: Sequence[Part], columns: list[int]) -> Pairs:
+        """With virtual lesions too, or early stopping would prefer a network that ignores them."""
+        x, y, blocks = self._with_lesions(parts)
+        count = min(len(x), _MAX_VALIDATION_VOXELS)
+        rows = draw_rows(blocks, count, torch.Generator().manual_seed(0))
+        return x[rows[:, None], columns], y[rows]
+
+    def _with_lesions(
+        self, parts: Sequence[Part]
+    ) -> tuple[Tensor, Tensor, list[tuple[int, float]]]:
+        """Return the measured voxels followed by their lesions, and those two blocks."""
+        diseased = [part for part in parts if self._model.pathology and part.subject.lesion_maker]
+        x, y = self._joined(chain(map(self._measured, parts), map(self._lesions, diseased)))
+        n_measured = sum(len(part.shuffled_rows) for part in parts)
+        n_lesions = len(x) - n_measured
+        return x, y, [(n_measured, 1.0), (n_lesions, self._model.pathology if n_lesions else 0.0)]
+
+    def _measured(self, part: Part) -> Pairs:
+        subject, rows = part.subject, part.rows
+        wanted = self._spectra[subject].load() if self._spectra else subject.targets.values
+        return subject.x[rows], wanted[rows]
+
+    def _lesions(self, part: Part) -> Pairs:
+        _, x, y = part.subject.network_lesions.of(part.voxels)
+        if self._spectra and (maker := part.subject.lesion_maker):
+            spectra = maker.corrected(x, y)
+            z = spectra.z[:, included(spectra.offsets_ppm, maker.table)]
+            return x, torch.cat([z, y[:, len(maker.table.free_names) :]], dim=1)
+        return x, y
+
+    def _shifted(self, x: Tensor, y: Tensor, generator: torch.Generator) -> Pairs:
+        names = self._card.target_names
+        shift_ppm = self._model.b0_sd_ppm * torch.randn(len(x), generator=generator)
+        # Counted from the end, where the spectra of the reconstruction loss have it too.
+        y[:, names.index(B0_SHIFT) - len(names)] += shift_ppm
+        return shifted(x, self._card.protocol, shift_ppm), y
 
     def _joined(self, pieces: Iterator[Pairs]) -> Pairs:
         x, y = (Spill(self._folder).put(values.float()) for values in next(pieces))
         for more_x, more_y in pieces:
             x, y = x.spill.extend(x, more_x.float()), y.spill.extend(y, more_y.float())
         return x.load(), y.load()
-
-    def _with_copies(self, parts: Sequence[Part], seed: int) -> Iterator[Pairs]:
-        model, card, generator = self._model, self._card, torch.Generator().manual_seed(seed)
-        x, y = self.measured(parts)
-        yield from zip(x.split(_VOXELS_PER_BATCH), y.split(_VOXELS_PER_BATCH), strict=True)
-
-        def drawn(share: float) -> list[Tensor]:
-            rows = torch.randint(len(x), (round(share * len(x)),), generator=generator)
-            return [batch for batch in rows.split(_VOXELS_PER_BATCH) if len(batch)]
-
-        if card.pools is not None:
-            for rows in drawn(model.pathology):
-                yield diseased(x[rows], y[rows], card.protocol, card.pools, generator)
-        for rows in drawn(model.b0_shifts):
-            shift_ppm, new_y = (
-                model.b0_sd_ppm * torch.randn(len(rows), generator=generator),
-                y[rows],
-            )
-            # Counted from the end, where the spectra of the reconstruction loss have it too.
-            new_y[:, card.target_names.index(B0_SHIFT) - len(card.target_names)] += shift_ppm
-            yield shifted(x[rows], card.protocol, shift_ppm), new_y
-
-    def noise_sd(self, columns: list[int]) -> Tensor:
-        """It is in units of Z, so only frames get any."""
-        return self._model.noise * self._card.protocol.is_frame[columns]
 
     def _corrected(self, subject: Subject, targets: Targets) -> Tensor:
         table = self._card.pools

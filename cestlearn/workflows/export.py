@@ -17,6 +17,7 @@ from cestlearn.models.cautions import usage_cautions
 from cestlearn.models.linear import LinearProjection
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.report.savings import savings_sentence
+from cestlearn.report.sensitivity import sensitivity_sentences
 from cestlearn.workflows.run_folder import Outcome, results_folder
 from cestlearn.workflows.settings import Export
 
@@ -53,7 +54,7 @@ def run(model_path: Path, settings: Export, module: str | None = None) -> Outcom
             # Bare numbers, because sequences read no header. The name has the unit.
             (folder / name).write_text("\n".join(offsets) + "\n", encoding="ascii")
             table.append([name, str(len(listed)), str(sum(frame.normalises for frame in listed))])
-    notes = [savings_sentence(card, model.inputs)]
+    notes = [savings_sentence(card, model.inputs), *sensitivity_sentences(model.sensitivity)]
     if maps := [entry.kind for entry in inputs if entry.kind in B1_MAPS]:
         notes.append(f"The model also needs: {', '.join(maps)}.")
     if settings.onnx:

@@ -12,14 +12,15 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, flag
 from cestlearn.evaluation.metrics import Comparison
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split, spatial_folds
-from cestlearn.models.linear import LinearProjection
-from cestlearn.selection.least_squares import fit_least_squares
+from cestlearn.models.base import Model
 from cestlearn.selection.moments import Moments
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_and_fit
 from cestlearn.workflows.parts import InnerFold, Part, inner_folds, pooled
 from cestlearn.workflows.scoring import Models, compare
+from cestlearn.workflows.sensitivity import responses
 from cestlearn.workflows.settings import Train
 from cestlearn.workflows.study import Study
 
@@ -40,6 +41,7 @@ class Fold:
 
     @cached_property
     def moments(self) -> Moments:
+        """Of the measured voxels alone."""
         return pooled(self.parts)
 
     @property
@@ -51,20 +53,12 @@ class Fold:
     def inner(self) -> list[InnerFold]:
         return inner_folds(self.parts, self.n_blocks)
 
-    def inner_moments(self) -> list[tuple[Moments, Moments]]:
-        return [(pooled(training), pooled(held_out)) for training, held_out in self.inner]
-
     def folder(self, root: Path) -> Path:
         return root if self.name is None else root / "folds" / self.name
 
     @property
     def description(self) -> str:
         return "on all training subjects" if self.name is None else f"without {self.name}"
-
-    @cached_property
-    def linear(self) -> LinearProjection:
-        """The model with every input, which each selection is compared with."""
-        return fit_least_squares(self.moments)
 
 
 def make_folds(study: Study, settings: Train) -> list[Fold]:
@@ -120,9 +114,24 @@ def held_out_comparisons(trained: Iterable[tuple[Fold, Models]]) -> list[Compari
                     if whole.trust:
                         values = part.trust.values[fold.voxels] if part.trust else torch.nan
                         whole.trust.values[fold.voxels] = values
-                largest = [replace(a, n_inputs=max(a.n_inputs, b.n_inputs)) for a, b in pairs]
+                largest = [
+                    replace(
+                        a, n_inputs=max(a.n_inputs, b.n_inputs), left_out=a.left_out | b.left_out
+                    )
+                    for a, b in pairs
+                ]
                 merged[subject.name] = replace(first, predictions=tuple(largest))
     return list(merged.values())
+
+
+def held_out_responses(trained: Iterable[tuple[Fold, Models]]) -> list[Response]:
+    """Measure each model's sensitivity matrix on each scored subject's held-out voxels."""
+    groups: dict[tuple[str, Split, str], list[tuple[Model, Part]]] = {}
+    for fold, models in trained:
+        for part in (Part(subject, fold.voxels) for subject in fold.scored):
+            for label, model in models.items():
+                groups.setdefault((label, fold.split, part.subject.name), []).append((model, part))
+    return [row for key, probed in groups.items() for row in responses(*key[:2], probed)]
 
 
 def _within(subject: Subject, voxels: Tensor, study: Study, settings: Train) -> Subject:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from cestlearn.core.errors import InputError
 from cestlearn.evaluation.metrics import Score, whole_mask
 from cestlearn.evaluation.quality import QualityRow
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.io.text import read_text
 from cestlearn.io.writers import write_csv
 from cestlearn.report.runs import SHARED_BASELINE, Run, runs_table, write_runs_report
@@ -20,6 +21,7 @@ from cestlearn.workflows.run_folder import (
     METRICS,
     QUALITY,
     REPORT,
+    SENSITIVITY,
     Outcome,
     is_unfinished,
     read_manifest,
@@ -36,6 +38,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
     found = {path.resolve(): (path, label) for f in folders for path, label in _run_folders(f)}
     configs: dict[Path, dict[str, Any]] = {}
     scores: dict[Path, list[Score]] = {}
+    responses: dict[Path, list[Response]] = {}
     qualities: dict[str, QualityRow] = {}
     problems: dict[Path, tuple[str, str]] = {}
     for path, _ in found.values():
@@ -45,6 +48,8 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
             else:
                 scores[path] = _read_scores(path / METRICS)
                 configs[path] = dict(_flattened(sweeps.read_config(path)))
+                if (path / SENSITIVITY).is_file():
+                    responses[path] = _read_records(path / SENSITIVITY, Response)
                 if (path / QUALITY).is_file():
                     qualities |= {repr(r): r for r in _read_records(path / QUALITY, QualityRow)}
         except InputError as error:
@@ -53,7 +58,12 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
     runs = [
         Run(str(path), label, *problems[path])
         if path in problems
-        else Run(str(path), _described(differences[path]), scores=scores[path])
+        else Run(
+            str(path),
+            _described(differences[path]),
+            scores=scores[path],
+            responses=responses.get(path, ()),
+        )
         for path, label in found.values()
     ]
     cautions = [run.complaint for run in runs if not run.scores]
@@ -127,14 +137,14 @@ def _read_scores(path: Path) -> list[Score]:
 
 
 def _share_references(runs: Sequence[list[Score]]) -> bool:
-    """Every run scores the linear model, whose errors change with any of the data or targets."""
+    """Compare the references' means, which change with the data or targets but with no model."""
     first, *others = (
-        {(s.subject, s.split, s.target): s.rmse for s in whole_mask(run) if s.model == "linear"}
+        {(s.subject, s.split, s.target): s.rmse / s.nrmse for s in whole_mask(run) if s.nrmse > 0}
         for run in runs
     )
     return all(
         other.keys() == first.keys()
-        and all(math.isclose(other[key], first[key], rel_tol=1e-3, abs_tol=1e-9) for key in first)
+        and all(math.isclose(other[key], first[key], rel_tol=1e-4, abs_tol=1e-9) for key in first)
         for other in others
     )
 

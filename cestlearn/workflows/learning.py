@@ -13,16 +13,21 @@ from cestlearn.core.errors import InputError, require_extra
 from cestlearn.io.model_files import save_model
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
+from cestlearn.models.cautions import sensitivity_cautions
 from cestlearn.models.linear import LinearProjection
 from cestlearn.models.trust import Domain
 from cestlearn.selection.least_squares import fit_least_squares, refit
+from cestlearn.selection.path import SelectionPath
 from cestlearn.training.calibration import calibrate, fit_domain
+from cestlearn.training.plan import LOGS
 from cestlearn.workflows.conventional import available_device
 from cestlearn.workflows.folds import Fold
-from cestlearn.workflows.model_settings import AnyModel, Neural, Selection
-from cestlearn.workflows.parts import Part, pooled, sample
+from cestlearn.workflows.model_settings import AnyModel, Neural, RowLasso, Selection
+from cestlearn.workflows.parts import Part, pooled, sample, sample_lesions
+from cestlearn.workflows.run_folder import UNFINISHED
 from cestlearn.workflows.scoring import Models
-from cestlearn.workflows.selecting import select
+from cestlearn.workflows.selecting import budget_advice, select
+from cestlearn.workflows.sensitivity import sensitivity_of
 from cestlearn.workflows.settings import Train
 
 StandIns = list[tuple[Model, Sequence[Part]]]
@@ -35,22 +40,38 @@ _CALIBRATION_VOXELS = 12_000
 class Trained:
     model: Model
     seconds: float
-    """Of selection and training, without the fit of the targets and without calibration."""
-    history: list[dict[str, float]] = field(default_factory=list)
-    """A network's epochs up to its early stop."""
+    """Of selection and training, without the fits of targets and lesions, or calibration."""
+    history: Sequence[dict[str, float]] = ()
+    """A network's epochs up to its early stop, or rowLASSO's proximal steps."""
     logs: dict[str, Path] = field(default_factory=dict)
+    path: SelectionPath | None = None
+    """The other sizes of a linear selection."""
 
     @property
     def summary(self) -> str:
-        epochs = f", {len(self.history)} epochs in {self.seconds:.0f} s"
-        return f"{len(self.model.inputs)} inputs" + epochs * bool(self.history)
+        inputs = f"{len(self.model.inputs)} inputs"
+        if not self.history:
+            return inputs
+        if isinstance(self.model, LinearProjection):
+            last = self.history[-1]
+            return f"{inputs} after {last['step']:.0f} proximal steps, loss {last['loss']:.4f}"
+        return f"{inputs}, {len(self.history)} epochs in {self.seconds:.0f} s"
+
+    def cautions(self, fold: Fold) -> list[str]:
+        """Name the pools that the model is blind to, and the budget that would show them."""
+        cautions, sensitivity = sensitivity_cautions(self.model), self.model.sensitivity
+        if sensitivity and (pools := sensitivity.left_out):
+            advice = f"To see {' and '.join(pools)}, retain more inputs or train for longer."
+            cautions.append(budget_advice(self.path, pools, fold) if self.path else advice)
+        return cautions
 
 
 def check_trainer(settings: Train) -> None:
     """Before the targets are fitted."""
     trainer = settings.trainer
     available_device("cpu" if trainer.accelerator == "cpu" else f"cuda:{trainer.devices - 1}")
-    if settings.trains_networks and trainer.logger == "tensorboard":
+    logs = any(isinstance(model, Neural | RowLasso) for model in settings.models.values())
+    if logs and trainer.logger == "tensorboard":
         require_extra("tensorboard", "trainer.logger=tensorboard", "tensorboard")
 
 
@@ -61,7 +82,7 @@ def train_models(
     card: ModelCard,
     earlier: Sequence[tuple[Fold, Models]] = (),
 ) -> dict[str, Trained]:
-    """The networks of the `earlier` folds calibrate the final one's."""
+    """Train and calibrate each model. The networks of `earlier` folds calibrate the final one's."""
     trained: dict[str, Trained] = {}
     domains: dict[tuple[int, ...], Domain] = {}
     for label, chosen in models.items():
@@ -75,22 +96,39 @@ def train_models(
             if fold.name is None and earlier:  # Every subject, where validation has only some.
                 stand_ins = [(m[label], [Part(s, f.voxels) for s in f.scored]) for f, m in earlier]
         else:
-            moments, started = fold.moments, time.perf_counter()
-            projection = (
-                select(chosen, settings.trainer, card, moments, fold.inner_moments)
-                if isinstance(chosen, Selection)
-                else fit_least_squares(moments)
-            )
-            trained[label] = Trained(projection, fold.seconds + time.perf_counter() - started)
-            stand_ins = _refits(projection, fold)
+            trained[label] = _train_linear(fold, chosen, label, settings, card)
+            stand_ins = _refits(trained[label].model, fold, chosen.pathology)
+        model = trained[label].model
+        if card.pools:
+            model.sensitivity = sensitivity_of(model, fold.parts)
+            # Without virtual lesions the user has asked for the plain method, blind as it may be.
+            if chosen.pathology and len(model.inputs) < len(card.protocol.inputs):
+                blind = tuple(model.sensitivity.blind)
+                model.sensitivity = replace(model.sensitivity, left_out=blind)
         if stand_ins:
-            model = trained[label].model
             inputs = tuple(model.inputs)  # All models standardise alike, so they can share.
             domains[inputs] = domains.get(inputs) or _domain(model, fold)
             each = _CALIBRATION_VOXELS // len(stand_ins)
-            held_out = ((other, sample(parts, each)) for other, parts in stand_ins)
-            model.trust = calibrate(model, domains[inputs], held_out)
+            held_out = [(other, sample(parts, each)) for other, parts in stand_ins]
+            lesions, amplitudes = [], []
+            if chosen.pathology and (maker := fold.parts[0].subject.lesion_maker):
+                lesions = [(other, sample_lesions(parts, each // 3)) for other, parts in stand_ins]
+                amplitudes = maker.amplitude_columns
+            model.trust = calibrate(model, domains[inputs], held_out, lesions, amplitudes)
     return trained
+
+
+def _train_linear(
+    fold: Fold, chosen: AnyModel, label: str, settings: Train, card: ModelCard
+) -> Trained:
+    moments, started = pooled(fold.parts, chosen.pathology), time.perf_counter()
+    if not isinstance(chosen, Selection):
+        return Trained(fit_least_squares(moments), fold.seconds + time.perf_counter() - started)
+    folder = fold.folder(settings.out / UNFINISHED) / label
+    shutil.rmtree(folder, ignore_errors=True)  # The log of an interrupted run.
+    projection, path, history = select(chosen, card, fold, settings.trainer, folder)
+    seconds = fold.seconds + time.perf_counter() - started
+    return Trained(projection, seconds, history, {"training": folder / LOGS}, path)
 
 
 def save_trained(path: Path, trained: Trained, label: str, fold: Fold, card: ModelCard) -> None:
@@ -102,9 +140,10 @@ def save_trained(path: Path, trained: Trained, label: str, fold: Fold, card: Mod
             shutil.copytree(logs, path.parent / "logs" / label / stage)
 
 
-def _refits(model: LinearProjection, fold: Fold) -> StandIns:
+def _refits(model: Model, fold: Fold, pathology: float) -> StandIns:
+    assert isinstance(model, LinearProjection)
     with suppress(InputError):  # A mask too small for inner folds leaves the model uncalibrated.
-        return [(refit(model, pooled(training)), held_out) for training, held_out in fold.inner]
+        return [(refit(model, pooled(known, pathology)), held) for known, held in fold.inner]
     return []
 
 

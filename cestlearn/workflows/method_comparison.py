@@ -51,10 +51,14 @@ class _TimedMap:
     r_squared: Tensor
 
 
+_PCA_COMPONENTS = 11
+"""As in Glang et al., unless `targets.pca` is set."""
+
+
 def run(settings: Train, analysis: MethodComparison) -> Outcome:
     table, reading = load_pools(settings.targets.pools), reading_of(settings.data)
     plain = settings.targets.model_copy(update={"pca": None})
-    denoised = plain.model_copy(update={"pca": settings.targets.pca or "median"})
+    denoised = plain.model_copy(update={"pca": settings.targets.pca or _PCA_COMPONENTS})
     variants: dict[str, Targets] = {
         name: denoised if name == "pca" else plain.model_copy(update={"method": name})
         for name in analysis.methods

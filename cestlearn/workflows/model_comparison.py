@@ -1,39 +1,40 @@
 """`analysis=compare`: linear and neural models on the same folds and targets."""
 
 import time
-from collections.abc import Sequence
 
-from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.contest import (
     BASELINE,
     Difference,
-    KeptContrast,
-    Sensitivity,
+    Robustness,
     Timing,
-    kept_contrasts,
-    lost_contrast_cautions,
     paired_differences,
 )
+from cestlearn.evaluation.lesion_contrast import lost_contrast_cautions
 from cestlearn.evaluation.metrics import unlearned_cautions
 from cestlearn.evaluation.trust import trust_cautions
 from cestlearn.io.model_files import MODELS
 from cestlearn.io.writers import write_records
-from cestlearn.models.cautions import blind_spot_cautions
 from cestlearn.report.contest import ContestReport, summary_table, write_contest_report
 from cestlearn.workflows import progress
-from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
+from cestlearn.workflows.folds import (
+    Fold,
+    fold_cautions,
+    held_out_comparisons,
+    held_out_responses,
+    scored_folds,
+)
 from cestlearn.workflows.learning import Trained, save_trained, train_models
+from cestlearn.workflows.lesion_regions import lesion_contrasts
 from cestlearn.workflows.model_settings import Linear
 from cestlearn.workflows.parts import sample
 from cestlearn.workflows.quality import write_quality
-from cestlearn.workflows.robustness import sensitivities
+from cestlearn.workflows.robustness import disturbed_errors
 from cestlearn.workflows.run_folder import REPORT, Outcome, results_folder
-from cestlearn.workflows.scoring import Models, write_maps_and_metrics
+from cestlearn.workflows.scoring import Models, write_lesion_tables, write_maps_and_metrics
 from cestlearn.workflows.settings import ModelComparison, Train
-from cestlearn.workflows.study import Study, load_study
+from cestlearn.workflows.study import load_study
 
-_SIMULATED_LESIONS = (("tumour_ring", "white_matter"), ("stroke", "contralateral"))
 _TIMED_VOXELS = 100_000
 
 
@@ -41,10 +42,10 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
         study = load_study(settings)
         card, folds = study.card, scored_folds(study, settings)
-        lesions, names = _lesions(analysis, study), headline_names(card.target_names)
+        names = headline_names(card.target_names)
         trained: list[tuple[Fold, Models]] = []
         timings: list[Timing] = []
-        robustness: list[Sensitivity] = []
+        robustness: list[Robustness] = []
         for fold in progress.each(folds, "Training every model", "fold"):
             done = train_models(
                 fold, {BASELINE: Linear()} | settings.models, settings, card, trained
@@ -52,7 +53,7 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
             models = {label: one.model for label, one in done.items()}
             trained.append((fold, models))
             timings += [_timing(label, one, fold) for label, one in done.items()]
-            robustness += sensitivities(fold, models, card, analysis, settings.seed)
+            robustness += disturbed_errors(fold, models, card, analysis, settings.seed)
             progress.say(f"  {fold.description}: {sum(one.seconds for one in done.values()):.0f} s")
         for label, one in done.items():
             save_trained(folder / MODELS / f"{label}.safetensors", one, label, fold, card)
@@ -61,9 +62,9 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
         scores = write_maps_and_metrics(folder, comparisons, names)
         cautions = study.cautions + fold_cautions(folds) + unlearned_cautions(scores, names)
         cautions += trust_cautions(scores, names)
-        for label, model in models.items():
-            cautions += [f"{label}: {caution}" for caution in blind_spot_cautions(model, card)]
-        contrasts = [kept for c in comparisons for kept in kept_contrasts(c, lesions)]
+        for label, one in done.items():
+            cautions += [f"{label}: {caution}" for caution in one.cautions(fold)]
+        contrasts = lesion_contrasts(analysis, comparisons)
         cautions += lost_contrast_cautions(contrasts)
         report = ContestReport(
             card=card,
@@ -71,6 +72,7 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
             scores=scores,
             timings=timings,
             robustness=robustness,
+            responses=held_out_responses(trained),
             contrasts=contrasts,
             differences=list(paired_differences(scores, names)),
             steps=study.subjects[0].steps,
@@ -79,23 +81,14 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
         )
         write_quality(folder, study.qualities)
         write_records(folder / "timing.csv", Timing, timings)
-        write_records(folder / "robustness.csv", Sensitivity, robustness)
-        write_records(folder / "lesions.csv", KeptContrast, report.contrasts)
+        write_records(folder / "robustness.csv", Robustness, robustness)
+        write_lesion_tables(folder, report.responses, contrasts)
         write_records(folder / "paired_tests.csv", Difference, report.differences)
         progress.say("Drawing the report")
         write_contest_report(folder / REPORT, report)
     return Outcome(
         report.title, summary_table(report), cautions, settings.out / REPORT, report.notes
     )
-
-
-def _lesions(analysis: ModelComparison, study: Study) -> Sequence[tuple[str, str]]:
-    known = list(dict.fromkeys(name for subject in study.subjects for name in subject.regions))
-    for region in (*analysis.lesion, *analysis.healthy):
-        if region not in known:
-            remedy = suggest(region, known) if known else "Give labels in the subjects table."
-            raise InputError(f"no subject has the region '{region}'. {remedy}")
-    return list(zip(analysis.lesion, analysis.healthy, strict=True)) or _SIMULATED_LESIONS
 
 
 def _timing(label: str, trained: Trained, fold: Fold) -> Timing:

@@ -18,7 +18,7 @@ _BUDGETS = (
     "n_inputs", "input_ratio", "relative_lambda", "max_seconds", "max_error", "max_error_ratio"
 )  # fmt: skip
 SelectionName = Literal["rowlasso", "exchange", "lasso"]
-Share = Annotated[float, Field(ge=0, le=2)]
+Pathology = Annotated[float, Field(ge=0, le=100)]
 Hidden = Annotated[
     OneOrMore[Annotated[int, Field(ge=1, le=4096)]], Field(min_length=1, max_length=20)
 ]
@@ -26,6 +26,8 @@ Hidden = Annotated[
 
 class ModelSettings(Settings):
     name: str
+    pathology: Pathology = 0.15
+    """The weight of the virtual lesions, where the measured voxels weigh 1."""
 
     @property
     def label(self) -> str:
@@ -88,8 +90,8 @@ class Neural(InputChoice):
     beta: Annotated[float, Field(ge=0, le=1)]
     whiten: bool
     noise: Annotated[float, Field(ge=0, le=0.1)]
-    pathology: Share
-    b0_shifts: Share
+    pathology: Pathology
+    b0_shifts: Annotated[float, Field(ge=0, le=2)]
     b0_sd_ppm: Annotated[float, Field(gt=0, le=1)]
     selection: Literal["exchange", "rowlasso", "group_l1", "kept"]
 
@@ -103,10 +105,10 @@ class Neural(InputChoice):
             raise ValueError("selection=group_l1 needs n_inputs or input_ratio")
         if self.selection == "rowlasso" and not self.budgets:
             raise ValueError("selection=rowlasso needs a budget, such as n_inputs")
-        if self.loss == "reconstruction" and (self.pathology or self.name == "residual"):
+        if self.loss == "reconstruction" and self.name == "residual":
             raise ValueError(
-                "pathology and the residual model's projection need fitted targets. For the "
-                "reconstruction loss, use model=reconstruction, or set pathology=0"
+                "the residual model's projection needs fitted targets. For the reconstruction "
+                "loss, use model=reconstruction"
             )
         return self
 

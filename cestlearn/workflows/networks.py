@@ -14,10 +14,11 @@ from cestlearn.io.user_modules import load_module_class, module_file
 from cestlearn.models.card import ModelCard
 from cestlearn.models.network import Blueprint, Network, check_voxelwise
 from cestlearn.selection.goal import Goal
+from cestlearn.selection.moments import Moments
 from cestlearn.training import runner, starts
-from cestlearn.training.network_module import Examples, NetworkModule
+from cestlearn.training.network_module import NetworkModule
 from cestlearn.training.objectives import Objective, Reconstruction, Selective, Supervised
-from cestlearn.training.plan import Plan, Progress
+from cestlearn.training.plan import LOGS, Plan, Progress
 from cestlearn.training.pruning import Pruning
 from cestlearn.workflows import progress
 from cestlearn.workflows.examples import Lessons
@@ -82,7 +83,7 @@ class _Stages:
                 module, self._runtime, folder, lambda n: bar.update(n - bar.n), announce
             )
         self.seconds += done.seconds
-        self.logs[stage] = folder / runner.LOGS
+        self.logs[stage] = folder / LOGS
         return done
 
 
@@ -93,13 +94,14 @@ def train_network(
     stages = _Stages(settings.out / UNFINISHED / _key(fold, model, settings), label, trainer)
     goal, validation = goal_of(model, card, fold.moments), fold.inner[-1 - seed % len(fold.inner)]
     columns = _choose_inputs(fold, model, goal, settings, card, stages)
+    moments = _own_moments(fold, model)
 
     reconstructs = model.loss == "reconstruction"
     lessons = Lessons(
         fold.parts, model, card, settings.out, settings.targets if reconstructs else None
     )
     network = _new_network(model, columns, len(card.target_names), seed)
-    starts.standardise_inputs(network, fold.moments, model.whiten)
+    starts.standardise_inputs(network, moments, model.whiten)
     objective: Objective
     if reconstructs:
         assert card.pools is not None
@@ -108,17 +110,12 @@ def train_network(
         starts.bound_targets(network, card.pools, offsets_ppm, typical.values)
         objective = Reconstruction(card.pools, offsets_ppm)
     else:
-        starts.standardise_targets(network, fold.moments)
+        starts.standardise_targets(network, moments)
         objective = Supervised(model.beta, torch.tensor(goal.weights))
     if network.blueprint.linear_path:
-        starts.start_from_projection(network, pooled(validation.training))
+        starts.start_from_projection(network, pooled(validation.training, model.pathology))
 
-    noise_sd = lessons.noise_sd(columns)
-    examples = Examples(
-        *lessons.augmented(validation.training, columns, seed),
-        noise_sd,
-        validation=lessons.measured(validation.held_out, columns),
-    )
+    examples = lessons.examples(validation.training, columns, seed, validation.held_out)
     done = stages.run("training", NetworkModule(network, objective, examples, stages.plan))
     stopped_early = copy.deepcopy(network)
 
@@ -128,13 +125,18 @@ def train_network(
         epochs=math.ceil(_REFIT_SHARE * done.best_epoch),
         learning_rate=_REFIT_SHARE * trainer.learning_rate,
     )
-    examples = Examples(*lessons.augmented(fold.parts, columns, seed), noise_sd)
+    examples = lessons.examples(fold.parts, columns, seed)
     stages.run("refit", NetworkModule(network, objective, examples, gentle))
     if isinstance(model, Custom):  # Once more, as untrained weights of zero can hide it.
         check_voxelwise(network.body, len(columns))
     return TrainedNetwork(
         network, stopped_early, validation, stages.seconds, done.history, stages.logs
     )
+
+
+def _own_moments(fold: Fold, model: Neural) -> Moments:
+    """Pool what the network will see, with targets that have a unit variance there."""
+    return replace(pooled(fold.parts, model.pathology), target_unit=None)
 
 
 def _new_network(model: Neural, columns: list[int], n_targets: int, seed: int) -> Network:
@@ -162,7 +164,7 @@ def _choose_inputs(
     if model.selection != "group_l1":
         started, shared = time.perf_counter(), set(InputChoice.model_fields) - {"name"}
         linear = Selection(name=model.selection, **model.model_dump(include=shared))
-        chosen = select(linear, settings.trainer, card, fold.moments, fold.inner_moments)
+        chosen = select(linear, card, fold, settings.trainer, settings.out).projection
         stages.seconds += fold.seconds + time.perf_counter() - started
         return chosen.inputs
 
@@ -171,12 +173,10 @@ def _choose_inputs(
         return allowed if n_groups else sorted(goal.keep)
     # A plain network selects for any model, because whitening would mix the first layer's columns.
     selector = Network(allowed, len(goal.weights), replace(_SELECTOR, seed=stages.plan.seed))
-    starts.standardise_inputs(selector, fold.moments, whiten=False)
-    starts.standardise_targets(selector, fold.moments)
+    starts.standardise_inputs(selector, _own_moments(fold, model), whiten=False)
+    starts.standardise_targets(selector, _own_moments(fold, model))
     lessons = Lessons(fold.parts, model, card, settings.out)
-    examples = Examples(
-        *lessons.augmented(fold.parts, allowed, stages.plan.seed), lessons.noise_sd(allowed)
-    )
+    examples = lessons.examples(fold.parts, allowed, stages.plan.seed)
     pruning = Pruning([[allowed.index(c) for c in group] for group in goal.groups], n_groups)
     objective = Selective(0, torch.tensor(goal.weights))
     stages.run("selection", NetworkModule(selector, objective, examples, stages.plan, pruning))

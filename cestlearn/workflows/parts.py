@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,6 +46,28 @@ class Part:
         started = time.perf_counter()
         return Moments.of(*self.subject.pairs(self.voxels)), time.perf_counter() - started
 
+    @cached_property
+    def lesion_moments(self) -> Moments | None:
+        """The moments of these voxels' virtual lesions, if they have any."""
+        if self.subject.lesion_maker is None:
+            return None
+        _, x, y = self.subject.lesions.of(self.voxels)
+        return Moments.of(x, y) if len(x) else None
+
+    @cached_property
+    def n_probed(self) -> int:
+        return len(self.subject.probes[0].of(self.voxels)[0])
+
+    @cached_property
+    def probe_changes(self) -> tuple[Tensor, Tensor]:
+        """For each pool, the summed change of the inputs and of the targets in its probes."""
+        x, y = self.subject.x, self.subject.targets.values
+        sums = [
+            ((new_x - x[source]).double().sum(dim=0), (new_y - y[source]).double().sum(dim=0))
+            for source, new_x, new_y in (probe.of(self.voxels) for probe in self.subject.probes)
+        ]
+        return torch.stack([of_x for of_x, _ in sums]), torch.stack([of_y for _, of_y in sums])
+
 
 class InnerFold(NamedTuple):
     training: Sequence[Part]
@@ -68,8 +90,21 @@ def inner_folds(parts: Sequence[Part], n_blocks: int) -> list[InnerFold]:
     ]
 
 
-def pooled(parts: Sequence[Part]) -> Moments:
-    return Moments.pooled([part.moments for part in parts])
+def pooled(parts: Sequence[Part], pathology: float = 0) -> Moments:
+    """Pool the parts' moments with those of their virtual lesions, which weigh `pathology` to 1.
+
+    The targets keep the scale of the measured voxels. Otherwise a weak pool, which the lesions
+    spread most, would count for less in a selection.
+    """
+    measured = Moments.pooled([part.moments for part in parts])
+    lesions = [
+        part.lesion_moments.weighing(max(1, round(pathology * part.moments.count)))
+        for part in parts
+        if pathology and part.lesion_moments
+    ]
+    if not lesions:
+        return measured
+    return replace(Moments.pooled([measured, *lesions]), target_unit=measured.target_scale)
 
 
 def sample(parts: Sequence[Part], limit: int) -> tuple[Tensor, Tensor]:
@@ -83,3 +118,10 @@ def sample(parts: Sequence[Part], limit: int) -> tuple[Tensor, Tensor]:
         ys.append(part.subject.targets.values[rows])
     order = torch.randperm(sum(map(len, xs)), generator=generator)
     return torch.cat(xs)[order], torch.cat(ys)[order]
+
+
+def sample_lesions(parts: Sequence[Part], limit: int) -> tuple[Tensor, Tensor]:
+    """Return the inputs and targets of about `limit` virtual lesions at most."""
+    each = 1 + limit // len(parts)
+    copies = [[t[:each].clone() for t in part.subject.lesions.of(part.voxels)] for part in parts]
+    return torch.cat([x for _, x, _ in copies]), torch.cat([y for _, _, y in copies])

@@ -1,27 +1,45 @@
 """`analysis=path`: what each number of inputs costs in held-out error, for each way to select."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 
 import torch
 from torch import Tensor
 
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.curves import STANDARDISED, Curve
+from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Score, score
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.report.path import PathReport, summary_table, write_path_report
 from cestlearn.selection.budgets import size_at_share
 from cestlearn.selection.goal import Goal
+from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
 from cestlearn.selection.random_subsets import random_subsets
 from cestlearn.workflows import progress
-from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
+from cestlearn.workflows.folds import (
+    Fold,
+    fold_cautions,
+    held_out_comparisons,
+    held_out_responses,
+    scored_folds,
+)
+from cestlearn.workflows.lesion_regions import lesion_contrasts
 from cestlearn.workflows.model_settings import Selection
+from cestlearn.workflows.parts import pooled
 from cestlearn.workflows.quality import write_quality
-from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome, results_folder
+from cestlearn.workflows.run_folder import (
+    LESIONS,
+    METRICS,
+    REPORT,
+    SENSITIVITY,
+    Outcome,
+    results_folder,
+)
 from cestlearn.workflows.scoring import Models
 from cestlearn.workflows.selecting import PAPER_SHARE_OF_INPUTS, goal_of, requested_size, savings
 from cestlearn.workflows.settings import PathAnalysis, Train
@@ -39,13 +57,18 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
         sizes = _shown_sizes(analysis, goal, len(card.protocol.inputs))
         curves: dict[tuple[str, str], Curve] = {}
         trained: list[tuple[Fold, Models]] = []
+        every_size: list[tuple[Fold, Models]] = []
         for fold in progress.each(folds, "Selecting every size", "fold"):
-            paths = {str(method): _path(fold.moments, goal, method) for method in analysis.methods}
-            for curve in _curves(fold, paths, goal, analysis.n_random, settings.seed):
+            training = pooled(fold.parts, settings.model.pathology)
+            paths = {str(method): _path(training, goal, method) for method in analysis.methods}
+            for curve in _curves(fold, training, paths, goal, analysis.n_random, settings.seed):
                 earlier = curves.get((curve.method, curve.subject))
                 curves[curve.method, curve.subject] = earlier.joined(curve) if earlier else curve
-            models = {f"{name} {n}": path[n] for name, path in paths.items() for n in sizes}
-            trained.append((fold, {"linear": fold.linear} | models))
+            models = {"linear": fit_least_squares(training)}
+            models |= {f"{name} {n}": path[n] for name, path in paths.items() for n in path}
+            shown = ["linear", *(f"{name} {n}" for name in paths for n in sizes)]
+            every_size.append((fold, models))
+            trained.append((fold, {label: models[label] for label in shown}))
 
         progress.say("Drawing the report")
         comparisons = held_out_comparisons(trained)
@@ -58,16 +81,25 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
             retained={name: {n: m.inputs for n, m in p.items()} for name, p in paths.items()},
             comparisons=comparisons,
             scores=scores,
+            responses=held_out_responses(every_size),
+            contrasts=lesion_contrasts(analysis, comparisons),
             steps=study.subjects[0].steps,
             cautions=study.cautions + fold_cautions(folds),
             qualities=study.qualities,
         )
         write_quality(folder, study.qualities)
-        write_csv(folder / METRICS, _metric_rows(scores))
+        for name, kind, records in (
+            (METRICS, Score, scores),
+            (SENSITIVITY, Response, report.responses),
+            (LESIONS, KeptContrast, report.contrasts),
+        ):
+            header = [*(field.name for field in fields(kind)), "size"]
+            write_csv(folder / name, _sized_rows(records, len(card.protocol.inputs)), header)
         write_csv(folder / "path.csv", _error_rows(report.curves))
         write_csv(folder / "selections.csv", _selection_rows(card, paths))
         write_path_report(folder / REPORT, report)
-    return Outcome(report.title, summary_table(report), report.cautions, settings.out / REPORT)
+    table = summary_table(report)
+    return Outcome(report.title, table, report.cautions, settings.out / REPORT, report.notes)
 
 
 def _shown_sizes(analysis: PathAnalysis, goal: Goal, n_inputs: int) -> list[int]:
@@ -84,13 +116,18 @@ def _path(moments: Moments, goal: Goal, method: str) -> SelectionPath:
 
 
 def _curves(
-    fold: Fold, paths: dict[str, SelectionPath], goal: Goal, n_random: int, seed: int
+    fold: Fold,
+    training: Moments,
+    paths: dict[str, SelectionPath],
+    goal: Goal,
+    n_random: int,
+    seed: int,
 ) -> Iterator[Curve]:
     """Every fold draws the same random subsets, so that a draw is one protocol throughout."""
-    training = fold.moments
+    linear = fit_least_squares(training)
     for subject in fold.scored:
         held = Moments.of(*subject.pairs(fold.voxels))
-        errors: dict[str, Tensor] = {"linear": held.squared_errors(fold.linear)[None, None]}
+        errors: dict[str, Tensor] = {"linear": held.squared_errors(linear)[None, None]}
         for method, path in paths.items():
             errors[method] = torch.stack([held.squared_errors(m) for m in path.values()])[None]
         if n_random:
@@ -111,10 +148,13 @@ def _curves(
             )
 
 
-def _metric_rows(scores: Sequence[Score]) -> Iterator[dict[str, Cell]]:
-    for entry in scores:
+def _sized_rows(
+    records: Sequence[Score | Response | KeptContrast], n_inputs: int
+) -> Iterator[dict[str, Cell]]:
+    """Split each record's label, such as "exchange 18", into its method and its size."""
+    for entry in records:
         method, _, size = entry.model.partition(" ")
-        yield asdict(entry) | {"model": method, "size": size or entry.n_inputs}
+        yield vars(entry) | {"model": method, "size": size or n_inputs}
 
 
 def _error_rows(curves: Sequence[Curve]) -> Iterator[dict[str, Cell]]:

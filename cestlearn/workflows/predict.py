@@ -1,9 +1,11 @@
 """`predict`: maps from uncorrected scans, through a trained model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.status import Status
+from cestlearn.evaluation.metrics import trust_names
 from cestlearn.evaluation.trust import flagged_share, outlier_cautions
 from cestlearn.io.model_files import read_model
 from cestlearn.io.scans import SubjectFiles
@@ -11,6 +13,7 @@ from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.models.cautions import domain_cautions, usage_cautions
 from cestlearn.preprocessing.consistency import scan_cautions
 from cestlearn.report.scan import ScanReport
+from cestlearn.report.sensitivity import sensitivity_sentences
 from cestlearn.workflows.conventional import available_device, failure_cautions, normalise_scan
 from cestlearn.workflows.mapping import Source, map_subjects
 from cestlearn.workflows.quality import assess, quality_cautions
@@ -30,7 +33,7 @@ def run(
 ) -> Outcome:
     model, card = read_model(model_path, module)
     model.to(available_device(device))
-    reading = reading_for(card, reading)
+    reading, notes = reading_for(card, reading), sensitivity_sentences(model.sensitivity)
 
     def predict_subject(files: SubjectFiles) -> ScanReport:
         scan, cautions = load_for_model(files, reading, model, card)
@@ -41,24 +44,27 @@ def run(
         cautions += domain_cautions(model, x[status == Status.OK])
         cautions += usage_cautions(model, card)
         predicted = predict_maps(card.name, model, card.target_names, x, status)
+        given = predicted.given(card.target_names)
         if predicted.trust:
             cautions += outlier_cautions(flagged_share(predicted.trust))
         quality = assess(scan, levels, reading.m0_frames, predicted.maps)
         return ScanReport(
             title=f"Predicted maps: {files.subject}",
             grid=scan.grid,
-            maps=predicted.maps,
+            maps=predicted.maps.select(given),
             quality=quality,
-            trust=predicted.trust,
+            trust=predicted.trust and predicted.trust.select(trust_names(given)),
             steps=[
                 *scan.provenance.steps,
                 f"Prediction from {len(model.inputs)} uncorrected inputs by the {card.name} model",
+                *notes,
             ],
             cautions=cautions + quality_cautions(quality),
         )
 
     config = {"model": str(model_path), "reading": reading.model_dump(mode="json")}
-    return map_subjects("predict", source, reading, output, config, predict_subject)
+    outcome = map_subjects("predict", source, reading, output, config, predict_subject)
+    return replace(outcome, notes=notes)
 
 
 def reading_for(card: ModelCard, given: Reading) -> Reading:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.scan import B0_SHIFT, headline_names
-from cestlearn.evaluation.contest import NO_DISTURBANCE, Sensitivity
+from cestlearn.evaluation.contest import NO_DISTURBANCE, Robustness
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.training.augmentation import shifted
@@ -19,9 +19,9 @@ from cestlearn.workflows.settings import ModelComparison
 N_VOXELS = 1000
 
 
-def sensitivities(
+def disturbed_errors(
     fold: Fold, models: Models, card: ModelCard, analysis: ModelComparison, seed: int
-) -> Iterator[Sensitivity]:
+) -> Iterator[Robustness]:
     """All models get the same voxels and the same draws."""
     headline = [card.target_names.index(name) for name in headline_names(card.target_names)]
     scale = fold.moments.target_scale
@@ -42,7 +42,7 @@ def sensitivities(
                 else:
                     values, flagged = model.predict(inputs), torch.nan
                 error = float(_error(values, wanted, headline, scale))
-                yield Sensitivity(label, subject.name, fold.split, kind, level, error, flagged)
+                yield Robustness(label, subject.name, fold.split, kind, level, error, flagged)
 
 
 def _disturbed(

@@ -33,6 +33,8 @@ from cestlearn.workflows.settings import Output
 
 FORMAT_VERSION = 1
 METRICS = "metrics.csv"
+SENSITIVITY = "sensitivity.csv"
+LESIONS = "lesions.csv"
 QUALITY = "quality.csv"
 UNFINISHED = ".training"
 """Checkpoints and live logs, which outlast a failure and go once the results are in place."""

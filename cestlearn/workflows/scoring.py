@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cestlearn.core.scan import ParameterMaps, headline_names
 from cestlearn.core.status import blank_failed
+from cestlearn.evaluation.lesion_contrast import KeptContrast, lost_contrast_cautions
 from cestlearn.evaluation.metrics import (
     Comparison,
     Prediction,
@@ -17,18 +18,19 @@ from cestlearn.evaluation.metrics import (
     trust_names,
     unlearned_cautions,
 )
+from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
 from cestlearn.evaluation.trust import trust_cautions
 from cestlearn.io.writers import write_images, write_maps, write_records
 from cestlearn.models.base import Model
-from cestlearn.models.cautions import blind_spot_cautions, domain_cautions
+from cestlearn.models.cautions import domain_cautions
 from cestlearn.report.experiment import ExperimentReport, write_experiment_report
-from cestlearn.report.tables import error_table
+from cestlearn.report.sensitivity import overview_notes, overview_table
 from cestlearn.report.trust import trust_sentences
 from cestlearn.workflows import progress
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.quality import write_quality
-from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome
+from cestlearn.workflows.run_folder import LESIONS, METRICS, REPORT, SENSITIVITY, Outcome
 
 Models = Mapping[str, Model]
 
@@ -39,14 +41,15 @@ def predict_maps(
     def maps(names: tuple[str, ...], values: Tensor) -> ParameterMaps:
         return ParameterMaps(names, blank_failed(values, status), status)
 
+    left_out = frozenset(model.left_out_maps)
     if model.trust is None:
-        return Prediction(label, len(model.inputs), maps(names, model.predict(x)))
+        return Prediction(label, len(model.inputs), maps(names, model.predict(x)), None, left_out)
     values, sd, outlier_score = model.assess(x)
     trust = maps(
         trust_names(names),
         torch.column_stack([sd, outlier_score, ~(outlier_score <= 1)]),
     )
-    return Prediction(label, len(model.inputs), maps(names, values), trust)
+    return Prediction(label, len(model.inputs), maps(names, values), trust, left_out)
 
 
 def compare(subject: Subject, split: Split, models: Models, target_scale: Tensor) -> Comparison:
@@ -69,18 +72,27 @@ def write_maps_and_metrics(
     folder: Path, comparisons: Sequence[Comparison], names: tuple[str, ...]
 ) -> list[Score]:
     """The maps of `names`, and the metrics of every target."""
-    written = trust_names(headline_names(names))
     for comparison in progress.each(comparisons, "Writing maps", "subject"):
         root, grid = folder / "maps" / comparison.subject, comparison.grid
-        maps = comparison.references | {p.model: p.maps for p in comparison.predictions}
-        for source, values in maps.items():
+        for source, values in comparison.references.items():
             write_maps(root / source, values.select(names), grid)
         for prediction in comparison.predictions:
+            write_maps(
+                root / prediction.model, prediction.maps.select(prediction.given(names)), grid
+            )
             if prediction.trust:
+                written = trust_names(prediction.given(headline_names(names)))
                 write_images(root / prediction.model, prediction.trust.select(written), grid)
     scores = [entry for comparison in comparisons for entry in score(comparison)]
     write_records(folder / METRICS, Score, scores)
     return scores
+
+
+def write_lesion_tables(
+    folder: Path, responses: Sequence[Response], contrasts: Sequence[KeptContrast]
+) -> None:
+    write_records(folder / SENSITIVITY, Response, responses)
+    write_records(folder / LESIONS, KeptContrast, contrasts)
 
 
 def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
@@ -89,26 +101,32 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     scores = write_maps_and_metrics(folder, comparisons, report.card.target_names)
     unlearned = unlearned_cautions(scores, headline_names(report.card.target_names))
     doubts = trust_cautions(scores, headline_names(report.card.target_names))
-    blind = blind_spot_cautions(report.models[report.card.name], report.card)
-    report = replace(report, cautions=report.cautions + unlearned + blind + doubts)
+    lost = lost_contrast_cautions([c for c in report.contrasts if c.model == report.card.name])
+    report = replace(report, cautions=report.cautions + unlearned + lost + doubts)
+    write_lesion_tables(folder, report.responses, report.contrasts)
     write_quality(folder, report.qualities)
     progress.say("Drawing the report")
-    fit_scores = _conventional_scores(comparisons, len(report.card.protocol.inputs))
+    fit_scores = conventional_scores(comparisons, len(report.card.protocol.inputs))
     write_experiment_report(folder / REPORT, report, scores, fit_scores)
     title, table = "The model is trained, and nothing was held out.", []
     if scores:
-        title = f"NRMSE against {report.reference}" + " (simulated data)" * report.simulated
-        table = error_table(scores, "fit")
+        title = f"Errors are the NRMSE against {report.reference}"
+        title += " (simulated data)" if report.simulated else ""
+        table = overview_table(scores, report.responses, report.contrasts)
     return Outcome(
         title,
         table,
         report.cautions,
         out / REPORT,
-        report.notes + trust_sentences(scores, report.card),
+        [
+            *overview_notes(report.responses, report.contrasts),
+            *report.notes,
+            *trust_sentences(scores, report.card),
+        ],
     )
 
 
-def _conventional_scores(comparisons: Sequence[Comparison], n_inputs: int) -> list[Score]:
+def conventional_scores(comparisons: Sequence[Comparison], n_inputs: int) -> list[Score]:
     """The fit's own error against the truth, which is the yardstick for the models' errors."""
     scores: list[Score] = []
     for comparison in comparisons:

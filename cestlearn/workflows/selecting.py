@@ -1,10 +1,11 @@
 """From the `model` settings to a selection of inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import B1_MAPS
-from cestlearn.core.scan import headline_names
 from cestlearn.io.writers import Cell
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
@@ -19,31 +20,21 @@ from cestlearn.selection.goal import Goal
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
 from cestlearn.workflows import progress
+from cestlearn.workflows.folds import Fold
 from cestlearn.workflows.model_settings import InputChoice, RowLasso, Selection, Trainer
+from cestlearn.workflows.parts import pooled
+from cestlearn.workflows.sensitivity import sensitivity_of
+from cestlearn.workflows.study import target_weights
 
 PAPER_SHARE_OF_INPUTS = 39 / 110
 
 
-def target_weights(model: InputChoice, names: tuple[str, ...]) -> tuple[float, ...]:
-    """One for each of `names`, and 0 for those that do not drive the selection."""
-
-    def full_name(name: str, key: str) -> str:
-        """Tables call an amplitude by its pool."""
-        if found := [known for known in (name, f"{name}_amplitude") if known in names]:
-            return found[0]
-        raise InputError(f"model.{key}: '{name}' is no target. {suggest(name, names)}")
-
-    given = names if model.selection_targets == ("all",) else model.selection_targets
-    chosen = [full_name(name, "selection_targets") for name in given or headline_names(names)]
-    weights = {full_name(n, "target_weights"): w for n, w in (model.target_weights or {}).items()}
-    if idle := [name for name in weights if name not in chosen]:
-        raise InputError(
-            f"model.target_weights: {idle[0]} does not drive the selection. Add it to "
-            "model.selection_targets."
-        )
-    if not any(weights.get(name, 1) for name in chosen):
-        raise InputError("model.target_weights: every weight is 0. Raise one.")
-    return tuple(weights.get(name, 1.0) * (name in chosen) for name in names)
+class Selected(NamedTuple):
+    projection: LinearProjection
+    path: SelectionPath
+    """The models of the other sizes."""
+    history: Sequence[dict[str, float]] = ()
+    """Of rowLASSO's proximal steps."""
 
 
 def goal_of(model: InputChoice, card: ModelCard, moments: Moments) -> Goal:
@@ -53,29 +44,52 @@ def goal_of(model: InputChoice, card: ModelCard, moments: Moments) -> Goal:
     return constrained_goal(card.protocol, moments.varies.tolist(), weights, rules).on(moments)
 
 
-def select(
-    model: Selection,
-    trainer: Trainer,
-    card: ModelCard,
-    moments: Moments,
-    inner_folds: Callable[[], Sequence[tuple[Moments, Moments]]],
-) -> LinearProjection:
-    """The refitted model that meets the settings' budget."""
-    goal = goal_of(model, card, moments)
-    if isinstance(model, RowLasso) and model.relative_lambda:
-        from cestlearn.training.rowlasso import fit_rowlasso  # Lightning takes seconds to import.
-
-        limits = (model.tolerance, trainer.max_steps, trainer.accelerator)
-        return fit_rowlasso(moments, goal, model.relative_lambda, *limits)
-
+def select(model: Selection, card: ModelCard, fold: Fold, trainer: Trainer, logs: Path) -> Selected:
+    """Select the inputs that meet the settings' budget, and refit them."""
+    moments = pooled(fold.parts, model.pathology)
+    goal = goal_of(model, card, fold.moments)
     path = SelectionPath(moments, goal, model.name)
+    if not isinstance(model, RowLasso):
+        path, size = _within_budget(model, card, fold, path)
+        return Selected(path[size], path)
+
+    from cestlearn.training import rowlasso  # Lightning takes seconds to import.
+
+    limits = (model.tolerance, trainer.max_steps, trainer.accelerator)
+    steps = rowlasso.Steps(*limits, trainer.logger, logs)
+    if model.relative_lambda:
+        projection = rowlasso.fit_rowlasso(moments, goal, model.relative_lambda, steps)
+    else:
+        path, size = _within_budget(model, card, fold, path)
+        projection = rowlasso.fit_rowlasso_of_size(path, size, steps)
+    return Selected(projection, path, steps.history)
+
+
+def _within_budget(
+    model: Selection, card: ModelCard, fold: Fold, path: SelectionPath
+) -> tuple[SelectionPath, int]:
     if model.max_seconds:
         return _within_seconds(path, card, model.max_seconds)
-    if limit := model.max_error or model.max_error_ratio:
-        size, error = size_within_error(path, inner_folds(), limit, model.max_error is None)
-        progress.say(f"  size {size} has a standardised error of {error:.3f} in the inner folds")
-        return path[size]
-    return path[size_of(model, goal, moments.n_inputs)]
+    if not (limit := model.max_error or model.max_error_ratio):
+        return path, size_of(model, path.goal, path.moments.n_inputs)
+    driving = [card.target_names[target] for target in path.goal.targets]
+
+    def blind_spots(projection: LinearProjection) -> list[str]:
+        blind = sensitivity_of(projection, fold.parts).blind
+        return [pool for pool in blind if f"{pool}_amplitude" in driving]
+
+    inner = [(pooled(a, model.pathology), pooled(b, model.pathology)) for a, b in fold.inner]
+    size, error = size_within_error(path, inner, limit, model.max_error is None, blind_spots)
+    progress.say(f"  size {size} has a standardised error of {error:.3f} in the inner folds")
+    return path, size
+
+
+def budget_advice(path: SelectionPath, pools: Sequence[str], fold: Fold) -> str:
+    """Name the smallest budget whose model is blind to none of `pools`."""
+    for size in path:
+        if set(pools).isdisjoint(sensitivity_of(path[size], fold.parts).blind):
+            return f"The smallest budget that shows {' and '.join(pools)} is model.n_inputs={size}."
+    return f"No budget shows {' and '.join(pools)}, among the inputs that the constraints allow."
 
 
 def size_of(model: InputChoice, goal: Goal, n_all: int) -> int:
@@ -107,7 +121,9 @@ def savings(card: ModelCard, inputs: list[int]) -> dict[str, Cell]:
     }
 
 
-def _within_seconds(path: SelectionPath, card: ModelCard, max_seconds: float) -> LinearProjection:
+def _within_seconds(
+    path: SelectionPath, card: ModelCard, max_seconds: float
+) -> tuple[SelectionPath, int]:
     """One B1 level alone competes too, because a second one costs its own M0 frames."""
     schedule = card.schedule
     assert schedule is not None and schedule.frame_s is not None

@@ -25,6 +25,7 @@ from cestlearn.workflows.fields import (
 )
 from cestlearn.workflows.model_settings import (
     AnyModel,
+    Linear,
     Neural,
     RowLasso,
     Selection,
@@ -173,7 +174,20 @@ class Contrasts(Settings):
     ld_spectra: bool = False
 
 
-class NoAnalysis(Settings):
+class LesionRegions(Settings):
+    """The regions whose contrast a run reports."""
+
+    lesion: OneOrMore[Region] = ()
+    healthy: OneOrMore[Region] = ()
+
+    @model_validator(mode="after")
+    def _check_pairs(self) -> Self:
+        if len(self.lesion) != len(self.healthy):
+            raise ValueError("give one healthy region for each lesion")
+        return self
+
+
+class NoAnalysis(LesionRegions):
     name: Literal["none"] = "none"
 
 
@@ -199,32 +213,24 @@ class ClusteringSweep(Settings):
     r_n: Annotated[Several[PositiveFloat], Field(min_length=1)]
 
 
-class PathAnalysis(Settings):
+class PathAnalysis(LesionRegions):
     name: Literal["path"] = "path"
     methods: Annotated[Several[Literal[SelectionName, "rowlasso_all"]], Field(min_length=1)]
     n_random: Annotated[int, Field(ge=0, le=1000)]
     sizes: Annotated[Several[PositiveInt], Field(max_length=6)]
 
 
-class Undersampling(Settings):
+class Undersampling(LesionRegions):
     name: Literal["undersampling"] = "undersampling"
     correct_first: bool
 
 
-class ModelComparison(Settings):
+class ModelComparison(LesionRegions):
     name: Literal["compare"] = "compare"
     models: Annotated[dict[MapName, AnyModel | None], Field(max_length=50)]
-    lesion: OneOrMore[Region] = ()
-    healthy: OneOrMore[Region] = ()
     added_noise: Several[Annotated[float, Field(gt=0, le=0.1)]]
     b0_shifts_ppm: Several[Annotated[float, Field(gt=0, le=1)]]
     frame_errors: Several[Annotated[float, Field(gt=0, le=1)]]
-
-    @model_validator(mode="after")
-    def _check_pairs(self) -> Self:
-        if len(self.lesion) != len(self.healthy):
-            raise ValueError("give one healthy region for each lesion")
-        return self
 
 
 class Splitting(Settings):
@@ -279,6 +285,13 @@ class Train(Experiment):
         return models
 
     @property
+    def baseline(self) -> Linear:
+        """The linear model with every input, which has virtual lesions if `model` has them."""
+        if isinstance(self.model, Neural) and self.model.pathology:
+            return Linear()  # A network's weight is too high for it.
+        return Linear(pathology=self.model.pathology)
+
+    @property
     def trains_networks(self) -> bool:
         trains = self.analysis.name in ("none", "compare")
         return trains and any(isinstance(model, Neural) for model in self.models.values())
@@ -311,6 +324,7 @@ class Train(Experiment):
 class Evaluate(Experiment):
     run: UserPath
     module: str | None = None
+    analysis: NoAnalysis = NoAnalysis()
 
 
 class Export(Output):

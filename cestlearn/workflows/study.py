@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.protocol import B1_MAPS
-from cestlearn.core.scan import B0_SHIFT
+from cestlearn.core.scan import B0_SHIFT, headline_names
 from cestlearn.core.schedule import Schedule
 from cestlearn.evaluation.quality import Quality
 from cestlearn.io.pool_files import load_pools
@@ -17,11 +17,18 @@ from cestlearn.io.user_modules import load_module_class
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.workflows.cohort import Member, Subject, members, prepare, reading_of, target_names
+from cestlearn.workflows.lesion_regions import check_regions
 from cestlearn.workflows.levels import read_levels
 from cestlearn.workflows.matrices import matrix_subjects
 from cestlearn.workflows.model_settings import Custom, InputChoice, Neural
-from cestlearn.workflows.selecting import target_weights
-from cestlearn.workflows.settings import Data, MatrixData, SimulatedData, StudyData, Train
+from cestlearn.workflows.settings import (
+    Data,
+    LesionRegions,
+    MatrixData,
+    SimulatedData,
+    StudyData,
+    Train,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +85,8 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
         fit = settings.targets.model_dump() | {"pools": Path(settings.targets.pools).name}
         normalisation, m0_frames = reading.normalisation, reading.m0_frames
     _check_no_copies(subjects)
+    if isinstance(settings.analysis, LesionRegions):
+        check_regions(settings.analysis, (subject.regions for subject in subjects))
     first, m0_frame_s = subjects[0], data.m0_frame_s
     if not frame_s:
         frame_s, m0_frame_s = first.header.frame_s, first.header.m0_frame_s
@@ -98,11 +107,35 @@ def load_study(settings: Train, keep_scans: bool = False) -> Study:
             f"model.b0_shifts needs the inputs' offsets, and {B0_SHIFT} among the targets. Switch "
             "B0 correction on, or set it to 0."
         )
-    unused = [
-        "Matrices have no pools, so the networks train without simulated pathology. They can "
-        "miss more of a lesion."
-    ] * (table is None and any(model.pathology for model in networks))
-    return Study(subjects, card, unused)
+    cautions = []
+    if table is None and any(model.pathology for model in settings.models.values()):
+        cautions.append(
+            "Virtual lesions cannot be made from matrices, which have no pools. The model learns "
+            "from the given voxels alone, its sensitivity is unknown, and it can hide a lesion."
+        )
+    return Study(subjects, card, cautions)
+
+
+def target_weights(model: InputChoice, names: tuple[str, ...]) -> tuple[float, ...]:
+    """One for each of `names`, and 0 for those that do not drive the selection."""
+
+    def full_name(name: str, key: str) -> str:
+        """Tables call an amplitude by its pool."""
+        if found := [known for known in (name, f"{name}_amplitude") if known in names]:
+            return found[0]
+        raise InputError(f"model.{key}: '{name}' is no target. {suggest(name, names)}")
+
+    given = names if model.selection_targets == ("all",) else model.selection_targets
+    chosen = [full_name(name, "selection_targets") for name in given or headline_names(names)]
+    weights = {full_name(n, "target_weights"): w for n, w in (model.target_weights or {}).items()}
+    if idle := [name for name in weights if name not in chosen]:
+        raise InputError(
+            f"model.target_weights: {idle[0]} does not drive the selection. Add it to "
+            "model.selection_targets."
+        )
+    if not any(weights.get(name, 1) for name in chosen):
+        raise InputError("model.target_weights: every weight is 0. Raise one.")
+    return tuple(weights.get(name, 1.0) * (name in chosen) for name in names)
 
 
 def _stated_frame_s(data: Data) -> float | None:

@@ -16,14 +16,21 @@ from cestlearn.workflows import (
     undersampling,
 )
 from cestlearn.workflows.cohort import members
-from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, make_folds
+from cestlearn.workflows.folds import (
+    Fold,
+    fold_cautions,
+    held_out_comparisons,
+    held_out_responses,
+    make_folds,
+)
 from cestlearn.workflows.learning import check_trainer, save_trained, train_models
+from cestlearn.workflows.lesion_regions import lesion_contrasts
 from cestlearn.workflows.matrices import matrix_subjects
-from cestlearn.workflows.model_settings import Linear, Neural
+from cestlearn.workflows.model_settings import Neural
 from cestlearn.workflows.run_folder import BASELINE_MODEL, Outcome, results_folder
 from cestlearn.workflows.scoring import Models, distance_cautions, write_results
 from cestlearn.workflows.selecting import savings
-from cestlearn.workflows.settings import MatrixData, Train
+from cestlearn.workflows.settings import MatrixData, NoAnalysis, Train
 from cestlearn.workflows.study import load_study
 
 _ANALYSES = {
@@ -40,13 +47,14 @@ def run(settings: Train) -> Outcome:
         check_trainer(settings)
     if analysis := _ANALYSES.get(settings.analysis.name):
         return analysis.run(settings, settings.analysis)
+    assert isinstance(settings.analysis, NoAnalysis)
     with results_folder(settings, "train", settings.model_dump(mode="json")) as folder:
         study = load_study(settings)
         card, folds = study.card, make_folds(study, settings)
         trained: list[tuple[Fold, Models]] = []
         for fold in progress.each(folds, "Training", "model"):
             done = train_models(
-                fold, {"linear": Linear()} | settings.models, settings, card, trained
+                fold, {"linear": settings.baseline} | settings.models, settings, card, trained
             )
             for label, one in done.items():
                 path = fold.folder(folder) / (MODEL if label == card.name else BASELINE_MODEL)
@@ -60,21 +68,25 @@ def run(settings: Train) -> Outcome:
             [{"fold": f.name or "final"} | savings(card, m[card.name].inputs) for f, m in trained],
         )
         final, cautions = trained[-1][1], study.cautions + fold_cautions(folds)
+        cautions += done[card.name].cautions(fold)
         if final[card.name].trust is None:
             cautions.append(
                 "The mask is too small to calibrate on, so there is no uncertainty map."
             )
         for subject in study.with_role("test"):
             cautions += distance_cautions(subject, final[card.name])
+        comparisons = held_out_comparisons(trained)
         report = ExperimentReport(
             title=f"Training: {card.name}",
             card=card,
             models=final,
-            comparisons=held_out_comparisons(trained),
+            comparisons=comparisons,
             simulated=card.simulated,
             steps=study.subjects[0].steps,
             cautions=cautions,
             qualities=study.qualities,
+            responses=held_out_responses(trained),
+            contrasts=lesion_contrasts(settings.analysis, comparisons),
             fold_inputs=fold_inputs,
             history=done[card.name].history,
         )

@@ -8,7 +8,7 @@ import torch
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.scan import Spectra
-from cestlearn.evaluation.metrics import Comparison, Prediction
+from cestlearn.evaluation.metrics import Prediction
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.physics.pools import PoolTable
@@ -22,10 +22,19 @@ from cestlearn.selection.path import SelectionPath
 from cestlearn.workflows import progress
 from cestlearn.workflows.cohort import Subject
 from cestlearn.workflows.conventional import correct_and_fit, correct_scan, fit_corrected
-from cestlearn.workflows.folds import Fold, fold_cautions, held_out_comparisons, scored_folds
+from cestlearn.workflows.folds import (
+    Fold,
+    fold_cautions,
+    held_out_comparisons,
+    held_out_responses,
+    scored_folds,
+)
+from cestlearn.workflows.lesion_regions import lesion_contrasts
 from cestlearn.workflows.model_settings import Selection
+from cestlearn.workflows.parts import pooled
 from cestlearn.workflows.quality import write_quality
 from cestlearn.workflows.run_folder import METRICS, REPORT, Outcome, results_folder
+from cestlearn.workflows.scoring import Models, write_lesion_tables
 from cestlearn.workflows.selecting import goal_of
 from cestlearn.workflows.settings import Targets, Train, Undersampling
 from cestlearn.workflows.study import load_study
@@ -40,7 +49,8 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         study = load_study(settings, keep_scans=True)
         card, folds = study.card, scored_folds(study, settings)
         assert card.pools is not None
-        learned = _learned(settings.model, card, folds)
+        trained = _learned(settings.model, card, folds)
+        learned, responses = held_out_comparisons(trained), held_out_responses(trained)
         subjects = {subject.name: subject for subject in study.subjects}
         fits, refusals = {}, {}
         for comparison in progress.each(learned, "Fitting fewer offsets", "subject"):
@@ -54,8 +64,12 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         accelerations = [
             Acceleration(
                 factor,
-                [replace(c, predictions=(c.predictions[index],)) for c in learned],
+                [
+                    replace(c, predictions=(replace(c.predictions[index], model=card.name),))
+                    for c in learned
+                ],
                 {p: [fits[p, c.subject] for c in learned] for p in patterns if p not in refusals},
+                [replace(r, model=card.name) for r in responses if r.model == _label(card, factor)],
             )
             for index, (factor, patterns) in enumerate(_PATTERNS.items())
         ]
@@ -66,24 +80,31 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
                 "shorter scan would be."
             )
         write_csv(folder / METRICS, _rows(accelerations))
+        contrasts = lesion_contrasts(analysis, learned)
+        write_lesion_tables(folder, responses, contrasts)
         title = "Fewer offsets: fitted, or learned" + " (simulated data)" * card.simulated
         write_quality(folder, study.qualities)
-        write_undersampling_report(folder / REPORT, title, cautions, accelerations, study.qualities)
+        write_undersampling_report(
+            folder / REPORT, title, cautions, accelerations, responses, contrasts, study.qualities
+        )
     return Outcome(title, summary_table(accelerations), cautions, settings.out / REPORT)
 
 
-def _learned(model: Selection, card: ModelCard, folds: Sequence[Fold]) -> list[Comparison]:
-    """Each subject's held-out predictions, one for each reduction factor."""
+def _learned(model: Selection, card: ModelCard, folds: Sequence[Fold]) -> list[tuple[Fold, Models]]:
+    """Select each fold's model for each reduction factor."""
     goal = goal_of(model, card, folds[-1].moments)
     sizes = [size_within_inputs(goal, round(len(card.protocol.inputs) / r)) for r in _PATTERNS]
-    trained = []
+    trained: list[tuple[Fold, Models]] = []
     for fold in progress.each(folds, "Selecting", "fold"):
-        path = SelectionPath(fold.moments, goal, card.name)
-        trained.append((fold, {str(r): path[n] for r, n in zip(_PATTERNS, sizes, strict=True)}))
-    return [
-        replace(c, predictions=tuple(replace(p, model=card.name) for p in c.predictions))
-        for c in held_out_comparisons(trained)
-    ]
+        path = SelectionPath(pooled(fold.parts, model.pathology), goal, card.name)
+        trained.append(
+            (fold, {_label(card, r): path[n] for r, n in zip(_PATTERNS, sizes, strict=True)})
+        )
+    return trained
+
+
+def _label(card: ModelCard, factor: float) -> str:
+    return f"{card.name} R={factor:g}"
 
 
 def _fits(

@@ -13,7 +13,7 @@ name: compare
 models:  # null drops one
   deepcest_short:
     input_ratio: 6
-lesion: []  # regions' names or labels. Empty: the simulated tumour ring and stroke
+lesion: []  # regions whose contrast is reported, by name or label. Empty: every labelled lesion
 healthy: []  # one for each lesion
 added_noise: [0.005, 0.01, 0.02]  # standard deviations in Z
 b0_shifts_ppm: [0.1, 0.2, 0.4]

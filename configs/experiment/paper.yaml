@@ -1,4 +1,9 @@
 # @package _global_
-# The linear CEST paper normalises by the frames at ±100 ppm.
+# The recipe of Glang et al.: normalise by the frames at ±100 ppm, denoise by PCA before the fit, and
+# train on healthy tissue alone. Its maps can hide a lesion.
+defaults:
+  - override /targets: paper
 data:
   normalisation: baseline
+model:
+  pathology: 0.0

@@ -1,4 +1,6 @@
 name: exchange
+pathology: 0.15  # the weight of virtual lesions, where measured voxels weigh 1; 0 switches them off
+
 # Set one budget. With none, the paper's share is retained: 39 of 110 inputs.
 n_inputs: null
 input_ratio: null  # all inputs over those retained

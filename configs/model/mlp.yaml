@@ -1,4 +1,4 @@
-# The plain baseline: squared error, and no augmentation.
+# The plain baseline: squared error, and no added noise.
 defaults:
   - deepcest
   - _self_
@@ -6,4 +6,3 @@ defaults:
 name: mlp
 loss: squared_error
 noise: 0.0
-pathology: 0.0

@@ -5,4 +5,3 @@ defaults:
 
 name: reconstruction
 loss: reconstruction
-pathology: 0.0

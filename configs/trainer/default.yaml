@@ -8,6 +8,6 @@ patience: 6  # epochs without a lower validation error
 batch_size: 512
 learning_rate: 0.006
 seed: 0
-logger: csv  # or tensorboard, none
 
-max_steps: 200000  # for model.relative_lambda. Reaching it is an error
+logger: csv  # or tensorboard, none
+max_steps: 200000  # of rowLASSO's proximal steps

@@ -1,0 +1,74 @@
+"""How much of a labelled lesion's contrast each model's maps keep."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cestlearn.core.scan import amplitude_names
+from cestlearn.evaluation.image_quality import contrast_kept
+from cestlearn.evaluation.metrics import Comparison
+from cestlearn.evaluation.trials import finite_mean
+
+REST = "rest"
+"""As a healthy region, it is the mask without the lesion."""
+_LITTLE_CONTRAST = 0.6
+
+
+@dataclass(frozen=True)
+class KeptContrast:
+    """A row of `lesions.csv`."""
+
+    model: str
+    subject: str
+    lesion: str
+    healthy: str
+    target: str
+    against: str
+    contrast_kept: float
+    """NaN where that reference, or the fit, shows next to no contrast."""
+
+
+def kept_contrasts(
+    comparison: Comparison, pairs: Sequence[tuple[str, str]]
+) -> Iterator[KeptContrast]:
+    """Measure those of the (lesion, healthy) `pairs` that the subject has."""
+    regions, fit = comparison.regions, comparison.references["fit"]
+    for lesion, healthy in pairs:
+        if lesion not in regions or healthy not in (*regions, REST):
+            continue
+        voxels = (regions[lesion], regions.get(healthy, ~regions[lesion]))
+        for against, reference in comparison.references.items():
+            for prediction in comparison.predictions:
+                for name in amplitude_names(reference.names) or reference.names:
+                    kept = contrast_kept(prediction.maps[name], reference[name], *voxels)
+                    if math.isnan(contrast_kept(fit[name], fit[name], *voxels)):
+                        kept = math.nan  # A model cannot learn what its targets do not show.
+                    whose = (prediction.model, comparison.subject)
+                    yield KeptContrast(*whose, lesion, healthy, name, against, kept)
+
+
+def mean_contrasts(
+    contrasts: Sequence[KeptContrast], against: str
+) -> dict[tuple[str, str, str], dict[str, float]]:
+    """For each (lesion, healthy, model), average each target's share over the subjects."""
+    groups: dict[tuple[str, str, str], dict[str, list[float]]] = {}
+    for kept in contrasts:
+        if kept.against == against:
+            by_target = groups.setdefault((kept.lesion, kept.healthy, kept.model), {})
+            by_target.setdefault(kept.target, []).append(kept.contrast_kept)
+    return {key: {t: finite_mean(v) for t, v in own.items()} for key, own in groups.items()}
+
+
+def lost_contrast_cautions(contrasts: Sequence[KeptContrast]) -> list[str]:
+    """Name the models that keep little of the fit's contrast between a user's two regions."""
+    if any(kept.against == "truth" for kept in contrasts):
+        return []  # The simulator's regions also differ by chance, in pools without a lesion.
+    poor: dict[tuple[str, str], list[str]] = {}
+    for (lesion, healthy, model), shares in mean_contrasts(contrasts, "fit").items():
+        for target, share in shares.items():
+            if healthy != REST and share < _LITTLE_CONTRAST:
+                poor.setdefault((lesion, target), []).append(f"{model} {share:.0%}")
+    return [
+        f"Little of the {target} contrast of {lesion} is kept: {', '.join(models)}."
+        for (lesion, target), models in poor.items()
+    ]

@@ -1,0 +1,23 @@
+"""Draw training rows from blocks that weigh differently, such as voxels and their copies."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Blocks = Sequence[tuple[int, float]]
+"""The length and the weight of each block of rows, in the order in which they are stored."""
+
+
+def draw_rows(blocks: Blocks, count: int, generator: torch.Generator | None = None) -> Tensor:
+    """Draw `count` rows in a random order. A row repeats only once its block is used up."""
+    total, start, drawn = sum(weight for length, weight in blocks if length), 0, []
+    for length, weight in blocks:
+        if wanted := length and math.ceil(count * weight / total):
+            n_passes = math.ceil(wanted / length)
+            passes = [torch.randperm(length, generator=generator) for _ in range(n_passes)]
+            drawn.append(start + torch.cat(passes)[:wanted])
+        start += length
+    rows = torch.cat(drawn)
+    return rows[torch.randperm(len(rows), generator=generator)[:count]]

@@ -1,0 +1,163 @@
+"""Virtual lesions: copies of measured voxels in which the pools have changed one by one.
+
+In healthy tissue the pools rise and fall together, so a model learns to guess a weak pool from a
+strong one, and its map then hides a lesion. In these copies the pools are independent.
+
+No tissue model is needed. A spectrum's fit becomes a rate, R = baseline / Z - 1, in which pools
+add. Each pool's part of R is scaled, and the change in Z is added to the measured spectrum, which
+keeps its noise, its B0 shift and its misfit. The copy is then corrected and fitted for its targets.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.protocol import Input, Protocol
+from cestlearn.core.scan import Spectra
+from cestlearn.fitting.fitter import Fitter, load_backend
+from cestlearn.fitting.input_checks import included
+from cestlearn.physics.lorentzian import pool_lines
+from cestlearn.physics.pools import WATER, PoolTable
+from cestlearn.preprocessing.b0 import apply_shift
+from cestlearn.preprocessing.pipeline import merge_levels
+from cestlearn.preprocessing.resampling import resample
+from cestlearn.training.augmentation import shifted
+
+_CHANGE_IN_Z = 0.14
+_RELATIVE_CHANGE = (0.5, 2.0)
+"""A pool changes by up to `_CHANGE_IN_Z`, within these multiples of its median amplitude.
+
+A weak pool must change by much more than the noise, or least squares shrinks its lesions. A strong
+one must change less, because Z is not linear in it.
+"""
+_WATER_FACTOR, _T1_FACTOR = 1.3, 1.5
+"""Water's part of R, and all of R, change by up to these factors, as with T2 and T1 in oedema."""
+_SMALLEST_Z = 1e-3
+_VOXELS_PER_BATCH = 4096
+
+
+class Change(NamedTuple):
+    """What happens to each copy: the factors of its rate R, and a further B0 shift."""
+
+    pools: Tensor
+    """(n_copies, n_pools), for the pools of `LesionMaker.pools`."""
+    water: Tensor
+    """(n_copies, 1), for what those pools leave of R."""
+    shift_ppm: Tensor | None = None
+    """(n_copies,)."""
+
+
+@dataclass(frozen=True, eq=False)
+class LesionMaker:
+    """Changes the pools in a subject's inputs, and corrects and fits them as its targets were.
+
+    Inputs `x` are (n_voxels, n_inputs). Targets `y` hold the table's free parameters, then the B0
+    shift if it was corrected.
+    """
+
+    protocol: Protocol
+    table: PoolTable
+    b1_correction: bool = True
+    b1_ut: float | None = None
+    resample_ppm: float | None = None
+    voxelwise: bool = True
+    """Whether each voxel's targets come from its own spectrum alone, without PCA or sharing."""
+    backend: str = "auto"
+    device: str = "cpu"
+
+    @property
+    def pools(self) -> list[str]:
+        """The names of the pools that lesions change: those with an amplitude map, but water."""
+        return [p.name for p in self.table.pools if p.name != WATER and p.amplitude.is_free]
+
+    @property
+    def amplitude_columns(self) -> list[int]:
+        """The columns of those pools' amplitudes in `y`."""
+        return [self.table.free_names.index(f"{pool}_amplitude") for pool in self.pools]
+
+    def random_change(self, y: Tensor, n_copies: int, generator: torch.Generator) -> Change:
+        """Draw independent, uniform changes that suit voxels like those of `y`."""
+        typical = y[:, self.amplitude_columns].abs().median(dim=0).values
+        reach = (_CHANGE_IN_Z / typical).clamp(*_RELATIVE_CHANGE)
+        draws = torch.rand(n_copies, len(reach) + 3, generator=generator)
+        factors = torch.lerp((1 - reach).clamp_min(0), 1 + reach, draws[:, 3:])
+        water, t1, shift = (2 * draws[:, :3] - 1).split(1, dim=1)
+        # Doubling the variance of B0 keeps a narrow pool in view where the field is off.
+        shift_ppm = shift[:, 0] * 3**0.5 * self._shift_ppm(y).std(correction=0)
+        return Change(factors * _T1_FACTOR**t1, _WATER_FACTOR**water * _T1_FACTOR**t1, shift_ppm)
+
+    def copies(self, x: Tensor, y: Tensor, source: Tensor, change: Change) -> tuple[Tensor, Tensor]:
+        """Return the inputs and targets of the voxels `source` after `change`.
+
+        A voxel may be named several times. Targets are NaN where a fit failed.
+        """
+        voxels, source = source.unique(return_inverse=True)
+        x, y = x[voxels], y[voxels]
+        shift_ppm, changed = self._shift_ppm(y), x[source]
+        for columns, level in self._levels(x, shift_ppm):
+            parameters = self._fit(level)
+            for rows in torch.arange(len(source)).split(_VOXELS_PER_BATCH):
+                offsets_ppm = level.offsets_ppm.to(x) - shift_ppm[source[rows], None]
+                changed[rows[:, None], columns] += self._change_in_z(
+                    parameters[source[rows]], offsets_ppm, change.pools[rows], change.water[rows]
+                )
+        targets, usable = y[source], changed.isfinite().all(dim=1)
+        if change.shift_ppm is not None:
+            changed = shifted(changed, self.protocol, change.shift_ppm)
+            targets[:, len(self.table.free_names) :] += change.shift_ppm[:, None]
+        fitted = self._targets(changed[usable], targets[usable])
+        if not self.voxelwise:  # A copy has no neighbours, so only the change is fitted alone.
+            fitted += (y - self._targets(x, y))[source[usable]]
+        targets[usable], targets[~usable] = fitted, torch.nan
+        return changed, targets
+
+    def corrected(self, x: Tensor, y: Tensor) -> Spectra:
+        """Correct the inputs for the B0 shift in `y`, and merge their levels at the target B1."""
+        spectra, *others = levels = [level for _, level in self._levels(x, self._shift_ppm(y))]
+        if others:
+            known = self.b1_correction and Input("b1_map") in self.protocol.inputs
+            b1_map = x[:, self.protocol.inputs.index(Input("b1_map"))] if known else None
+            spectra = merge_levels(levels, b1_map, self.b1_ut)
+        return resample(spectra, self.resample_ppm) if self.resample_ppm else spectra
+
+    def _shift_ppm(self, y: Tensor) -> Tensor:
+        return y[:, len(self.table.free_names) :].sum(dim=1)  # Zero without B0 correction.
+
+    def _levels(self, x: Tensor, shift_ppm: Tensor) -> list[tuple[Tensor, Spectra]]:
+        """Each B1 level's columns of `x`, and its B0-corrected spectra."""
+        levels, status = [], torch.zeros(len(x), dtype=torch.uint8)
+        for b1_ut, offsets in self.protocol.levels.items():
+            columns = torch.tensor(list(offsets))
+            offsets_ppm = torch.tensor(list(offsets.values()), dtype=torch.float64)
+            z = apply_shift(x[:, columns], offsets_ppm, shift_ppm)
+            levels.append((columns, Spectra(z, offsets_ppm, status, b1_ut)))
+        return levels
+
+    def _fit(self, spectra: Spectra) -> Tensor:
+        z = spectra.z.to(self.device)
+        offsets_ppm = spectra.offsets_ppm.to(z)
+        backend, used = load_backend(self.backend, z.device), included(offsets_ppm, self.table)
+        solution = Fitter(backend, self.table, offsets_ppm, used).free(z)
+        return solution.parameters.masked_fill(~solution.converged[:, None], torch.nan).cpu()
+
+    def _targets(self, x: Tensor, y: Tensor) -> Tensor:
+        free = [parameter.is_free for parameter in self.table.parameters.values()]
+        fitted = self._fit(self.corrected(x, y))[:, free]
+        return torch.cat([fitted, y[:, sum(free) :]], dim=1)
+
+    def _change_in_z(
+        self, parameters: Tensor, offsets_ppm: Tensor, pools: Tensor, water: Tensor
+    ) -> Tensor:
+        baseline = parameters[:, :1]
+        lines = pool_lines(parameters, offsets_ppm[:, None], self.table)
+        z = (baseline - lines.sum(dim=1)).clamp_min(_SMALLEST_Z)
+        rate = baseline / z - 1
+        # A pool's part is what R loses without its line. Near water they would add up to over R.
+        own = lines[:, [pool.name in self.pools for pool in self.table.pools]]
+        parts = rate[:, None] + 1 - baseline[:, None] / (z[:, None] + own).clamp_min(_SMALLEST_Z)
+        total = parts.sum(dim=1)
+        cap = torch.where(total > rate.abs(), rate.abs() / total, 1)
+        new_rate = water * rate + cap * ((pools - water)[:, None] @ parts)[:, 0]
+        return baseline / (1 + new_rate).clamp_min(_SMALLEST_Z) - z
