@@ -82,8 +82,7 @@ def test_an_analysis_does_not_ignore_a_chosen_method(refusal):
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_every_method_makes_training_targets(run, cohort, without_figures, method):
     table = cohort / "subjects.csv"
-    pca = [] if method == "robust" else ["--pca=11"]
-    run("fit", "--table", table, "--method", method, *pca, "--out=maps")
+    run("fit", "--table", table, "--method", method, "--out=maps")
     study = ["data=study", f"data.table={table}", "model=linear", "split=none"]
     run("train", *study, f"targets.method={method}", "out=a")
     np.testing.assert_array_equal(

@@ -58,4 +58,5 @@ def test_the_arithmetic_of_the_fit_is_vectorised():
     uncached = njit(signature, error_model="numpy")(fit_voxels.py_func)  # It keeps its assembly.
     pattern = r"\tv?(?:add|sub|mul|div|sqrt|fn?m(?:add|sub)\d+)([ps])s\t"
     kinds = re.findall(pattern, uncached.inspect_asm(signature))
-    assert kinds.count("p") > 100 and kinds.count("p") > 20 * kinds.count("s")
+    # How far the loops are unrolled depends on the processor. The ratio does not.
+    assert kinds.count("p") > 50 and kinds.count("p") > 20 * kinds.count("s")

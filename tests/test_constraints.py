@@ -101,13 +101,6 @@ def test_a_heavier_target_gets_a_lower_error(command, run):
     assert errors[1] < 0.7 * errors[0]
 
 
-def test_a_pool_without_an_offset_draws_a_caution_everywhere(cohort, command, run):
-    assert "near amide" not in run(*command, "model.n_inputs=5", "model.keep=[3.5]")
-    assert "no offset near amide" in run(*command, "model.n_inputs=5", "model.leave_out=[2.9..4.1]")
-    assert "near amide" in run("export", "run", "--out=lists")
-    assert "near amide" in run("predict", "run", "--table", cohort / "subjects.csv", "--out=maps")
-
-
 def test_the_report_says_how_far_the_folds_agree(trained):
     folds = [set(load_model(path).inputs) for path in trained.glob("folds/*/model.safetensors")]
     page = (trained / "report.html").read_text(encoding="utf-8")

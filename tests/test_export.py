@@ -80,8 +80,8 @@ def assert_same_maps(first, second):
     "selection",
     [
         "model=exchange model.n_inputs=12 model.leave_out=[0]",
-        "model.n_inputs=2 model.keep=[0,0.4]",  # Nothing but dark frames.
-        "model.n_inputs=3 model.keep=[-50,20,50]",  # They look like Hz.
+        "model.n_inputs=2 model.keep=[0,0.4] model.pathology=0",  # Nothing but dark frames.
+        "model.n_inputs=3 model.keep=[-50,20,50] model.pathology=0",  # They look like Hz.
     ],
 )
 def test_a_scan_cut_to_the_exported_frames_gives_the_same_maps(run, layout, selection):

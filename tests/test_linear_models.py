@@ -9,9 +9,10 @@ from cestlearn.core.errors import ConvergenceError
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
+from cestlearn.selection.path import SelectionPath
 from cestlearn.selection.rowlasso import RowLassoProblem, support
 from cestlearn.training.fista import GroupFISTA
-from cestlearn.training.rowlasso import Steps, fit_rowlasso, solve_rowlasso
+from cestlearn.training.rowlasso import Steps, fit_rowlasso, fit_rowlasso_of_size, solve_rowlasso
 from tests.scans import random_parameters, random_spectra
 
 X = random_spectra((1500,), noise=0.001)
@@ -136,3 +137,21 @@ def test_predict_names_the_remedy_for_too_many_columns():
 def test_cuda_training_selects_the_same_inputs():
     on = [fit_rowlasso(MOMENTS, ALL_TARGETS, 0.05, Steps(accelerator=a)) for a in ("cpu", "cuda")]
     assert on[0].inputs == on[1].inputs
+
+
+@pytest.mark.parametrize("size", [4, 12])
+def test_steps_for_a_size_find_scikit_learns_inputs_at_the_paths_penalty(size):
+    path, steps = SelectionPath(MOMENTS, ALL_TARGETS, "rowlasso"), Steps()
+    penalty = path.certificate(size).relative_lambda * PROBLEM.max_penalty
+    weight = sklearn_rowlasso(penalty)
+    model = fit_rowlasso_of_size(path, size, steps)
+    assert model.inputs == np.flatnonzero(weight.any(axis=0)).tolist() and len(model.inputs) == size
+    error = np.square(scale(Y) - scale(X) @ weight.T).sum() / (2 * len(X))
+    loss = (error + penalty * np.linalg.norm(weight, axis=0).sum()) / Y.shape[1]
+    assert steps.history[-1]["loss"] == pytest.approx(loss, rel=1e-4)
+
+
+def test_steps_that_stall_hand_over_to_the_path(monkeypatch):
+    monkeypatch.setattr("cestlearn.training.rowlasso.PATIENCE", 100)
+    path = SelectionPath(MOMENTS, ALL_TARGETS, "rowlasso")
+    assert fit_rowlasso_of_size(path, 12, Steps()) is None

@@ -59,7 +59,7 @@ def test_a_network_finds_a_known_function_and_its_known_noise(run):
     mean, sd = np.sin(2 * x[:, 0]) * x[:, 1], 0.03 + 0.1 * (1 + x[:, 2])
     y = np.column_stack([mean + sd * generator.standard_normal(6000), np.full(6000, 7.0)])
     options = ("model=deepcest", "split=none", "model.hidden=[32,32]", "trainer.max_epochs=12")
-    assert "without simulated pathology" in run(*write_matrices(x, y), *options, "out=a")
+    assert "cannot be made from matrices" in run(*write_matrices(x, y), *options, "out=a")
     values, found, _ = (part.numpy() for part in load_model("a").assess(x))
     assert np.sqrt(np.mean((values[:, 0] - mean) ** 2)) < 0.025
     assert np.median(np.abs(found[:, 0] / sd - 1)) < 0.1
@@ -101,7 +101,7 @@ def test_held_out_subjects_change_nothing_in_a_model_or_its_calibration(run, sho
 def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(run, cohort, monkeypatch):
     table = f"data.table={cohort}/subjects.csv"
     options = ("train", "data=study", table, "model=reconstruction", "split=none", "cache=null")
-    options += ("trainer.max_epochs=4", "trainer.batch_size=128")
+    options += ("trainer.max_epochs=4", "trainer.batch_size=128", "model.pathology=0")
     run(*options, "out=a")
     rows = {(r["model"], r["target"], r["region"]): r for r in read_rows(Path("a/metrics.csv"))}
     for target in ("noe_amplitude", "mt_amplitude", "b0_shift"):
@@ -148,7 +148,7 @@ def test_a_network_takes_exactly_the_listed_inputs(run, short_epochs):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("model=deepcest model.loss=reconstruction", "need fitted targets"),
+        ("model=residual model.loss=reconstruction", "needs fitted targets"),
         ("model=deepcest model.selection=group_l1", "needs n_inputs"),
         ("model=deepcest model.selection=kept", "List them"),
         ("model=deepcest model.max_error=0.3", "needs model=rowlasso"),

@@ -89,7 +89,7 @@ def test_a_checkpoint_is_not_resumed_under_a_changed_helper(run, monkeypatch, sh
     Path("own.py").write_text("import own_helper\n" + OWN.replace("nn.Tanh", "own_helper.Act"))
     Path("own_helper.py").write_text("from torch.nn import ReLU as Act")
     with monkeypatch.context() as patch:
-        interrupt(patch, "refit")
+        interrupt(patch, "training")
         assert main([*WITH_DROPOUT, "out=a"]) == 130
     sys.modules["own_helper"].Act = torch.nn.Tanh
     run(*WITH_DROPOUT, "out=a")

@@ -145,7 +145,8 @@ def test_14_exchanged_inputs_match_rowlassos_20_on_the_human_brain(
     data = measured_scans / "human_7t/Example_data.mat"
     files = f"{data}:Mz_stack,{data}:P.SEQ.w,{data}:M0_stack,{data.with_name('brain.mat')}"
     Path("subjects.csv").write_text(f"subject,images,offsets,m0,mask\nhuman,{files}")
-    run(*TRAIN, "analysis=path", "analysis.n_random=0", "out=run")
+    healthy_only = ("targets=paper", "model.pathology=0")
+    run(*TRAIN, "analysis=path", "analysis.n_random=0", *healthy_only, "out=run")
     blocked = "blocked_hold_out"
     assert mean_standardised("exchange", 14, blocked) <= mean_standardised("rowlasso", 20, blocked)
 

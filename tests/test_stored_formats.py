@@ -85,7 +85,8 @@ def test_a_version_1_run_predicts_and_is_scored(run):
     (row,) = read_rows(Path("scores/metrics.csv"))
     assert (row["target"], row["split"], row["n_voxels"]) == ("water_amplitude", "test", "60")
 
-    assert "does not record the order" in run("export", "old", "--out=lists")
+    printed = run("export", "old", "--out=lists")
+    assert "does not record the order" in printed and "can hide a lesion" in printed
     np.testing.assert_array_equal(np.loadtxt("lists/offsets_ppm.txt"), OFFSETS)
 
 
@@ -109,6 +110,29 @@ def test_a_version_3_network_predicts_with_its_uncertainty():
     safetensors.torch.save_file(tensors, "network.safetensors", metadata)
     found = load_model("network.safetensors").assess([0.3])
     np.testing.assert_allclose(list(map(float, found)), [0.85, 0.06, 2], rtol=1e-4)
+
+
+def test_a_version_4_model_keeps_its_sensitivity_and_widens_in_disease(run):
+    known = {"shares": {"water": 0.9}, "leaks": {"water": 0.1}, "left_out": []}
+    fields = {"format_version": 4, "schedule": None, "retained_inputs": [19], "sensitivity": known}
+    write_version_1_run(Path("old"), **fields)
+    values = {
+        "input_mean": [0.1], "input_scale": [0.1], "target_mean": [0.75], "target_scale": [0.2],
+        "layer.weight": [[0.5]],
+        "trust.domain.centres": [[2.0]], "trust.domain.whitening": [[[1.0]]],
+        "trust.domain.limit": 1.0, "trust.weight": [[0.0], [0.0]],
+        "trust.spread_range": [[0.0], [0.0]], "trust.scale": [0.01],
+        "trust.disease.healthy.centres": [[0.0]], "trust.disease.healthy.whitening": [[[2.0]]],
+        "trust.disease.healthy.limit": 2.0, "trust.disease.columns": [0],
+        "trust.disease.growth": [3.0],
+    }  # fmt: skip
+    with safetensors.safe_open("old/model.safetensors", "pt") as file:
+        metadata = file.metadata()
+    tensors = {name: torch.tensor(value) for name, value in values.items()}
+    safetensors.torch.save_file(tensors, "new.safetensors", metadata)
+    found = load_model("new.safetensors").assess([0.3])
+    np.testing.assert_allclose(list(map(float, found)), [0.95, 0.02, 0], atol=1e-6)
+    assert "own map shows: water 90%" in run("export", "new.safetensors", "--out=lists")
 
 
 def test_a_version_2_model_exports_its_schedule(run):

@@ -74,14 +74,15 @@ def test_a_mistake_in_one_job_names_it(refusal):
 
 
 def test_compare_takes_older_runs_and_says_what_it_cannot_compare(run, refusal, without_figures):
-    run(*TRAIN, "out=r/old")
-    run(*TRAIN, "targets=plain", "out=r/plain")
+    run(*TRAIN, "targets=paper", "out=r/old")
+    run(*TRAIN, "out=r/plain")
     run(*TRAIN, "split=none", "out=r/unscored")
     run("export", "r/old", "--out=r/lists")
     shutil.copytree("r/old", "r/damaged")
     Path("r/damaged/metrics.csv").write_text("model;rmse\nlinear;0,1\n")
     lines = Path("r/old/metrics.csv").read_text().splitlines()
     Path("r/old/metrics.csv").write_text("\n".join(line.rsplit(",", 3)[0] for line in lines))
+    Path("r/old/sensitivity.csv").unlink()
     assert "differ in targets.pca" in run("compare", "r", "--out=c")
     finished = [name for name, status in statuses("c").items() if status == "finished"]
     assert finished == ["r/old", "r/plain"] and len(statuses("c")) == 5

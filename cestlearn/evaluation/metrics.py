@@ -36,11 +36,14 @@ class Prediction:
     @property
     def shown(self) -> ParameterMaps:
         """The maps to draw, which are NaN for the targets that are left out."""
+        return self.blanked(self.maps)
+
+    def blanked(self, maps: ParameterMaps) -> ParameterMaps:
+        """Set those of `maps` to NaN that belong to a target that is left out."""
         if not self.left_out:
-            return self.maps
-        blank = torch.tensor([name in self.left_out for name in self.maps.names])
-        values = self.maps.values.masked_fill(blank, math.nan)
-        return ParameterMaps(self.maps.names, values, self.maps.status)
+            return maps
+        blank = torch.tensor([name.removesuffix("_sd") in self.left_out for name in maps.names])
+        return ParameterMaps(maps.names, maps.values.masked_fill(blank, math.nan), maps.status)
 
 
 @dataclass(frozen=True, eq=False)

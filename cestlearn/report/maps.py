@@ -74,6 +74,8 @@ class Slicer:
     ) -> "AxesImage":
         plane = self.plane(values)
         axes.set(xticks=[], yticks=[])
+        if np.isnan(plane).all():
+            axes.text(0.5, 0.5, "no map", transform=axes.transAxes, ha="center", va="center")
         return axes.imshow(
             plane,
             cmap=colormaps.get_cmap(colours).with_extremes(bad=NO_VALUE),

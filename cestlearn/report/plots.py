@@ -145,7 +145,7 @@ def steps(history: Sequence[Mapping[str, float]]) -> Figure:
     """Draw rowLASSO's loss and its number of active inputs against the proximal steps."""
     figure = new_figure(9, 2.8)
     for axes, key in zip(figure.subplots(1, 2), ("loss", "active_inputs"), strict=True):
-        axes.plot([row["step"] for row in history], [row[key] for row in history], ".-")
+        axes.plot([row["step"] for row in history], [row[key] for row in history], "C1.-")
         axes.set(xlabel="step", ylabel=key.replace("_", " "))
         axes.set_xlim(left=0)
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))

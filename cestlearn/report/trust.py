@@ -28,8 +28,7 @@ _FLAGGED_IN_RED: Colormap = LinearSegmentedColormap.from_list(
 _MEANING = (
     "A value ± 1.645 sd is a 90% interval for what the Lorentzian fit would give. A voxel whose "
     "outlier score is above 1 (red to yellow) is flagged: 99% of held-out training voxels lie "
-    "closer to the training data. Intervals are not calibrated there, and a lesion need not be "
-    "flagged."
+    "closer to the training data. Intervals are wider there. A lesion need not be flagged."
 )
 
 
@@ -63,7 +62,7 @@ def trust_sections(
     images, text = [], f"The share of each mask that is flagged. {_MEANING}"
     shown = min(calibrated, key=lambda comparison: comparison.split != Split.TEST)
     if shown.grid.is_image:
-        trusts = {p.model: p.trust for p in shown.predictions if p.trust}
+        trusts = {p.model: p.blanked(p.trust) for p in shown.predictions if p.trust}
         images = [embed(_trust_maps(Slicer(shown.grid), trusts, names))]
         text += f" The maps are of {shown.subject}."
     yield Section("Outside the training data", text, _flagged_table(scores), images)

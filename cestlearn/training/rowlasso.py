@@ -1,7 +1,7 @@
 """Train a linear layer by rowLASSO's proximal steps in Lightning, then refit what it retains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ from cestlearn.training.runner import new_logger
 
 _STEPS_PER_EPOCH = 100
 """A step takes microseconds, far less than a turn of Lightning's loop or an optimality check."""
+PATIENCE = 10_000
+"""Measured spectra take about 2,000 steps. Noise-free ones are so collinear that they stall."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,10 +137,11 @@ def fit_rowlasso(
     return fit_least_squares(moments, candidates.inputs(groups))
 
 
-def fit_rowlasso_of_size(path: SelectionPath, size: int, steps: Steps) -> LinearProjection:
+def fit_rowlasso_of_size(path: SelectionPath, size: int, steps: Steps) -> LinearProjection | None:
     """Select `size` inputs by proximal steps, and refit them without a penalty.
 
-    The path supplies the penalty that leaves so many inputs, and checks the result.
+    The path supplies the penalty that leaves so many inputs, and checks the result. Returns None
+    if the steps stall, which is when they need more than `PATIENCE`.
     """
     candidates, n_groups = Candidates(path.moments, path.goal), path.n_groups(size)
     problem = candidates.problem
@@ -149,5 +152,11 @@ def fit_rowlasso_of_size(path: SelectionPath, size: int, steps: Steps) -> Linear
     def inputs(weight: Tensor) -> list[int]:
         return candidates.inputs(problem.strongest(weight, penalty, n_groups))
 
-    weight = solve_rowlasso(problem, penalty, steps, lambda w: inputs(w) == path[size].inputs)
+    limited = replace(steps, max_steps=min(steps.max_steps, PATIENCE))
+    try:
+        weight = solve_rowlasso(problem, penalty, limited, lambda w: inputs(w) == path[size].inputs)
+    except ConvergenceError:
+        if steps.max_steps <= PATIENCE:
+            raise
+        return None
     return fit_least_squares(path.moments, inputs(weight))

@@ -44,7 +44,7 @@ class Change(NamedTuple):
     pools: Tensor
     """(n_copies, n_pools), for the pools of `LesionMaker.pools`."""
     water: Tensor
-    """(n_copies, 1), for what those pools leave of R."""
+    """(n_copies, 1), for the rest of R, which is water's."""
     shift_ppm: Tensor | None = None
     """(n_copies,)."""
 
@@ -150,14 +150,18 @@ class LesionMaker:
     def _change_in_z(
         self, parameters: Tensor, offsets_ppm: Tensor, pools: Tensor, water: Tensor
     ) -> Tensor:
-        baseline = parameters[:, :1]
+        """Split R into water's part and each pool's, scale them, and return what that does to Z.
+
+        The lines join one by one, from broad to narrow, and a pool's part is what its line adds to
+        R. A peak is thus read against the background that it stands on, as in AREX.
+        """
+        baseline = parameters[:, :1, None]
         lines = pool_lines(parameters, offsets_ppm[:, None], self.table)
-        z = (baseline - lines.sum(dim=1)).clamp_min(_SMALLEST_Z)
-        rate = baseline / z - 1
-        # A pool's part is what R loses without its line. Near water they would add up to over R.
-        own = lines[:, [pool.name in self.pools for pool in self.table.pools]]
-        parts = rate[:, None] + 1 - baseline[:, None] / (z[:, None] + own).clamp_min(_SMALLEST_Z)
-        total = parts.sum(dim=1)
-        cap = torch.where(total > rate.abs(), rate.abs() / total, 1)
-        new_rate = water * rate + cap * ((pools - water)[:, None] @ parts)[:, 0]
-        return baseline / (1 + new_rate).clamp_min(_SMALLEST_Z) - z
+        changes = torch.tensor([pool.name in self.pools for pool in self.table.pools])
+        widths = torch.tensor([pool.width.start for pool in self.table.pools])
+        order = widths[changes].argsort(descending=True, stable=True)
+        joining = [lines[:, ~changes].sum(dim=1, keepdim=True), lines[:, changes][:, order]]
+        z = (baseline - torch.cat(joining, dim=1).cumsum(dim=1)).clamp_min(_SMALLEST_Z)
+        parts = (baseline / z).diff(dim=1, prepend=torch.ones_like(z[:, :1]))
+        rate = torch.cat([water, pools[:, order]], dim=1)[:, None] @ parts
+        return (baseline / (1 + rate).clamp_min(_SMALLEST_Z))[:, 0] - z[:, -1]

@@ -26,7 +26,7 @@ Hidden = Annotated[
 
 class ModelSettings(Settings):
     name: str
-    pathology: Pathology = 0.15
+    pathology: Pathology = 0.07
     """The weight of the virtual lesions, where the measured voxels weigh 1."""
 
     @property

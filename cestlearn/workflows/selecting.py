@@ -58,11 +58,16 @@ def select(model: Selection, card: ModelCard, fold: Fold, trainer: Trainer, logs
     limits = (model.tolerance, trainer.max_steps, trainer.accelerator)
     steps = rowlasso.Steps(*limits, trainer.logger, logs)
     if model.relative_lambda:
-        projection = rowlasso.fit_rowlasso(moments, goal, model.relative_lambda, steps)
-    else:
-        path, size = _within_budget(model, card, fold, path)
-        projection = rowlasso.fit_rowlasso_of_size(path, size, steps)
-    return Selected(projection, path, steps.history)
+        found = rowlasso.fit_rowlasso(moments, goal, model.relative_lambda, steps)
+        return Selected(found, path, steps.history)
+    path, size = _within_budget(model, card, fold, path)
+    if projection := rowlasso.fit_rowlasso_of_size(path, size, steps):
+        return Selected(projection, path, steps.history)
+    progress.say(
+        f"  The inputs are nearly collinear, and {rowlasso.PATIENCE:,} proximal steps did not "
+        "settle. The exact solution path selects them instead."
+    )
+    return Selected(path[size], path)
 
 
 def _within_budget(
