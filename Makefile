@@ -32,6 +32,7 @@ bench: install
 	$(BIN)/python -m benchmarks.path_speed
 	$(BIN)/python -m benchmarks.network_speed
 	$(BIN)/python -m benchmarks.lesion_contrast
+	$(BIN)/python -m benchmarks.measured_strokes
 	$(BIN)/python -m benchmarks.measured_rats
 	$(BIN)/python -m benchmarks.interval_coverage
 	$(BIN)/python -m benchmarks.motion_accuracy

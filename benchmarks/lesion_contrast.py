@@ -1,7 +1,7 @@
 """What models that were trained on healthy subjects keep of Bloch-McConnell lesions.
 
 Run `python -m benchmarks.lesion_contrast` from the repository's root. Arguments are overrides for
-every model, such as `seed=2` or `data.protocol=deepcest_3t targets.pools=four_pool_3t`.
+every model, such as `targets=paper` or `data.protocol=deepcest_3t targets.pools=four_pool_3t`.
 """
 
 import sys
@@ -32,6 +32,8 @@ MODELS = [
     "model=linear",
     "model=exchange model.n_inputs=18",
     "model=deepcest model.n_inputs=11",
+    "model=deepcest model.n_inputs=11 model.selection=group_l1",
+    "model=deepcest model.n_inputs=11 model.pathology=0",
     "model=deepcest",
 ]
 

@@ -27,7 +27,7 @@ _COMMANDS: dict[str, tuple[type[Experiment], str, str]] = {
         "  cestlearn train model=exchange model.max_seconds=240 model.same_offsets=true\n"
         "  cestlearn train experiment=compare   is a network worth it?\n"
         "  cestlearn train -m model=linear,rowlasso,deepcest hydra/launcher=joblib\n\n"
-        "groups: data=simulated|study|matrices  targets=paper|plain  split=leave_one_out|none\n"
+        "groups: data=simulated|study|matrices  targets=plain|paper  split=leave_one_out|none\n"
         "        model=rowlasso|exchange|lasso|linear|deepcest|residual|mlp|reconstruction|custom\n"
         "        analysis=none|compare|path|undersampling|methods|clustering\n"
         "        experiment=quick|compare|paper|paper_curves|paper_undersampling|paper_maps\n"
