@@ -1,6 +1,7 @@
 """What trained models keep of simulated and measured lesions, and what becomes of blind maps."""
 
 import re
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -119,6 +120,7 @@ def test_a_blind_map_is_left_out_at_every_door_and_the_named_budget_is_the_small
     columns = read_rows(Path("lists/coefficients.csv"))[0]
     assert "b0_shift" in columns and "amide_amplitude" not in columns
     model, x = load_model("a"), np.full((3, 4), 0.7, dtype="f4")
+    assert model.coefficients[4].isnan().all()
     exported = onnxruntime.InferenceSession("lists/model.onnx").run(None, {"x": x})
     for values in (model.predict(x), *model.assess(x)[:2], *exported[:2]):
         assert (
@@ -133,6 +135,14 @@ def test_a_blind_map_is_left_out_at_every_door_and_the_named_budget_is_the_small
             model.sensitivity.left_out
         )
         assert bool(still_blind) == (size < enough)
+
+
+def test_no_fold_writes_a_map_that_the_run_leaves_out_and_none_drops_one_silently(run, study):
+    printed = run(*study[:3], "model=exchange", "model.n_inputs=9", "out=a")
+    left_out = load_model("a").sensitivity.left_out
+    for name, pool in product(("healthy_1", "healthy_2", "healthy_3"), ("amide", "amine")):
+        dropped = pool in left_out or re.search(f"without {name} is blind to [^.]*{pool}", printed)
+        assert Path(f"a/maps/{name}/exchange/{pool}_amplitude.nii.gz").exists() != bool(dropped)
 
 
 def test_an_error_budget_chooses_no_blind_size(run, refusal, study):

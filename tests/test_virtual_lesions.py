@@ -93,10 +93,19 @@ def test_denoised_targets_change_by_what_the_fit_does():
     assert (found[:, 4] < -0.01).all()
 
 
+def test_copies_of_baseline_normalised_spectra_are_normalised_too():
+    z = random_spectra((20,), noise=0.002)
+    z[:, [0, -1]] = 1
+    x = scaled(LesionMaker(protocol_of(), TABLE), inputs(z), targets(z), mt=2.0)[0]
+    assert (x[:, [1, -1]] == 1).all() and (x[:, 4] < inputs(z)[:, 4] - 0.02).all()
+
+
 def test_a_one_sided_scan_with_a_table_of_ones_own():
     water, amide, _, mt, amine = TABLE.pools
     fixed_mt = replace(mt, amplitude=Parameter.fixed(0.15))
-    table = replace(TABLE, pools=(amide, fixed_mt, amine, water), exclude_ppm=((-0.1, 0.1),))
+    table = replace(
+        TABLE, pools=(amide, fixed_mt, amine, replace(water, name="ds")), exclude_ppm=((-0.1, 0.1),)
+    )
     offsets = OFFSETS[OFFSETS > -1.2]
     z = random_spectra((20,), noise=0.001)[:, OFFSETS > -1.2]
     maker, y = LesionMaker(protocol_of(offsets), table), targets(z, table, offsets)

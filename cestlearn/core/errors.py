@@ -3,7 +3,7 @@
 import difflib
 import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -66,3 +66,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     closest = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean '{closest[0]}'?" if closest else f"Choose from: {', '.join(choices)}."
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join names for a sentence, as in "amide, NOE and MT"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -64,9 +64,11 @@ def lost_contrast_cautions(contrasts: Sequence[KeptContrast]) -> list[str]:
     if any(kept.against == "truth" for kept in contrasts):
         return []  # The simulator's regions also differ by chance, in pools without a lesion.
     poor: dict[tuple[str, str], list[str]] = {}
+    # Of many labels that are each set against the rest, most are tissues.
+    one_label = len({kept.lesion for kept in contrasts}) == 1
     for (lesion, healthy, model), shares in mean_contrasts(contrasts, "fit").items():
         for target, share in shares.items():
-            if healthy != REST and share < _LITTLE_CONTRAST:
+            if (one_label or healthy != REST) and share < _LITTLE_CONTRAST:
                 poor.setdefault((lesion, target), []).append(f"{model} {share:.0%}")
     return [
         f"Little of the {target} contrast of {lesion} is kept: {', '.join(models)}."

@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -28,6 +28,9 @@ class Prediction:
     """The maps of `trust_names`."""
     left_out: frozenset[str] = frozenset()
     """The targets that the model is blind to. They are scored, but neither written nor drawn."""
+
+    def leaving_out(self, names: Iterable[str]) -> "Prediction":
+        return replace(self, left_out=self.left_out.union(names))
 
     def given(self, names: Sequence[str]) -> tuple[str, ...]:
         """Return those of `names` that are not left out."""

@@ -53,6 +53,7 @@ def write_onnx(path: Path, model: Model, card: ModelCard) -> None:
     described = {
         "inputs": [asdict(entry) for entry in card.protocol.at(model.inputs)],
         "targets": card.target_names,
+        "left_out": [name for name in card.target_names if name in model.left_out_maps],
         "normalisation": card.normalisation,
         "cestlearn_version": __version__,
     }

@@ -1,10 +1,14 @@
 """Reasons to doubt a model's maps."""
 
+from collections.abc import Mapping
+
 from torch import Tensor
 
 from cestlearn.core.tensors import some_rows
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
+from cestlearn.models.linear import LinearProjection
+from cestlearn.models.sensitivity import MIN_SHARE, Sensitivity
 
 _FAR_FROM_TRAINING_SD = 3.0
 _ENOUGH_VOXELS = 20_000
@@ -23,20 +27,24 @@ def usage_cautions(model: Model, card: ModelCard) -> list[str]:
     return cautions
 
 
-def sensitivity_cautions(model: Model) -> list[str]:
-    """Name each pool that the model is blind to, and say whether its maps are left out."""
-    if (sensitivity := model.sensitivity) is None:
-        return []
-    cautions = []
-    for pool in sensitivity.blind:
-        shown = f"only {max(sensitivity.shares[pool], 0):.0%} of a change in {pool}"
-        cautions.append(
-            f"The {pool} maps are left out, because with {len(model.inputs)} inputs the model "
-            f"shows {shown}."
-            if pool in sensitivity.left_out
-            else f"The {pool} map shows {shown}, so it can hide a lesion. Raise model.pathology, "
-            "or train a network for longer."
-        )
+def sensitivity_cautions(model: Model, measured: Mapping[str, float] | None = None) -> list[str]:
+    """Name each pool that the model is blind to, and say whether its maps are left out.
+
+    Shares that were `measured` on new subjects count beside those that the model remembers.
+    """
+    known, cautions = model.sensitivity or Sensitivity({}, {}), []
+    shares = {**(measured or {}), **{pool: known.shares[pool] for pool in known.blind}}
+    remedy = "Train it with a higher model.pathology"
+    remedy += "." if isinstance(model, LinearProjection) else ", or for longer."
+    for pool, share in shares.items():
+        if share < MIN_SHARE:
+            # Rounding must not make it read as the limit itself.
+            shown = f"only {min(max(share, 0), MIN_SHARE - 0.01):.0%} of a change in {pool}"
+            cautions.append(
+                f"The {pool} maps are left out, because the model shows {shown}."
+                if pool in known.left_out
+                else f"The {pool} map shows {shown}, so it can hide a lesion. {remedy}"
+            )
     return cautions
 
 

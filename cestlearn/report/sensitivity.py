@@ -17,10 +17,7 @@ from cestlearn.report.tables import SPLIT_NAMES, Table, error_table, format_shar
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MEANING = (
-    "Sensitivity is the share of a change in one pool that the pool's own map shows, on held-out "
-    "voxels."
-)
+MEANING = "Sensitivity is the share of a change in one pool that the pool's own map shows."
 _MATRICES_PER_ROW = 4
 
 
@@ -80,8 +77,8 @@ def lesion_sections(
     if matrices := _matrices(responses):
         yield Section(
             f"Sensitivity ({SPLIT_NAMES[responses[0].split]})",
-            "In each row one pool is halved in held-out voxels. The outlined cell is the share of "
-            "that change which the pool's own map shows, and should be 100%. The other cells are "
+            "In each row one pool is halved in the scored voxels. The outlined cell is the share "
+            "of that change which its own map shows, and should be 100%. The other cells are "
             "what leaks into the other maps, beyond what the fit shows there, and should be 0%. "
             "The colour is the distance from that ideal. sensitivity.csv has each subject.",
             images=[embed(_matrix_figure(matrices))],

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, listed
 from cestlearn.models.linear import LinearProjection
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.least_squares import fit_least_squares
@@ -78,8 +78,8 @@ def size_within_error(
     if blind:
         raise InputError(
             f"every selection within the limit of {limit:g} is blind to a change in "
-            f"{' and '.join(blind)}. Raise model.pathology, allow more inputs, or take "
-            f"{' and '.join(blind)} out of model.selection_targets."
+            f"{listed(blind)}. Raise model.pathology, loosen the constraints, or take "
+            f"{listed(blind)} out of model.selection_targets."
         )
     lowest = f"{min(errors):.3g}" + f", against {unit:.3g} with all inputs" * relative
     raise InputError(

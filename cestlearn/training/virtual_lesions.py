@@ -35,6 +35,8 @@ one must change less, because Z is not linear in it.
 _WATER_FACTOR, _T1_FACTOR = 1.3, 1.5
 """Water's part of R, and all of R, change by up to these factors, as with T2 and T1 in oedema."""
 _SMALLEST_Z = 1e-3
+_ROUNDING = 1e-6
+_WATER_WITHIN_PPM = 0.5
 _VOXELS_PER_BATCH = 4096
 
 
@@ -70,7 +72,11 @@ class LesionMaker:
     @property
     def pools(self) -> list[str]:
         """The names of the pools that lesions change: those with an amplitude map, but water."""
-        return [p.name for p in self.table.pools if p.name != WATER and p.amplitude.is_free]
+        pools = self.table.pools
+        # A table may call water by another name, but it is always the deepest line at 0 ppm.
+        central = [pool for pool in pools if abs(pool.center.start) < _WATER_WITHIN_PPM]
+        water = max(central, key=lambda pool: pool.amplitude.start, default=None)
+        return [p.name for p in pools if p.name != WATER and p != water and p.amplitude.is_free]
 
     @property
     def amplitude_columns(self) -> list[int]:
@@ -107,6 +113,7 @@ class LesionMaker:
         if change.shift_ppm is not None:
             changed = shifted(changed, self.protocol, change.shift_ppm)
             targets[:, len(self.table.free_names) :] += change.shift_ppm[:, None]
+        self._normalise_again(changed, x)
         fitted = self._targets(changed[usable], targets[usable])
         if not self.voxelwise:  # A copy has no neighbours, so only the change is fitted alone.
             fitted += (y - self._targets(x, y))[source[usable]]
@@ -121,6 +128,17 @@ class LesionMaker:
             b1_map = x[:, self.protocol.inputs.index(Input("b1_map"))] if known else None
             spectra = merge_levels(levels, b1_map, self.b1_ut)
         return resample(spectra, self.resample_ppm) if self.resample_ppm else spectra
+
+    def _normalise_again(self, changed: Tensor, x: Tensor) -> None:
+        """Divide by the frames that are 1 throughout `x`, as the baseline's are in any scan.
+
+        Otherwise a model would read MT from frames that no real lesion changes.
+        """
+        is_one = ((x - 1).abs() < _ROUNDING).all(dim=0)
+        for offsets in self.protocol.levels.values():
+            if anchors := [column for column in offsets if is_one[column]]:
+                changed[:, list(offsets)] /= changed[:, anchors].mean(dim=1, keepdim=True)
+                changed[:, anchors] = 1
 
     def _shift_ppm(self, y: Tensor) -> Tensor:
         return y[:, len(self.table.free_names) :].sum(dim=1)  # Zero without B0 correction.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cestlearn.core.errors import InputError
-from cestlearn.evaluation.sensitivity import Response
+from cestlearn.evaluation.sensitivity import Response, mean_matrix, own_shares
 from cestlearn.evaluation.splits import Split
 from cestlearn.io.model_files import MODELS, model_path, read_whole_model
 from cestlearn.models.card import ModelCard
@@ -34,7 +34,7 @@ def run(settings: Evaluate) -> Outcome:
     simulated = isinstance(settings.data, SimulatedData)
 
     with results_folder(settings, "evaluate", settings.model_dump(mode="json")) as folder:
-        comparisons, cautions, qualities = [], sensitivity_cautions(model), []
+        comparisons, cautions, qualities = [], [], []
         measured: list[Response] = []
         for subject in _subjects(settings, card):
             seen = subject.fingerprint in card.training_subjects.values()
@@ -50,6 +50,8 @@ def run(settings: Evaluate) -> Outcome:
                 cautions.append(f"{subject.name}: The run trained on these images.")
             elif subject.name in card.training_subjects and isinstance(settings.data, StudyData):
                 cautions.append(f"{subject.name}: The run trained on a subject of this name.")
+        matrix = mean_matrix(row for row in measured if row.model == card.name)
+        cautions += sensitivity_cautions(model, own_shares(matrix))
         check_regions(settings.analysis, (comparison.regions for comparison in comparisons))
         report = ExperimentReport(
             f"Evaluation: {card.name}",

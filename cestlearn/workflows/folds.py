@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cestlearn.core.errors import InputError, about
+from cestlearn.core.errors import InputError, about, listed
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, flag
 from cestlearn.evaluation.metrics import Comparison
@@ -100,8 +100,22 @@ def fold_cautions(folds: Sequence[Fold]) -> list[str]:
     return cautions
 
 
-def held_out_comparisons(trained: Iterable[tuple[Fold, Models]]) -> list[Comparison]:
-    """One for each scored subject. With blocks, each voxel comes from the fold that held it out."""
+def blind_fold_cautions(trained: Sequence[tuple[Fold, Models]], label: str) -> list[str]:
+    """Name the pools whose maps a fold leaves out, although the final model has them."""
+    left_out = [(f, s.left_out if (s := m[label].sensitivity) else ()) for f, m in trained]
+    return [
+        f"The model {fold.description} is blind to {listed(further)}, so that fold leaves those "
+        "maps out. The budget is close to the smallest that shows them."
+        for fold, pools in left_out
+        if (further := [pool for pool in pools if pool not in left_out[-1][1]])
+    ]
+
+
+def held_out_comparisons(trained: Sequence[tuple[Fold, Models]]) -> list[Comparison]:
+    """Predict each scored subject. With blocks, each voxel comes from the fold that held it out.
+
+    What the last fold's models leave out is left out of every subject's maps.
+    """
     merged: dict[str, Comparison] = {}
     for fold, models in trained:
         for subject in fold.scored:
@@ -115,13 +129,15 @@ def held_out_comparisons(trained: Iterable[tuple[Fold, Models]]) -> list[Compari
                         values = part.trust.values[fold.voxels] if part.trust else torch.nan
                         whole.trust.values[fold.voxels] = values
                 largest = [
-                    replace(
-                        a, n_inputs=max(a.n_inputs, b.n_inputs), left_out=a.left_out | b.left_out
-                    )
+                    replace(a, n_inputs=max(a.n_inputs, b.n_inputs)).leaving_out(b.left_out)
                     for a, b in pairs
                 ]
                 merged[subject.name] = replace(first, predictions=tuple(largest))
-    return list(merged.values())
+    final = {label: model.left_out_maps for label, model in trained[-1][1].items()}
+    return [
+        replace(c, predictions=tuple(p.leaving_out(final[p.model]) for p in c.predictions))
+        for c in merged.values()
+    ]
 
 
 def held_out_responses(trained: Iterable[tuple[Fold, Models]]) -> list[Response]:

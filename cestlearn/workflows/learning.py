@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from cestlearn.core.errors import InputError, require_extra
+from cestlearn.core.errors import InputError, listed, require_extra
 from cestlearn.io.model_files import save_model
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
@@ -57,12 +57,12 @@ class Trained:
             return f"{inputs} after {last['step']:.0f} proximal steps, loss {last['loss']:.4f}"
         return f"{inputs}, {len(self.history)} epochs in {self.seconds:.0f} s"
 
-    def cautions(self, fold: Fold) -> list[str]:
+    def cautions(self, fold: Fold, card: ModelCard) -> list[str]:
         """Name the pools that the model is blind to, and the budget that would show them."""
         cautions, sensitivity = sensitivity_cautions(self.model), self.model.sensitivity
         if sensitivity and (pools := sensitivity.left_out):
-            advice = f"To see {' and '.join(pools)}, retain more inputs or train for longer."
-            cautions.append(budget_advice(self.path, pools, fold) if self.path else advice)
+            advice = f"To see {listed(pools)}, retain more inputs or train for longer."
+            cautions.append(budget_advice(self.path, pools, fold, card) if self.path else advice)
         return cautions
 
 

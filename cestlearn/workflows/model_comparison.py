@@ -19,6 +19,7 @@ from cestlearn.report.contest import ContestReport, summary_table, write_contest
 from cestlearn.workflows import progress
 from cestlearn.workflows.folds import (
     Fold,
+    blind_fold_cautions,
     fold_cautions,
     held_out_comparisons,
     held_out_responses,
@@ -26,7 +27,6 @@ from cestlearn.workflows.folds import (
 )
 from cestlearn.workflows.learning import Trained, save_trained, train_models
 from cestlearn.workflows.lesion_regions import lesion_contrasts
-from cestlearn.workflows.model_settings import Linear
 from cestlearn.workflows.parts import sample
 from cestlearn.workflows.quality import write_quality
 from cestlearn.workflows.robustness import disturbed_errors
@@ -48,7 +48,7 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
         robustness: list[Robustness] = []
         for fold in progress.each(folds, "Training every model", "fold"):
             done = train_models(
-                fold, {BASELINE: Linear()} | settings.models, settings, card, trained
+                fold, {BASELINE: settings.baseline} | settings.models, settings, card, trained
             )
             models = {label: one.model for label, one in done.items()}
             trained.append((fold, models))
@@ -63,7 +63,8 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
         cautions = study.cautions + fold_cautions(folds) + unlearned_cautions(scores, names)
         cautions += trust_cautions(scores, names)
         for label, one in done.items():
-            cautions += [f"{label}: {caution}" for caution in one.cautions(fold)]
+            blind = one.cautions(fold, card) + blind_fold_cautions(trained, label)
+            cautions += [f"{label}: {caution}" for caution in blind]
         contrasts = lesion_contrasts(analysis, comparisons)
         cautions += lost_contrast_cautions(contrasts)
         report = ContestReport(

@@ -26,7 +26,7 @@ Hidden = Annotated[
 
 class ModelSettings(Settings):
     name: str
-    pathology: Pathology = 0.07
+    pathology: Pathology = 0.1
     """The weight of the virtual lesions, where the measured voxels weigh 1."""
 
     @property
@@ -77,6 +77,8 @@ class RowLasso(Selection):
 
 class Exchange(Selection):
     name: Literal["exchange"] = "exchange"
+    pathology: Pathology = 0.2
+    """It serves the shortest scans, whose noise would otherwise shrink their lesions."""
 
 
 class Lasso(Selection):

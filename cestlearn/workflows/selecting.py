@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, listed
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.io.writers import Cell
 from cestlearn.models.card import ModelCard
@@ -80,7 +80,7 @@ def _within_budget(
     driving = [card.target_names[target] for target in path.goal.targets]
 
     def blind_spots(projection: LinearProjection) -> list[str]:
-        blind = sensitivity_of(projection, fold.parts).blind
+        blind = sensitivity_of(projection, fold.parts).blind if model.pathology else []
         return [pool for pool in blind if f"{pool}_amplitude" in driving]
 
     inner = [(pooled(a, model.pathology), pooled(b, model.pathology)) for a, b in fold.inner]
@@ -89,12 +89,20 @@ def _within_budget(
     return path, size
 
 
-def budget_advice(path: SelectionPath, pools: Sequence[str], fold: Fold) -> str:
+def budget_advice(path: SelectionPath, pools: Sequence[str], fold: Fold, card: ModelCard) -> str:
     """Name the smallest budget whose model is blind to none of `pools`."""
+    advice = f"No budget shows {listed(pools)}, among the inputs that the constraints allow."
     for size in path:
         if set(pools).isdisjoint(sensitivity_of(path[size], fold.parts).blind):
-            return f"The smallest budget that shows {' and '.join(pools)} is model.n_inputs={size}."
-    return f"No budget shows {' and '.join(pools)}, among the inputs that the constraints allow."
+            time = card.scan_time(path[size].inputs)
+            advice = f"The smallest budget that shows {listed(pools)} is model.n_inputs={size}"
+            advice += " for each target" if path.method == "lasso" else ""
+            advice += f", a scan of {time.seconds:.0f} s." if time and time.seconds else "."
+            break
+    driving = [card.target_names[target] for target in path.goal.targets]
+    if idle := [pool for pool in pools if f"{pool}_amplitude" not in driving]:
+        advice += f" Fewer inputs may do if you add {listed(idle)} to model.selection_targets."
+    return advice
 
 
 def size_of(model: InputChoice, goal: Goal, n_all: int) -> int:

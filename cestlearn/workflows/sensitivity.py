@@ -23,13 +23,14 @@ def responses(label: str, split: Split, probed: Sequence[tuple[Model, Part]]) ->
     if subject.lesion_maker is None or not probed:
         return
     pools, columns = subject.lesion_maker.pools, subject.lesion_maker.amplitude_columns
+    shown_maps = [i for i, name in enumerate(subject.targets.names) if name.endswith("_amplitude")]
     found = torch.stack([_change_in_maps(model, part) for model, part in probed]).sum(dim=0)
     fitted = torch.stack([part.probe_changes[1] for _, part in probed]).sum(dim=0)
     n_voxels = sum(part.n_probed for _, part in probed)
     whose = (label, max(len(model.inputs) for model, _ in probed), subject.name, split)
     for pool, own, shown, true in zip(pools, columns, found.tolist(), fitted.tolist(), strict=True):
         if abs(true[own]) > _NO_CHANGE * n_voxels:
-            for column in columns:
+            for column in shown_maps:
                 target, shares = subject.targets.names[column], (shown[column], true[column])
                 yield Response(*whose, pool, target, *(share / true[own] for share in shares))
 

@@ -279,6 +279,8 @@ class Train(Experiment):
         if not isinstance(self.analysis, ModelComparison):
             return {self.model.label: self.model}
         models = {label: model for label, model in self.analysis.models.items() if model}
+        if self.model == RowLasso(pathology=0):  # The user has only switched the lesions off.
+            return {label: m.model_copy(update={"pathology": 0.0}) for label, m in models.items()}
         if self.model != RowLasso() and self.model not in models.values():
             label = self.model.label
             models[f"{label}_own" if label in models else label] = self.model

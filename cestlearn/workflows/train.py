@@ -18,6 +18,7 @@ from cestlearn.workflows import (
 from cestlearn.workflows.cohort import members
 from cestlearn.workflows.folds import (
     Fold,
+    blind_fold_cautions,
     fold_cautions,
     held_out_comparisons,
     held_out_responses,
@@ -68,7 +69,7 @@ def run(settings: Train) -> Outcome:
             [{"fold": f.name or "final"} | savings(card, m[card.name].inputs) for f, m in trained],
         )
         final, cautions = trained[-1][1], study.cautions + fold_cautions(folds)
-        cautions += done[card.name].cautions(fold)
+        cautions += done[card.name].cautions(fold, card) + blind_fold_cautions(trained, card.name)
         if final[card.name].trust is None:
             cautions.append(
                 "The mask is too small to calibrate on, so there is no uncertainty map."

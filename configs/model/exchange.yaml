@@ -1,5 +1,5 @@
 name: exchange
-pathology: 0.07  # the weight of virtual lesions, where measured voxels weigh 1; 0 switches them off
+pathology: 0.2  # the weight of virtual lesions, where measured voxels weigh 1; 0 switches them off
 
 # Set one budget. With none, the paper's share is retained: 39 of 110 inputs.
 n_inputs: null

@@ -4,4 +4,5 @@ defaults:
   - _self_
 
 name: lasso
+pathology: 0.1
 selection_targets: [all]

@@ -1,2 +1,2 @@
 name: linear
-pathology: 0.07  # the weight of virtual lesions, where measured voxels weigh 1; 0 switches them off
+pathology: 0.1  # the weight of virtual lesions, where measured voxels weigh 1; 0 switches them off
