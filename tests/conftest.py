@@ -45,8 +45,13 @@ def measured_scans():
 
 
 @pytest.fixture
-def run(capsys):
-    """Run a command that must succeed, and return what it printed."""
+def run(capsys, monkeypatch):
+    """Run a command that must succeed, and return what it printed.
+
+    rowLASSO's steps hand over early to the path, which selects the same inputs. The `trained` run
+    and the tests of the steps take them to the end.
+    """
+    monkeypatch.setattr("cestlearn.training.rowlasso.PATIENCE", 100)
 
     def run_command(*arguments):
         code = main(list(map(str, arguments)))

@@ -167,7 +167,16 @@ def test_numbered_m0_frames_are_not_taken_from_another_order(run, refusal):
 @pytest.mark.parametrize("constraint", ["model.same_offsets=false", "model.b1_ut=1"])
 def test_two_levels_in_hz_give_the_maps_of_the_run(cohort, run, constraint):
     table = f"data.table={cohort}/subjects.csv"
-    run("train", "data=study", table, "split=none", "model.n_inputs=15", constraint, "out=run")
+    run(
+        "train",
+        "data=study",
+        table,
+        "split=none",
+        "model=exchange",
+        "model.n_inputs=15",
+        constraint,
+        "out=run",
+    )
     hertz = ["--offset-unit=hz", "--frequency-mhz=297.183"]
     run("export", "run/model.safetensors", *hertz, "--out=lists")
     files, rows = cohort / "tumour_1", []

@@ -10,7 +10,9 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from cestlearn import load_model
+from cestlearn.cli.composition import compose_jobs
 from cestlearn.cli.main import main
+from cestlearn.workflows.settings import Train
 from tests.references import measured
 from tests.scans import load, read_rows
 
@@ -81,6 +83,14 @@ def test_the_sensitivity_foretells_what_is_lost_without_virtual_lesions(run, def
     assert sensitivity("a", "amide") == pytest.approx(kept("a", "stroke", "amide"), abs=0.2)
     assert Path("a/maps/stroke_1/rowlasso/amide_amplitude.nii.gz").exists()
     assert sensitivity(default_run, "amide") > 0.85
+    one_patient = ("data.n_healthy=0", "data.shape=[24,30,3]")
+    assert "The amide map shows only" in run("evaluate", "run=a", *one_patient, "out=b")
+
+
+def test_switching_the_lesions_off_holds_for_a_whole_comparison():
+    (job,) = compose_jobs("train", Train, ["experiment=compare", "model.pathology=0"], False, None)
+    models = job.settings.models
+    assert "rowlasso_own" not in models and {model.pathology for model in models.values()} == {0}
 
 
 def test_without_virtual_lesions_the_model_is_least_squares_on_the_measured_voxels(
@@ -137,6 +147,13 @@ def test_a_blind_map_is_left_out_at_every_door_and_the_named_budget_is_the_small
         assert bool(still_blind) == (size < enough)
 
 
+def test_without_a_budget_the_selection_grows_until_no_map_is_blind(run, study, monkeypatch):
+    monkeypatch.setattr("cestlearn.workflows.selecting.PAPER_SHARE_OF_INPUTS", 4 / 110)
+    run(*study, "model=exchange", "out=a")
+    model = load_model("a")
+    assert 4 < len(model.inputs) < 20 and not model.sensitivity.blind
+
+
 def test_no_fold_writes_a_map_that_the_run_leaves_out_and_none_drops_one_silently(run, study):
     printed = run(*study[:3], "model=exchange", "model.n_inputs=9", "out=a")
     left_out = load_model("a").sensitivity.left_out
@@ -146,7 +163,7 @@ def test_no_fold_writes_a_map_that_the_run_leaves_out_and_none_drops_one_silentl
 
 
 def test_an_error_budget_chooses_no_blind_size(run, refusal, study):
-    generous = (*study, "model=exchange", "model.max_error=0.99")
+    generous = (*study, "model=exchange", "model.max_error_ratio=5")
     run(*generous, "out=a")
     assert min(sensitivity("a", pool, "exchange") for pool in ("amide", "noe", "mt")) > 0.55
     run(*generous, "model.selection_targets=[mt]", "out=b")

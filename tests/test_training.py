@@ -111,11 +111,12 @@ def test_one_subject_gets_a_labelled_blocked_hold_out(run):
 
 def test_held_out_blocks_never_reach_a_model_not_even_through_pca(run):
     write_study({"only": "train"})
-    run(*TRAIN, "model.max_error_ratio=1.3", "out=before")
+    options = (*TRAIN, "targets=paper", "model.max_error_ratio=1.3")
+    run(*options, "out=before")
     images = load("0.nii")
     images[:3] = raw_images((3, 16, 2), noise=0.02, seed=99)  # The first slab.
     save("0.nii", images)
-    run(*TRAIN, "model.max_error_ratio=1.3", "cache=after/cache", "out=after")
+    run(*options, "cache=after/cache", "out=after")
     models = [f"folds/block_{number}/model.safetensors" for number in (1, 3)]
     assert [same_weights(f"before/{m}", f"after/{m}") for m in models] == [True, False]
 

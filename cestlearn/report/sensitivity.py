@@ -127,9 +127,9 @@ def _matrix_figure(matrices: Mapping[str, Matrix]) -> "Figure":
         pools, maps = list(matrix), list(next(iter(matrix.values())))
         shares = np.array([[matrix[pool][name] for name in maps] for pool in pools])
         ideal = np.equal.outer(pools, maps)
-        axes.imshow(np.abs(shares - ideal), cmap="Reds", vmin=0, vmax=1, aspect="auto")
+        axes.imshow(np.abs(shares - ideal), cmap="Reds", vmin=0, vmax=0.5, aspect="auto")
         for (row, column), share in np.ndenumerate(shares):
-            colour = "w" if abs(share - ideal[row, column]) > 0.6 else "k"
+            colour = "w" if abs(share - ideal[row, column]) > 0.3 else "k"
             text = f"{round(100 * share)}%"
             axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
             if ideal[row, column]:

@@ -1,6 +1,6 @@
 """What a network learns from: voxels with their targets or spectra, and augmented copies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -62,7 +62,7 @@ class Lessons:
         x, y, blocks = self._with_lesions(parts)
         n_measured = blocks[0][0]
         batches = zip(x.split(_VOXELS_PER_BATCH), y.split(_VOXELS_PER_BATCH), strict=True)
-        shifts: Iterator[Pairs] = iter(())
+        shifts: Iterable[Pairs] = ()
         if n_shifted := round(model.b0_shifts * n_measured):
             sources = draw_rows(blocks, n_shifted, generator).split(_VOXELS_PER_BATCH)
             shifts = (self._shifted(x[rows], y[rows], generator) for rows in sources)

@@ -75,14 +75,19 @@ def _within_budget(
 ) -> tuple[SelectionPath, int]:
     if model.max_seconds:
         return _within_seconds(path, card, model.max_seconds)
-    if not (limit := model.max_error or model.max_error_ratio):
-        return path, size_of(model, path.goal, path.moments.n_inputs)
     driving = [card.target_names[target] for target in path.goal.targets]
 
     def blind_spots(projection: LinearProjection) -> list[str]:
         blind = sensitivity_of(projection, fold.parts).blind if model.pathology else []
         return [pool for pool in blind if f"{pool}_amplitude" in driving]
 
+    if not (limit := model.max_error or model.max_error_ratio):
+        size = size_of(model, path.goal, path.moments.n_inputs)
+        if not model.budgets and blind_spots(path[size]):
+            # The user has asked for no length, so the scan grows until it sees what it can.
+            hopeless = set(blind_spots(path[max(path)]))
+            size = next(n for n in path if n >= size and hopeless >= set(blind_spots(path[n])))
+        return path, size
     inner = [(pooled(a, model.pathology), pooled(b, model.pathology)) for a, b in fold.inner]
     size, error = size_within_error(path, inner, limit, model.max_error is None, blind_spots)
     progress.say(f"  size {size} has a standardised error of {error:.3f} in the inner folds")

@@ -1,7 +1,7 @@
 name: exchange
 pathology: 0.2  # the weight of virtual lesions, where measured voxels weigh 1; 0 switches them off
 
-# Set one budget. With none, the paper's share is retained: 39 of 110 inputs.
+# Set one budget. With none, 39 in 110 of the inputs are retained, or more if a map would be blind.
 n_inputs: null
 input_ratio: null  # all inputs over those retained
 max_seconds: null  # of scan time; a study needs data.frame_s
