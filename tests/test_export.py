@@ -196,7 +196,7 @@ def test_two_levels_in_hz_give_the_maps_of_the_run(cohort, run, constraint):
         *hertz,
         "--out=short",
     )
-    assert_same_maps("short/a", "run/maps/tumour_1/rowlasso")
+    assert_same_maps("short/a", "run/maps/tumour_1/exchange")
 
 
 def test_the_coefficients_give_the_maps_from_raw_units(run):

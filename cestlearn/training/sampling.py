@@ -19,5 +19,7 @@ def draw_rows(blocks: Blocks, count: int, generator: torch.Generator | None = No
             passes = [torch.randperm(length, generator=generator) for _ in range(n_passes)]
             drawn.append(start + torch.cat(passes)[:wanted])
         start += length
+    if len(drawn) == 1:  # It is in a random order already.
+        return drawn[0][:count]
     rows = torch.cat(drawn)
     return rows[torch.randperm(len(rows), generator=generator)[:count]]

@@ -12,7 +12,7 @@ from cestlearn.training.virtual_lesions import Change, LesionMaker
 from cestlearn.workflows.settings import Targets
 
 MIN_COPIES, MAX_COPIES = 4096, 16_384
-"""For each subject. Moments need the fewest, and a network gets one for each voxel in between."""
+"""Linear models get the minimum of each subject, and networks one per voxel within these limits."""
 _PROBED_VOXELS = 512
 _PROBE_FACTOR = 0.5
 
@@ -33,6 +33,7 @@ class Copies:
 
 
 def lesion_maker(protocol: Protocol, targets: Targets, table: PoolTable) -> LesionMaker:
+    """Set up a maker that corrects and fits its copies as `targets` does the scans."""
     return LesionMaker(
         protocol,
         table,
@@ -72,7 +73,7 @@ def one_pool_lesions(
 
 
 def _shuffled(usable: Tensor) -> tuple[Tensor, torch.Generator]:
-    """Seeded by the number of voxels, so that subjects differ but neither names nor order count."""
+    """Shuffle the usable voxels. Their count is the seed, so no subject's name or place matters."""
     rows = usable.nonzero()[:, 0]
     generator = torch.Generator().manual_seed(len(rows))
     return rows[torch.randperm(len(rows), generator=generator)], generator
