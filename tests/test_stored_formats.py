@@ -90,6 +90,13 @@ def test_a_version_1_run_predicts_and_is_scored(run):
     np.testing.assert_array_equal(np.loadtxt("lists/offsets_ppm.txt"), OFFSETS)
 
 
+def write_with_the_old_card(path, values):
+    with safetensors.safe_open("old/model.safetensors", "pt") as file:
+        metadata = file.metadata()
+    tensors = {name: torch.tensor(value) for name, value in values.items()}
+    safetensors.torch.save_file(tensors, path, metadata)
+
+
 def test_a_version_3_network_predicts_with_its_uncertainty():
     shape = {"hidden": [1], "predicts_sd": True, "linear_path": True, "bounded": False}
     fields = {"format_version": 3, "schedule": None, "retained_inputs": [19]}
@@ -104,10 +111,7 @@ def test_a_version_3_network_predicts_with_its_uncertainty():
         "trust.domain.limit": 3.0, "trust.weight": [[0.0], [0.0]],
         "trust.spread_range": [[0.0], [0.0]], "trust.scale": [0.001],
     }  # fmt: skip
-    with safetensors.safe_open("old/model.safetensors", "pt") as file:
-        metadata = file.metadata()
-    tensors = {name: torch.tensor(value) for name, value in values.items()}
-    safetensors.torch.save_file(tensors, "network.safetensors", metadata)
+    write_with_the_old_card("network.safetensors", values)
     found = load_model("network.safetensors").assess([0.3])
     np.testing.assert_allclose(list(map(float, found)), [0.85, 0.06, 2], rtol=1e-4)
 
@@ -126,10 +130,7 @@ def test_a_version_4_model_keeps_its_sensitivity_and_widens_in_disease(run):
         "trust.disease.healthy.limit": 2.0, "trust.disease.columns": [0],
         "trust.disease.growth": [3.0],
     }  # fmt: skip
-    with safetensors.safe_open("old/model.safetensors", "pt") as file:
-        metadata = file.metadata()
-    tensors = {name: torch.tensor(value) for name, value in values.items()}
-    safetensors.torch.save_file(tensors, "new.safetensors", metadata)
+    write_with_the_old_card("new.safetensors", values)
     found = load_model("new.safetensors").assess([0.3])
     np.testing.assert_allclose(list(map(float, found)), [0.95, 0.02, 0], atol=1e-6)
     assert "own map shows: water 90%" in run("export", "new.safetensors", "--out=lists")

@@ -28,7 +28,7 @@ def sensitivity_sentences(sensitivity: Sensitivity | None) -> list[str]:
     shares = ", ".join(f"{pool} {share:.0%}" for pool, share in sensitivity.shares.items())
     return [
         f"Of a change in one pool, the model's own map shows: {shares}. At most "
-        f"{max(sensitivity.leaks.values()):.0%} of it leaks into another map."
+        f"{max(sensitivity.leaks.values()):.0%} of the change leaks into another map."
     ]
 
 
@@ -41,7 +41,7 @@ def lowest_sensitivity(responses: Iterable[Response], model: str, split: Split) 
 
 def contrast_range(contrasts: Sequence[KeptContrast], model: str) -> str:
     """Format the lowest and highest share of a lesion's contrast that a model keeps."""
-    means = mean_contrasts(contrasts, _reference(contrasts))
+    means = _means(contrasts)
     own = [shares.values() for (_, _, name), shares in means.items() if name == model]
     known = [share for shares in own for share in shares if not math.isnan(share)]
     return f"{min(known):.0%} to {max(known):.0%}" if known else "n/a"
@@ -56,9 +56,7 @@ def overview_table(
     for model, matrix in _matrices(responses).items():
         subjects, _, n_inputs, *_ = next(row for row in errors if row[1] == model)
         table.append(["sensitivity", subjects, model, n_inputs, *_cells(own_shares(matrix), maps)])
-    for (lesion, healthy, model), shares in mean_contrasts(
-        contrasts, _reference(contrasts)
-    ).items():
+    for (lesion, healthy, model), shares in _means(contrasts).items():
         n_inputs = next(row[2] for row in reversed(errors) if row[1] == model)
         where = lesion if healthy.endswith("contralateral") else f"{lesion} - {healthy}"
         table.append(["contrast kept", where, model, n_inputs, *_cells(shares, maps)])
@@ -83,11 +81,16 @@ def lesion_sections(
             "The colour is the distance from that ideal. sensitivity.csv has each subject.",
             images=[embed(_matrix_figure(matrices))],
         )
-    if means := mean_contrasts(contrasts, _reference(contrasts)):
+    if means := _means(contrasts):
         maps = list(map(short_name, next(iter(means.values()))))
         rows = [[*key, *_cells(shares, maps)] for key, shares in means.items()]
         header = ["lesion", "healthy", "model", *maps]
         yield Section("Lesion contrast kept", _kept(contrasts), [header, *rows])
+
+
+def _means(contrasts: Sequence[KeptContrast]) -> dict[tuple[str, str, str], dict[str, float]]:
+    """Average the shares against the truth, or without a truth against the fit."""
+    return mean_contrasts(contrasts, _reference(contrasts))
 
 
 def _reference(contrasts: Sequence[KeptContrast]) -> str:

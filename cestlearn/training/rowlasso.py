@@ -40,9 +40,9 @@ class Steps:
     accelerator: str = "cpu"
     logger: str = "none"
     folder: Path = Path()
-    """For the logger."""
+    """Where the logger writes."""
     history: list[dict[str, float]] = field(default_factory=list)
-    """It gains a row after every `_STEPS_PER_EPOCH` steps."""
+    """The steps append a row here after every `_STEPS_PER_EPOCH` steps."""
 
 
 class RowLassoModule(lightning.LightningModule):

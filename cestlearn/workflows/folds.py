@@ -41,7 +41,7 @@ class Fold:
 
     @cached_property
     def moments(self) -> Moments:
-        """Of the measured voxels alone."""
+        """The pooled moments of the measured voxels, without virtual lesions."""
         return pooled(self.parts)
 
     @property
@@ -105,7 +105,7 @@ def blind_fold_cautions(trained: Sequence[tuple[Fold, Models]], label: str) -> l
     left_out = [(f, s.left_out if (s := m[label].sensitivity) else ()) for f, m in trained]
     return [
         f"The model {fold.description} is blind to {listed(further)}, so that fold leaves those "
-        "maps out. The budget is close to the smallest that shows them."
+        "maps out. The budget is close to the smallest that shows every pool."
         for fold, pools in left_out
         if (further := [pool for pool in pools if pool not in left_out[-1][1]])
     ]

@@ -173,8 +173,9 @@ def _choose_inputs(
         return allowed if n_groups else sorted(goal.keep)
     # A plain network selects for any model, because whitening would mix the first layer's columns.
     selector = Network(allowed, len(goal.weights), replace(_SELECTOR, seed=stages.plan.seed))
-    starts.standardise_inputs(selector, _own_moments(fold, model), whiten=False)
-    starts.standardise_targets(selector, _own_moments(fold, model))
+    moments = _own_moments(fold, model)
+    starts.standardise_inputs(selector, moments, whiten=False)
+    starts.standardise_targets(selector, moments)
     lessons = Lessons(fold.parts, model, card, settings.out)
     examples = lessons.examples(fold.parts, allowed, stages.plan.seed)
     pruning = Pruning([[allowed.index(c) for c in group] for group in goal.groups], n_groups)
