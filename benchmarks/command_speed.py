@@ -12,11 +12,11 @@ from pathlib import Path
 from benchmarks.timing import Cost, describe_machine, run_command, run_python
 from cestlearn.io.subjects import read_subjects
 from cestlearn.physics.presets import PRESETS
+from cestlearn.pipeline.conventional import normalise_scan
+from cestlearn.pipeline.loading import load_scan
 from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
-from cestlearn.workflows.conventional import normalise_scan
-from cestlearn.workflows.loading import load_scan
-from cestlearn.workflows.settings import Reading
-from tests.references.scipy_fit import scipy_costs
+from cestlearn.settings.scans import Reading
+from references.scipy_fit import scipy_costs
 
 SHAPE = (128, 104, 18)
 TURNS = 5

@@ -18,8 +18,8 @@ from cestlearn.fitting.result import Fit
 from cestlearn.physics.presets import PRESETS
 from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.simulation.subjects import simulate_subject
-from tests.references import measured
-from tests.references.scipy_fit import lorentzians, scipy_costs, share_as_good, slopes
+from references import measured
+from references.scipy_fit import lorentzians, scipy_costs, share_as_good, slopes
 
 TABLE = PRESETS["five_pool_7t"]
 N_VOXELS = 100_000

@@ -5,12 +5,13 @@ Run `python -m benchmarks.interval_coverage` from the repository's root.
 
 from cestlearn import fit_spectra
 from cestlearn.core.scan import amplitude_names
+from cestlearn.experiments.simulate import Recipe, truth_maps
 from cestlearn.physics.presets import PRESETS
-from cestlearn.workflows.conventional import correct_and_fit, normalise_scan
-from cestlearn.workflows.derived import standard_error_maps
-from cestlearn.workflows.settings import Reading, SimulatedData, Targets
-from cestlearn.workflows.simulate import Recipe, truth_maps
-from tests.references import separated_pools as separated
+from cestlearn.pipeline.conventional import correct_and_fit, normalise_scan
+from cestlearn.pipeline.derived import standard_error_maps
+from cestlearn.settings.data_sources import SimulatedData
+from cestlearn.settings.scans import FitSettings, Reading
+from references import separated_pools as separated
 
 
 def main() -> None:
@@ -21,10 +22,10 @@ def main() -> None:
 
     table = PRESETS["five_pool_7t"]
     scan, ideal = Recipe("healthy", 1).simulate(SimulatedData(), seed=0, b1_ut=None)
-    true = truth_maps(scan, ideal, Reading(), Targets(), table)
+    true = truth_maps(scan, ideal, Reading(), FitSettings(), table)
     for method in ("voxelwise", "robust"):
         result = correct_and_fit(
-            scan, normalise_scan(scan, Reading()), Targets(method=method), table
+            scan, normalise_scan(scan, Reading()), FitSettings(method=method), table
         )
         errors = standard_error_maps(result)
         print(f"The default simulated brain, {method}:")

@@ -10,15 +10,16 @@ import torch
 
 from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import fit_spectra
-from cestlearn.fitting.clustering import Clustering, build_hierarchy
+from cestlearn.fitting.fit import METHODS
 from cestlearn.fitting.fitter import load_backend
-from cestlearn.fitting.methods import METHODS
+from cestlearn.fitting.methods.clustering import build_hierarchy
 from cestlearn.physics.presets import PRESETS
 from cestlearn.preprocessing.b0 import apply_shift
 from cestlearn.preprocessing.normalisation import normalise
+from cestlearn.settings.fit_methods import Clustering
 from cestlearn.simulation.subjects import simulate_subject
-from tests.references import measured
-from tests.references.scipy_fit import scipy_costs
+from references import measured
+from references.scipy_fit import scipy_costs
 
 
 def against_scipy() -> None:

@@ -15,14 +15,14 @@ from cestlearn.cli.composition import compose_jobs
 from cestlearn.core.scan import amplitude_names
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over, score, whole_mask
 from cestlearn.evaluation.splits import Split
+from cestlearn.experiments.folds import Fold, held_out_comparisons
+from cestlearn.experiments.learning import train_models
+from cestlearn.experiments.parts import Part
+from cestlearn.experiments.scoring import conventional_scores
+from cestlearn.experiments.study import load_study
+from cestlearn.settings.experiments import Train
 from cestlearn.simulation.subjects import LESION_PAIRS
 from cestlearn.simulation.tissues import POOL_LESIONS
-from cestlearn.workflows.folds import Fold, held_out_comparisons
-from cestlearn.workflows.learning import train_models
-from cestlearn.workflows.parts import Part
-from cestlearn.workflows.scoring import conventional_scores
-from cestlearn.workflows.settings import Train
-from cestlearn.workflows.study import load_study
 
 N_TRAINING = 6
 COHORT = ["data.n_healthy=9", "data.n_tumour=8", "data.n_pool_lesions=8", "seed=1"]

@@ -11,9 +11,9 @@ from benchmarks.kale_speed import median_seconds
 from cestlearn import fit_spectra
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.evaluation.image_quality import coefficient_of_variation, contrast_to_noise
-from cestlearn.fitting.methods import METHODS
+from cestlearn.fitting.fit import METHODS
 from cestlearn.preprocessing.denoising import denoise_pca
-from tests.references import measured
+from references import measured
 
 
 def stroke_rat() -> None:

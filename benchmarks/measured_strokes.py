@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cestlearn.cli.main import main as cestlearn
-from tests.references import measured
+from references import measured
 
 
 def print_amide(run: Path) -> None:

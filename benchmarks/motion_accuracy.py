@@ -11,11 +11,12 @@ import torch
 
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.physics.presets import PRESETS
-from cestlearn.workflows.conventional import correct_and_fit, normalise_scan
-from cestlearn.workflows.loading import load_scan
-from cestlearn.workflows.settings import PROTOCOL_DEFAULTS, Reading, Targets
-from tests.references.moving import Subject
-from tests.scans import save, save_offsets
+from cestlearn.pipeline.conventional import correct_and_fit, normalise_scan
+from cestlearn.pipeline.loading import load_scan
+from cestlearn.settings.data_sources import PROTOCOL_DEFAULTS
+from cestlearn.settings.scans import FitSettings, Reading
+from references.moving import Subject
+from references.scans import save, save_offsets
 
 
 def fitted(subject: Subject, levels: list, pools: str, reading: Reading) -> tuple:
@@ -29,7 +30,7 @@ def fitted(subject: Subject, levels: list, pools: str, reading: Reading) -> tupl
         )
         mask = save(f"{folder}/mask.nii", subject.mask, affine)
         scan = load_scan(SubjectFiles("simulated", series, mask), reading)
-    maps = correct_and_fit(scan, normalise_scan(scan, reading), Targets(), PRESETS[pools]).maps
+    maps = correct_and_fit(scan, normalise_scan(scan, reading), FitSettings(), PRESETS[pools]).maps
     poses = torch.cat([track.steps for track in scan.provenance.tracks])
     return maps["amide_amplitude"].numpy(), poses.numpy()
 

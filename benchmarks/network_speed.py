@@ -9,11 +9,11 @@ import time
 from cestlearn.cli.composition import compose_jobs
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.metrics import score, standardised_error, whole_mask
-from cestlearn.workflows.folds import held_out_comparisons, make_folds
-from cestlearn.workflows.learning import train_models
-from cestlearn.workflows.model_settings import Linear
-from cestlearn.workflows.settings import Train
-from cestlearn.workflows.study import load_study
+from cestlearn.experiments.folds import held_out_comparisons, make_folds
+from cestlearn.experiments.learning import train_models
+from cestlearn.experiments.study import load_study
+from cestlearn.settings.experiments import Train
+from cestlearn.settings.learners import Linear
 
 COHORT = ["data.n_healthy=11", "data.n_tumour=0", "data.shape=[66,80,10]"]
 

@@ -23,11 +23,11 @@ from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import selection_path
 from cestlearn.cli.composition import compose_jobs
 from cestlearn.core.scan import headline_names
+from cestlearn.experiments.study import load_study
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.rowlasso import RowLassoProblem
-from cestlearn.workflows.settings import Train
-from cestlearn.workflows.study import load_study
+from cestlearn.settings.experiments import Train
 
 N_VOXELS = 300_000
 RELATIVE_LAMBDA = 0.01

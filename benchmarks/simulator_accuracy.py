@@ -10,7 +10,7 @@ from scipy.linalg import expm
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT, Tissue, saturate
 from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.simulation.tissues import TISSUES
-from tests.references.bloch import bmctool_solver, bmctool_spectrum
+from references.bloch import bmctool_solver, bmctool_spectrum
 
 N_PULSES, PULSE_S, GAP_S = 120, 0.015, 0.010
 SAMPLES = 1000  # The steps of a coarser pulse would saturate water from the far offsets.

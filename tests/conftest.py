@@ -3,7 +3,7 @@ import torch
 from hypothesis import settings
 
 from cestlearn.cli.main import main
-from tests.references import measured
+from references import measured
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -22,13 +22,11 @@ def work_in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def without_figures(monkeypatch):
     """Drawing takes most of a small run's time. The tests of the reports leave it in."""
-    monkeypatch.setattr("cestlearn.workflows.scoring.write_experiment_report", lambda *_: None)
-    analyses = {"method_comparison": "methods", "clustering_sweep": "clustering"}
-    analyses |= {"path_analysis": "path", "undersampling": "undersampling"}
-    analyses |= {"model_comparison": "contest", "gather": "runs"}
-    for module, name in analyses.items():
-        monkeypatch.setattr(f"cestlearn.workflows.{module}.write_{name}_report", lambda *_: None)
-    monkeypatch.setattr("cestlearn.workflows.mapping.write_scan_report", lambda *_: None)
+    monkeypatch.setattr("cestlearn.experiments.scoring.write_experiment_report", lambda *_: None)
+    for name in ("methods", "clustering", "path", "undersampling", "compare"):
+        monkeypatch.setattr(f"cestlearn.analyses.{name}.run.write_{name}_report", lambda *_: None)
+    monkeypatch.setattr("cestlearn.experiments.gather.write_runs_report", lambda *_: None)
+    monkeypatch.setattr("cestlearn.pipeline.mapping.write_scan_report", lambda *_: None)
 
 
 @pytest.fixture

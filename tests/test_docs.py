@@ -10,10 +10,10 @@ import pytest
 import scipy.io
 
 from cestlearn.preprocessing.wasabi import Pulse
-from tests.references.measured import ROOT
-from tests.references.scanners import FREQUENCY_MHZ, DicomWriter, write_bruker
-from tests.references.wasabi import WASABI_PPM, rotated
-from tests.scans import FRAME_OFFSETS, OFFSETS, raw_images
+from references.measured import ROOT
+from references.scanners import FREQUENCY_MHZ, DicomWriter, write_bruker
+from references.scans import FRAME_OFFSETS, OFFSETS, raw_images
+from references.wasabi import WASABI_PPM, rotated
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -18,9 +18,9 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from cestlearn.cli.validation import unknown_key, validate
 from cestlearn.core.errors import InputError, about, require_extra, suggest
-from cestlearn.workflows.run_folder import new_run_folder
-from cestlearn.workflows.settings import Experiment
-from cestlearn.workflows.sweeps import Job
+from cestlearn.experiments.sweeps import Job
+from cestlearn.io.output_folders import new_run_folder
+from cestlearn.settings.experiments import Experiment
 
 MAX_JOBS = 1000
 _PATH_KEYS = (

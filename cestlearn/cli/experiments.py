@@ -12,10 +12,11 @@ import yaml
 from cestlearn.cli.validation import validate
 from cestlearn.core.errors import CestlearnError
 from cestlearn.core.paths import user_path
-from cestlearn.workflows import sweeps
-from cestlearn.workflows.run_folder import UNFINISHED, Outcome, check_usable, new_run_folder
-from cestlearn.workflows.settings import Evaluate, Experiment, Output, Train
-from cestlearn.workflows.sweeps import Job
+from cestlearn.experiments import sweeps
+from cestlearn.experiments.sweeps import Job
+from cestlearn.io.output_folders import UNFINISHED, Outcome, check_usable, new_run_folder
+from cestlearn.settings.experiments import Evaluate, Experiment, Train
+from cestlearn.settings.scans import Output
 
 _COMMANDS: dict[str, tuple[type[Experiment], str, str]] = {
     "train": (
@@ -133,7 +134,7 @@ def _launch_folds(job: Job) -> None:
 
     if has_launcher("train", job.overrides):
         check_usable(settings, settings.command)
-        from cestlearn.workflows.train import count_folds, train_ahead
+        from cestlearn.experiments.train import count_folds, train_ahead
 
         tasks = [partial(train_ahead, settings, number) for number in range(count_folds(settings))]
         print(f"Launching {len(tasks)} folds", file=sys.stderr)
@@ -144,6 +145,6 @@ def _compare(options: argparse.Namespace) -> Iterator[Outcome]:
     output = validate(
         Output, {"out": options.out or new_run_folder(), "overwrite": options.overwrite}
     )
-    from cestlearn.workflows import gather
+    from cestlearn.experiments import gather
 
     yield gather.run(options.folders, output)

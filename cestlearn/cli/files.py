@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from cestlearn.cli import inputs
-from cestlearn.cli.imports import quickly
+from cestlearn.cli.imports import without_garbage_collection
 from cestlearn.cli.inputs import files_from, settings_from, source_from
-from cestlearn.workflows.settings import Output, Reading
+from cestlearn.settings.scans import Output, Reading
 
 if TYPE_CHECKING:
-    from cestlearn.workflows.run_folder import Outcome
+    from cestlearn.io.output_folders import Outcome
 
 
 def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -39,8 +39,8 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 def _inspect(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, source = settings_from(Reading, options), source_from(options)
     output = settings_from(Output, options) if options.out else None
-    with quickly():
-        from cestlearn.workflows import inspection
+    with without_garbage_collection():
+        from cestlearn.pipeline import inspection
 
     yield from inspection.run(source, reading, output)
 
@@ -48,8 +48,8 @@ def _inspect(options: argparse.Namespace) -> Iterator["Outcome"]:
 def _convert(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(Reading, options), settings_from(Output, options)
     files = files_from(options)
-    with quickly():
-        from cestlearn.workflows import convert
+    with without_garbage_collection():
+        from cestlearn.pipeline import convert
 
     yield convert.run(files, reading, output)
 
@@ -57,7 +57,7 @@ def _convert(options: argparse.Namespace) -> Iterator["Outcome"]:
 def _wasabi(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(Reading, options), settings_from(Output, options)
     files = files_from(options)
-    with quickly():
-        from cestlearn.workflows import wasabi
+    with without_garbage_collection():
+        from cestlearn.pipeline import wasabi
 
     yield wasabi.run(files, reading, output)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def quickly() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """Modules make no garbage, so the collector is kept off them, now and when Python exits."""
     if "torch" in sys.modules:
         yield

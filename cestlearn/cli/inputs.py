@@ -11,7 +11,7 @@ from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.io.sources import split_source, stem_of
 
 if TYPE_CHECKING:
-    from cestlearn.workflows.mapping import Source
+    from cestlearn.pipeline.mapping import Source
 
 _PER_SERIES = ("offsets", "b1_ut", "m0", "b0_map")
 _PER_SUBJECT = (

@@ -12,7 +12,7 @@ from cestlearn.cli import experiments, files, scans
 from cestlearn.core.errors import CestlearnError
 
 if TYPE_CHECKING:
-    from cestlearn.workflows.run_folder import Outcome
+    from cestlearn.io.output_folders import Outcome
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cestlearn.cli.imports import quickly
+from cestlearn.cli.imports import without_garbage_collection
 from cestlearn.cli.inputs import (
     add_output_arguments,
     add_scan_arguments,
@@ -13,20 +13,12 @@ from cestlearn.cli.inputs import (
     source_from,
 )
 from cestlearn.core.errors import InputError
-from cestlearn.workflows.settings import (
-    PROTOCOL_DEFAULTS,
-    Contrasts,
-    Export,
-    FitReading,
-    Output,
-    Predicting,
-    Reading,
-    SimulatedData,
-    Targets,
-)
+from cestlearn.settings.data_sources import PROTOCOL_DEFAULTS, SimulatedData
+from cestlearn.settings.experiments import Export
+from cestlearn.settings.scans import Contrasts, FitReading, FitSettings, Output, Predicting, Reading
 
 if TYPE_CHECKING:
-    from cestlearn.workflows.run_folder import Outcome
+    from cestlearn.io.output_folders import Outcome
 
 _POOLS_HELP = "five_pool_7t (default), five_pool_kale, four_pool_3t, or a YAML pool file"
 
@@ -150,7 +142,7 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(FitReading, options), settings_from(Output, options)
-    targets = settings_from(Targets, options, b1_ut="target_b1_ut")
+    targets = settings_from(FitSettings, options, b1_ut="target_b1_ut")
     for name in ("b0_map", "wassr"):
         if getattr(options, name) and not targets.b0_correction:
             flag = name.replace("_", "-")
@@ -162,8 +154,8 @@ def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
         raise InputError("--k, --r-s and --r-n need --method kale or kale_groupwise.")
     wanted = settings_from(Contrasts, options)
     source = source_from(options)
-    with quickly():
-        from cestlearn.workflows import fit
+    with without_garbage_collection():
+        from cestlearn.pipeline import fit
 
     yield fit.run(source, reading, targets, wanted, output)
 
@@ -171,16 +163,16 @@ def _fit(options: argparse.Namespace) -> Iterator["Outcome"]:
 def _predict(options: argparse.Namespace) -> Iterator["Outcome"]:
     reading, output = settings_from(Reading, options), settings_from(Output, options)
     source, device = source_from(options), settings_from(Predicting, options).device
-    with quickly():
-        from cestlearn.workflows import predict
+    with without_garbage_collection():
+        from cestlearn.pipeline import predict
 
     yield predict.run(options.model, source, reading, output, options.module, device)
 
 
 def _export(options: argparse.Namespace) -> Iterator["Outcome"]:
     settings = settings_from(Export, options)
-    with quickly():
-        from cestlearn.workflows import export
+    with without_garbage_collection():
+        from cestlearn.experiments import export
 
     yield export.run(options.model, settings, options.module)
 
@@ -189,8 +181,8 @@ def _simulate(options: argparse.Namespace) -> Iterator["Outcome"]:
     data, output = settings_from(SimulatedData, options), settings_from(Output, options)
     if options.seed < 0:
         raise InputError(f"--seed is {options.seed}. Give 0 or more.")
-    with quickly():
-        from cestlearn.workflows import simulate
+    with without_garbage_collection():
+        from cestlearn.experiments import simulate
 
     yield simulate.run(
         data, options.seed, options.pools or PROTOCOL_DEFAULTS[data.protocol][1], output

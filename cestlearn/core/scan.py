@@ -1,6 +1,6 @@
 """Scans and maps. Voxel data are matrices with one row per voxel of the mask."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -75,7 +75,7 @@ class Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Excerpt:
+class ShortScanFrames:
     """What the frames of a shortened series were in the full protocol."""
 
     positions: Tensor
@@ -97,7 +97,7 @@ class Series:
     m0: Tensor | None = None
     """(n_voxels, 1) or (n_voxels, n_frames)."""
     b0_map_ppm: Tensor | None = None
-    excerpt: Excerpt | None = None
+    short_scan: ShortScanFrames | None = None
     skipped: tuple[int, ...] = ()
     """The frames that the user leaves out, counted from 1."""
     left_view: Tensor | None = None
@@ -156,10 +156,14 @@ class Scan:
     @property
     def regions(self) -> dict[str, Tensor]:
         """The voxels of each label that occurs in the mask."""
-        if self.labels is None:
-            return {}
-        present = [label for label in self.labels.unique().tolist() if label]
-        return {self.label_names.get(n, f"label_{n}"): self.labels == n for n in present}
+        return regions_of(self.labels, self.label_names)
+
+
+def regions_of(labels: Tensor | None, names: Mapping[int, str]) -> dict[str, Tensor]:
+    """Return the voxels of each label that occurs, under its name or as `label_N`."""
+    if labels is None:
+        return {}
+    return {names.get(n, f"label_{n}"): labels == n for n in labels.unique().tolist() if n}
 
 
 @dataclass(frozen=True, eq=False)

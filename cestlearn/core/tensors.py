@@ -49,3 +49,6 @@ def quantiles_of(values: Tensor, shares: Sequence[float]) -> list[float]:
     places = np.multiply(shares, len(ordered) - 1)
     below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
     return list((below + (above - below) * (places % 1)).tolist())
+
+
+Array = ArrayLike | Tensor

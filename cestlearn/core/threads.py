@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 import torch
@@ -15,4 +16,9 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
     if len(tasks) == 1:  # KALE makes many small calls, each quicker than starting a thread.
         return [work(tasks[0])]
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        return list(threads.map(work, tasks))
+        # Each task gets the caller's context, where its cautions are collected.
+        futures = [threads.submit(copy_context().run, work, task) for task in tasks]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            threads.shutdown(cancel_futures=True)

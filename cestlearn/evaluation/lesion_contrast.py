@@ -11,7 +11,6 @@ from cestlearn.evaluation.trials import finite_mean
 
 REST = "rest"
 """As a healthy region, it is the mask without the lesion."""
-_LITTLE_CONTRAST = 0.6
 
 
 @dataclass(frozen=True)
@@ -57,20 +56,3 @@ def mean_contrasts(
             by_target = groups.setdefault((kept.lesion, kept.healthy, kept.model), {})
             by_target.setdefault(kept.target, []).append(kept.contrast_kept)
     return {key: {t: finite_mean(v) for t, v in own.items()} for key, own in groups.items()}
-
-
-def lost_contrast_cautions(contrasts: Sequence[KeptContrast]) -> list[str]:
-    """Name the models that keep little of the fit's contrast between a user's two regions."""
-    if any(kept.against == "truth" for kept in contrasts):
-        return []  # The simulator's regions also differ by chance, in pools without a lesion.
-    poor: dict[tuple[str, str], list[str]] = {}
-    # Of many labels that are each set against the rest, most are tissues.
-    one_label = len({kept.lesion for kept in contrasts}) == 1
-    for (lesion, healthy, model), shares in mean_contrasts(contrasts, "fit").items():
-        for target, share in shares.items():
-            if (one_label or healthy != REST) and share < _LITTLE_CONTRAST:
-                poor.setdefault((lesion, target), []).append(f"{model} {share:.0%}")
-    return [
-        f"Little of the {target} contrast of {lesion} is kept: {', '.join(models)}."
-        for (lesion, target), models in poor.items()
-    ]

@@ -15,7 +15,6 @@ WHOLE_MASK = "all"
 INTERVAL_LEVEL = 0.9
 INTERVAL_SDS = statistics.NormalDist().inv_cdf((1 + INTERVAL_LEVEL) / 2)
 OUTLIER, OUTLIER_SCORE = "outlier", "outlier_score"
-_MIN_R_SQUARED = 0.25
 _ROUNDING = 1e-6
 
 
@@ -167,17 +166,3 @@ def standardised_error(scores: Sequence[Score], targets: Sequence[str]) -> float
 
 def whole_mask(scores: Sequence[Score], against: str = "fit") -> list[Score]:
     return [entry for entry in scores if (entry.against, entry.region) == (against, WHOLE_MASK)]
-
-
-def unlearned_cautions(scores: Sequence[Score], targets: Sequence[str]) -> list[str]:
-    """A model that predicts the mean everywhere has smooth maps and a harmless-looking NRMSE."""
-    cautions = []
-    whole = whole_mask(scores)
-    for model in dict.fromkeys(entry.model for entry in whole):
-        own = [entry for entry in whole if entry.model == model]
-        if weak := [t for t in targets if mean_over(own, t, "r_squared") < _MIN_R_SQUARED]:
-            cautions.append(
-                f"The {model} model explains under {_MIN_R_SQUARED:.0%} of the variance of the "
-                f"fitted {', '.join(weak)}. Its maps of these say little more than their mean."
-            )
-    return cautions

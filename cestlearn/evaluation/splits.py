@@ -43,3 +43,11 @@ def spatial_folds(grid: Grid, n_folds: int) -> list[tuple[Tensor, Tensor]]:
             )
         folds.append((training, held_out))
     return folds
+
+
+SPLIT_NAMES = {
+    Split.LEFT_OUT: "left out in turn",
+    Split.BLOCKED: "blocked hold-out",
+    Split.TEST: "test",
+    Split.TRAINED_ON: "trained on",
+}

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.splines import interpolate
+from cestlearn.fitting.fit import KALE_METHODS, Method, fit_by_method
 from cestlearn.fitting.input_checks import included
-from cestlearn.fitting.methods import KALE_METHODS, Method, fit_by_method
 from cestlearn.fitting.result import Fit
 from cestlearn.physics.lorentzian import pool_lines
 from cestlearn.physics.pools import WATER, Parameter, Pool, PoolTable

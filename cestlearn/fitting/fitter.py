@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
-from cestlearn.fitting.kmeans import SplitGroups
+from cestlearn.fitting.backends.kmeans import SplitGroups
 from cestlearn.fitting.restart import snap, solve_with_restart
 from cestlearn.fitting.solver import Solution
 from cestlearn.physics.lorentzian import sum_of_squares
 from cestlearn.physics.pools import PoolTable
-
-BACKENDS = ("auto", "numba", "torch")
+from cestlearn.settings.fit_methods import BACKENDS
 
 Progress = Callable[[int], object]
 """Hears how many more voxels are done."""
@@ -92,5 +91,7 @@ def load_backend(name: str, device: torch.device) -> Backend:
         name = "numba" if device.type == "cpu" and find_spec("numba") else "torch"
     if name == "numba" and device.type != "cpu":
         raise InputError(f"the numba back end cannot run on {device}. Use the torch back end.")
-    fits, kmeans = (import_module(f"cestlearn.fitting.{name}_{n}") for n in ("backend", "kmeans"))
+    fits, kmeans = (
+        import_module(f"cestlearn.fitting.backends.{name}_{n}") for n in ("backend", "kmeans")
+    )
     return Backend(fits.solve, fits.batch_size, kmeans.split_groups)

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.scan import Placement
-from cestlearn.io.bruker import read_bruker
-from cestlearn.io.dicom import read_dicom
+from cestlearn.io.formats.bruker import read_bruker
+from cestlearn.io.formats.dicom import read_dicom
 from cestlearn.io.images import Array, check_size
 from cestlearn.io.sources import format_of, parsing, require_source, split_source
 

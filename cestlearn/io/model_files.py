@@ -170,3 +170,11 @@ def _build(
     if not model.gives(probe):
         raise InputError(changed)
     return model
+
+
+def load_model(path: str | Path, module: str | ModuleClass | None = None) -> Model:
+    """Open a model file or a run folder. The model's `card` describes its inputs and targets.
+
+    Your own network needs its `module`: the class, or "FILE.py:Class".
+    """
+    return read_model(Path(path), module)[0]

@@ -10,7 +10,7 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.header import Header
 from cestlearn.core.protocol import match_offsets
 from cestlearn.io.arrays import read_array
-from cestlearn.io.bruker import read_method
+from cestlearn.io.formats.bruker import read_method
 from cestlearn.io.offset_text import MAX_OFFSETS, parse_offsets
 from cestlearn.io.pulseq import read_pulseq
 from cestlearn.io.sidecars import read_sidecar

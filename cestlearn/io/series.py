@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.header import Header
 from cestlearn.core.protocol import match_offsets
@@ -35,7 +36,6 @@ class Stack:
     offsets_ppm: Tensor
     """Of one repeat."""
     header: Header
-    cautions: Sequence[str] = ()
 
     @property
     def n_repeats(self) -> int:
@@ -116,12 +116,12 @@ def read_stack(
     with about(source):
         values = _as_frames(array, len(offsets_ppm)).astype(np.float32, copy=False)
         _check_repeats_follow_each_other(values, len(offsets_ppm))
-    cautions = _frequency_cautions(header, scanner_mhz, offsets)
+    _check_frequencies(header, scanner_mhz, offsets)
     if offsets and array.header.offsets and _differ(array.header, offsets_ppm, header):
-        cautions.append(f"{offsets} is used, but the images' own header lists other offsets.")
+        caution(f"{offsets} is used, but the images' own header lists other offsets.")
     elif not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
         header = replace(header, m0_frames=array.header.m0_frames)
-    return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header, cautions)
+    return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header)
 
 
 def _differ(own: Header, offsets_ppm: Tensor, used: Header) -> bool:
@@ -132,27 +132,23 @@ def _differ(own: Header, offsets_ppm: Tensor, used: Header) -> bool:
     return bool(((stated - offsets_ppm).abs() > 0.05)[offsets_ppm.abs() < 50].any())
 
 
-def _frequency_cautions(
-    header: Header, scanner_mhz: float | None, offsets: str | None
-) -> list[str]:
+def _check_frequencies(header: Header, scanner_mhz: float | None, offsets: str | None) -> None:
     def differs(other_mhz: float | None) -> bool:
         both = scanner_mhz and other_mhz
         return bool(both) and not math.isclose(
             scanner_mhz or 0, other_mhz or 0, rel_tol=_SAME_FREQUENCY
         )
 
-    cautions = []
     if differs(header.frequency_mhz):
-        cautions.append(
+        caution(
             f"The given {header.frequency_mhz:g} MHz is used, but the header says {scanner_mhz:g}."
         )
     if differs(header.design_frequency_mhz):
-        cautions.append(
+        caution(
             f"{Path(offsets or '').name} was made for {header.design_frequency_mhz:g} MHz, and "
             f"the scanner ran at {scanner_mhz:g}. Its offsets count in ppm as listed, which is "
             "right if the sequence was made again for this scanner."
         )
-    return cautions
 
 
 def _as_frames(array: Array, n_offsets: int) -> NDArray[Any]:

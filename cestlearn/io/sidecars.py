@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.header import Header
-from cestlearn.io.siemens import listed_offsets_hz
+from cestlearn.io.formats.siemens import listed_offsets_hz
 from cestlearn.io.text import read_text
 
 FORMAT_VERSION = 1

@@ -36,7 +36,7 @@ def scan_cautions(scan: Scan, m0_frames: Sequence[int]) -> list[str]:
                 f"The B1 map's median is {typical:.2f}, far from 1. If the map is in µT, the "
                 "results are wrong: divide it by its nominal B1."
             )
-    numbered = [series for series in scan.series if series.excerpt is None]
+    numbered = [series for series in scan.series if series.short_scan is None]
     named = {float(series.offsets_ppm[number - 1]) for series in numbered for number in m0_frames}
     # 0 is how many lists mark a frame without saturation.
     cautions += [

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM, check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Excerpt, Series, Spectra
+from cestlearn.core.scan import Series, ShortScanFrames, Spectra
 from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
 from cestlearn.core.tensors import some_rows
@@ -31,7 +31,11 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     "baseline" (the frames at -100 and +100 ppm) or "none". `m0_frames` counts from 1 and adds to
     the frames at 150 ppm or more. M0 frames are never part of the result.
     """
-    excerpt, kept, is_m0 = series.excerpt, kept_frames(series), m0_frames_of(series, m0_frames)
+    short_scan, kept, is_m0 = (
+        series.short_scan,
+        kept_frames(series),
+        m0_frames_of(series, m0_frames),
+    )
     reference = _reference_signal(series, method, is_m0 & kept)
     unused = is_m0 | ~kept
     z = series.signal if reference is None else series.signal / reference
@@ -44,7 +48,7 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     if reference is not None:
         status = flag(status, (reference <= 0).any(dim=1), Status.NO_SIGNAL)
     # A shortened scan may have so few frames that they are equal by chance.
-    with_m0 = torch.column_stack([z, z.any(dim=1)]) if excerpt else z
+    with_m0 = torch.column_stack([z, z.any(dim=1)]) if short_scan else z
     status = first_failure(status, spectrum_status(with_m0))
     # Other tools fill with zeros where motion took a voxel out of the field of view.
     bright = _some(frames, status == Status.OK).mean(dim=0) > 0.5
@@ -58,10 +62,10 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
             "zero. Check the mask, and look for an empty frame."
         )
     # It may also have dark frames only, which these checks would take for a mistake.
-    shows_top = excerpt is None or excerpt.typical_top >= _BRIGHT_Z
+    shows_top = short_scan is None or short_scan.typical_top >= _BRIGHT_Z
     if shows_top and reference is None and method == "auto":
         _check_looks_normalised(measured, offsets_ppm)
-    _check_scale(measured, offsets_ppm, excerpt)
+    _check_scale(measured, offsets_ppm, short_scan)
     check_water_dip(measured, offsets_ppm)
     if shows_top:
         _check_no_m0_at_water(_some(frames, status == Status.OK), series.offsets_ppm, unused)
@@ -84,7 +88,11 @@ def kept_frames(series: Series) -> Tensor:
 
 
 def m0_frames_of(series: Series, numbers: Sequence[int]) -> Tensor:
-    return series.excerpt.is_m0 if series.excerpt else find_m0_frames(series.offsets_ppm, numbers)
+    return (
+        series.short_scan.is_m0
+        if series.short_scan
+        else find_m0_frames(series.offsets_ppm, numbers)
+    )
 
 
 def plan_of(
@@ -150,7 +158,7 @@ def _interpolate_over_frames(series: Series, anchors: Tensor) -> Tensor:
 
     A shortened series' frames keep their places, so each gets the mix that it got in training.
     """
-    frames = series.excerpt.positions.numpy() if series.excerpt else np.arange(len(anchors))
+    frames = series.short_scan.positions.numpy() if series.short_scan else np.arange(len(anchors))
     known = frames[anchors.numpy()]
     weights = np.stack([np.interp(frames, known, unit) for unit in np.eye(len(known))])
     return series.signal[:, anchors] @ torch.from_numpy(weights).to(series.signal)
@@ -208,13 +216,13 @@ def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) ->
         )
 
 
-def _check_scale(z: Tensor, offsets_ppm: Tensor, excerpt: Excerpt | None) -> None:
+def _check_scale(z: Tensor, offsets_ppm: Tensor, short_scan: ShortScanFrames | None) -> None:
     typical = float(z.amax(dim=1).median())
     usual, least = 1.0, _TYPICAL_TOP[0]
     if offsets_ppm.abs().max() >= 90:
         least = 0.7
-    elif excerpt is not None:
-        usual, least = excerpt.typical_top, excerpt.typical_top / 2
+    elif short_scan is not None:
+        usual, least = short_scan.typical_top, short_scan.typical_top / 2
     if not least <= typical <= _TYPICAL_TOP[1]:
         raise InputError(
             f"after normalisation the spectra peak at about {typical:.3g}, not near {usual:.2g}. "

@@ -10,16 +10,19 @@ from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
 from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.sensitivity import Response
+from cestlearn.evaluation.splits import SPLIT_NAMES
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
-from cestlearn.report import plots
-from cestlearn.report.maps import Slicer, comparison_maps
+from cestlearn.plot import training as plots
+from cestlearn.plot.comparisons import comparison_maps
+from cestlearn.plot.labels import level_name
+from cestlearn.plot.slices import Slicer
+from cestlearn.report.errors import error_table, region_table
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import cohort_sections
 from cestlearn.report.savings import savings_sentence, stability_sentence
 from cestlearn.report.sensitivity import lesion_sections
-from cestlearn.report.tables import SPLIT_NAMES, error_table, level_name, region_table
 from cestlearn.report.trust import trust_sections
 
 _MAPS_PER_SPLIT = 6
@@ -116,7 +119,7 @@ def method_facts(card: ModelCard, steps: Sequence[str]) -> list[str]:
     return [
         trained_on,
         f"Inputs: {n_inputs}, normalised ({card.normalisation}) but uncorrected",
-        f"Targets: {n_targets}, from a {card.target_settings['method']} fit of "
+        f"FitSettings: {n_targets}, from a {card.target_settings['method']} fit of "
         f"{card.target_settings['pools']}",
         f"Before the first subject's fit: {'; '.join(steps) or 'no corrections'}",
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.quality import Quality
-from cestlearn.report.maps import Slicer, title_of
+from cestlearn.plot.slices import Slicer, title_of
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.panels import map_gallery
 from cestlearn.report.quality import scan_sections

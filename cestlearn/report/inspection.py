@@ -10,10 +10,12 @@ from matplotlib.figure import Figure
 from cestlearn.core.scan import Spectra
 from cestlearn.core.status import Status
 from cestlearn.evaluation.quality import Quality
-from cestlearn.report.page import Section, embed, new_figure, write_page
-from cestlearn.report.plots import offset_axis
+from cestlearn.plot.figures import new_figure
+from cestlearn.plot.labels import level_name
+from cestlearn.plot.training import offset_axis
+from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import scan_sections
-from cestlearn.report.tables import Table, level_name
+from cestlearn.report.tables import Table
 
 _SKETCH_ROWS, _SKETCH_WIDTH = 25, 40
 

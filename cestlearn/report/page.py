@@ -38,12 +38,6 @@ class Section:
     """Whether the table's first column names folders that have their own report."""
 
 
-def new_figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure  # The reports of scans need not wait for it.
-
-    return Figure(figsize=(width, height), dpi=100, layout="constrained")
-
-
 def embed(figure: "Figure | Image.Image") -> str:
     png = io.BytesIO()
     if isinstance(figure, Image.Image):

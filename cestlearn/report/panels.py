@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from cestlearn.core.scan import Grid, ParameterMaps
+from cestlearn.plot.slices import NO_VALUE, Slicer, style_of, title_of
 from cestlearn.report.canvas import INK, blank, font, ticks, tiled
-from cestlearn.report.maps import NO_VALUE, Slicer, style_of, title_of
 
 _SIDE, _TOP, _BAR, _LABELS, _TITLE = 215, 26, 12, 62, 235
 _PAGE = 1250

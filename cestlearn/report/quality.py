@@ -8,12 +8,13 @@ from PIL import Image
 
 from cestlearn.core.status import Status
 from cestlearn.evaluation.quality import Quality, QualityRow
+from cestlearn.plot.labels import level_name
+from cestlearn.plot.slices import Slicer
 from cestlearn.report.canvas import tiled
 from cestlearn.report.charts import COLOURS, Axis, Line, chart
-from cestlearn.report.maps import Slicer
 from cestlearn.report.page import Section, embed
 from cestlearn.report.panels import gallery, map_panel, mask_panel
-from cestlearn.report.tables import Table, format_share, level_name, status_table
+from cestlearn.report.tables import Table, format_share, status_table
 
 _MAX_DRAWN = 12
 _CHART = (960, 120)

@@ -10,13 +10,14 @@ from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.metrics import Score, mean_over, standardised_error, whole_mask
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.sensitivity import Response
-from cestlearn.evaluation.splits import Split
+from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.evaluation.trials import finite_mean
-from cestlearn.report.contest_plots import errors_by_subject
+from cestlearn.plot.labels import format_error, short_name
+from cestlearn.plot.model_errors import errors_by_subject
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import table_section
 from cestlearn.report.sensitivity import MEANING, lowest_sensitivity
-from cestlearn.report.tables import SPLIT_NAMES, Table, format_error, format_share, short_name
+from cestlearn.report.tables import Table, format_share
 
 SHARED_BASELINE = "A linear baseline that several runs share stands once."
 _MAX_DRAWN = 60

@@ -9,10 +9,13 @@ import numpy as np
 from cestlearn.evaluation.lesion_contrast import KeptContrast, mean_contrasts
 from cestlearn.evaluation.metrics import Score
 from cestlearn.evaluation.sensitivity import Matrix, Response, mean_matrix, own_shares
-from cestlearn.evaluation.splits import Split
+from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.models.sensitivity import Sensitivity
-from cestlearn.report.page import Section, embed, new_figure
-from cestlearn.report.tables import SPLIT_NAMES, Table, error_table, format_share, short_name
+from cestlearn.plot.figures import new_figure
+from cestlearn.plot.labels import short_name
+from cestlearn.report.errors import error_table
+from cestlearn.report.page import Section, embed
+from cestlearn.report.tables import Table, format_share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,47 +4,22 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import torch
-from matplotlib import colormaps
-from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
 from cestlearn.core.scan import ParameterMaps, headline_names
 from cestlearn.evaluation.metrics import OUTLIER_SCORE, Comparison, Score, sd_names, whole_mask
-from cestlearn.evaluation.splits import Split
+from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.evaluation.trials import finite_mean
-from cestlearn.evaluation.trust import flagged_share
 from cestlearn.models.card import ModelCard
-from cestlearn.report.maps import Slicer, title_of, value_range
-from cestlearn.report.page import Section, embed, new_figure
-from cestlearn.report.panels import gallery, map_panel
-from cestlearn.report.tables import SPLIT_NAMES, Table, error_table, format_share
+from cestlearn.plot.figures import new_figure
+from cestlearn.plot.slices import Slicer, title_of
+from cestlearn.report.errors import error_table
+from cestlearn.report.page import Section, embed
+from cestlearn.report.scan_trust import MEANING, trust_style
+from cestlearn.report.tables import Table, format_share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_FLAGGED_IN_RED: Colormap = LinearSegmentedColormap.from_list(
-    "flagged", [(0, "#08203c"), (0.5, "#6f9fc8"), (0.5, "#e8262d"), (1, "#ffe14d")]
-)
-_MEANING = (
-    "A value ± 1.645 sd is a 90% interval for what the Lorentzian fit would give. A voxel whose "
-    "outlier score is above 1 (red to yellow) is flagged: 99% of held-out training voxels lie "
-    "closer to the training data. Intervals are wider there. A lesion need not be flagged."
-)
-
-
-def scan_trust_section(slicer: Slicer, trust: ParameterMaps, names: Sequence[str]) -> Section:
-    text = f"{flagged_share(trust):.1%} of the mask is flagged. {_MEANING}"
-    panels = [
-        map_panel(slicer, name, trust[name], _style(name, trust[name]))
-        for name in (*sd_names(names), OUTLIER_SCORE)
-    ]
-    return Section("Trust", text, images=[embed(gallery(panels))])
-
-
-def _style(name: str, values: torch.Tensor) -> tuple[tuple[float, float], Colormap]:
-    if name == OUTLIER_SCORE:
-        return (0.0, 2.0), _FLAGGED_IN_RED
-    return (0.0, value_range(values)[1]), colormaps["magma"]
 
 
 def trust_sections(
@@ -59,7 +34,7 @@ def trust_sections(
         "The share of voxels whose interval holds the fit, as a mean over subjects.",
         error_table(scores, "fit", "coverage"),
     )
-    images, text = [], f"The share of each mask that is flagged. {_MEANING}"
+    images, text = [], f"The share of each mask that is flagged. {MEANING}"
     shown = min(calibrated, key=lambda comparison: comparison.split != Split.TEST)
     if shown.grid.is_image:
         trusts = {p.model: p.blanked(p.trust) for p in shown.predictions if p.trust}
@@ -97,7 +72,7 @@ def _trust_maps(slicer: Slicer, trusts: dict[str, ParameterMaps], names: Sequenc
     figure = new_figure(1.9 * len(columns) + 0.4, 1.8 * slicer.aspect * len(trusts) + 1.3)
     panels = figure.subplots(len(trusts), len(columns), squeeze=False)
     for column, name in zip(panels.T, columns, strict=True):
-        limits, colours = _style(name, torch.cat([trust[name] for trust in trusts.values()]))
+        limits, colours = trust_style(name, torch.cat([trust[name] for trust in trusts.values()]))
         for axes, trust in zip(column, trusts.values(), strict=True):
             image = slicer.show(axes, trust[name], limits, colours)
         bar = figure.colorbar(image, ax=column[-1], location="bottom", shrink=0.85)

@@ -1,0 +1,1 @@
+"""Studies that compare fit methods, selections or models. Each has its own package."""

@@ -1,0 +1,1 @@
+"""What KALE's clustering costs in time, and gives in fidelity."""

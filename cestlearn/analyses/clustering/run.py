@@ -1,0 +1,85 @@
+"""`analysis=clustering`: what K, R_S and R_N cost in time, and give in fidelity."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+from cestlearn.analyses.clustering.report import sweep_table, write_clustering_report
+from cestlearn.core import progress
+from cestlearn.core.errors import about
+from cestlearn.core.scan import Scan, Spectra
+from cestlearn.evaluation.image_quality import psnr, ssim
+from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.trials import ClusteringTrial
+from cestlearn.experiments.cohort import acquire, members, reading_of
+from cestlearn.fitting.contrasts import WATER_REFERENCE, lorentzian_difference
+from cestlearn.fitting.input_checks import included
+from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.writers import write_csv
+from cestlearn.pipeline.conventional import (
+    available_device,
+    correct_scan,
+    method_of,
+    normalise_scan,
+    warm_up,
+)
+from cestlearn.pipeline.quality import assess, write_quality
+from cestlearn.settings.analyses import ClusteringSweep
+from cestlearn.settings.data_sources import SimulatedData
+from cestlearn.settings.experiments import Train
+from cestlearn.settings.scans import FitSettings
+
+
+def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
+    reading = reading_of(settings.data)
+    targets = settings.targets.model_copy(update={"pca": None, "method": "kale_groupwise"})
+    water = replace(WATER_REFERENCE, exclude_ppm=())  # Resampling may use every frame.
+    warm_up(targets)
+    trials: list[ClusteringTrial] = []
+    qualities: list[Quality] = []
+    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
+        for member in progress.each(members(settings.data), "Sweeping the clustering", "subject"):
+            scan, _ = acquire(member, settings, reading, targets)
+            levels = normalise_scan(scan, reading)
+            qualities.append(assess(scan, levels, reading.m0_frames))
+            spectra = correct_scan(scan, levels, targets, water).spectra
+            with about(scan.series[0].source):
+                trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
+            progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
+        write_csv(folder / "clustering.csv", map(asdict, trials))
+        title = "KALE's clustering" + " (simulated data)" * isinstance(settings.data, SimulatedData)
+        write_quality(folder, qualities)
+        write_clustering_report(folder / REPORT, title, trials, qualities)
+    return Outcome(
+        title,
+        sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:],
+        [],
+        settings.out / REPORT,
+    )
+
+
+def _points(targets: FitSettings, analysis: ClusteringSweep) -> Iterator[tuple[str, FitSettings]]:
+    """K by itself, then R_S against R_N. What is not swept comes from `targets`."""
+    for k in analysis.k:
+        yield "k", targets.model_copy(update={"k": k})
+    for r_s, r_n in itertools.product(analysis.r_s, analysis.r_n):
+        yield "ratios", targets.model_copy(update={"r_s": r_s, "r_n": r_n})
+
+
+def _trial(scan: Scan, spectra: Spectra, sweep: str, targets: FitSettings) -> ClusteringTrial:
+    """As in the paper: the groupwise water fit against the data, at the offsets that it fits."""
+    z = spectra.z.to(available_device(targets.device))
+    start = time.perf_counter()
+    fit = lorentzian_difference(
+        z, spectra.offsets_ppm, method_of(targets), scan.grid.mask
+    ).reference
+    assert fit.clusters is not None
+    n_clusters, seconds = int(fit.clusters.max()), time.perf_counter() - start
+    used = included(spectra.offsets_ppm, WATER_REFERENCE)
+    fitted, data = fit.fitted.cpu()[:, used], spectra.z[:, used].cpu()
+    similarity = float(ssim(fitted, data, scan.grid).nanmean())
+    setting = (targets.k, targets.r_s, targets.r_n)
+    return ClusteringTrial(
+        scan.subject, sweep, *setting, n_clusters, seconds, similarity, psnr(fitted, data)
+    )

@@ -1,0 +1,1 @@
+"""Linear and neural models side by side."""

@@ -1,0 +1,1 @@
+"""Fit methods side by side."""

@@ -1,0 +1,193 @@
+"""`analysis=methods`: fitting methods side by side, on the same voxels and with the same solver."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.analyses.methods.report import Example, summary_table, write_methods_report
+from cestlearn.core import progress
+from cestlearn.core.errors import InputError
+from cestlearn.core.scan import Scan, Spectra, amplitude_names
+from cestlearn.evaluation import image_quality
+from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.trials import PairedTest, Trial, paired_tests
+from cestlearn.experiments.cohort import acquire, members, reading_of
+from cestlearn.experiments.simulate import ideal_scan
+from cestlearn.fitting.result import Fit
+from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.pool_files import load_pools
+from cestlearn.io.writers import write_records
+from cestlearn.physics.pools import PoolTable
+from cestlearn.pipeline.conventional import (
+    correct_and_fit,
+    correct_scan,
+    fit_corrected,
+    method_of,
+    normalise_scan,
+    warm_up,
+)
+from cestlearn.pipeline.derived import (
+    DEFAULT_OFFSETS_PPM,
+    difference_maps,
+    difference_of,
+    r_squared_against,
+)
+from cestlearn.pipeline.quality import assess, write_quality
+from cestlearn.settings.analyses import MethodComparison
+from cestlearn.settings.data_sources import SimulatedData
+from cestlearn.settings.experiments import Train
+from cestlearn.settings.scans import FitSettings
+from cestlearn.simulation.noise import add_noise
+
+
+@dataclass(frozen=True, eq=False)
+class _TimedMap:
+    values: Tensor
+    fit: Fit
+    seconds: float
+    r_squared: Tensor
+
+
+_PCA_COMPONENTS = 11
+"""As in Glang et al., unless `targets.pca` is set."""
+
+
+def run(settings: Train, analysis: MethodComparison) -> Outcome:
+    table, reading = load_pools(settings.targets.pools), reading_of(settings.data)
+    plain = settings.targets.model_copy(update={"pca": None})
+    denoised = plain.model_copy(update={"pca": settings.targets.pca or _PCA_COMPONENTS})
+    variants: dict[str, FitSettings] = {
+        name: denoised if name == "pca" else plain.model_copy(update={"method": name})
+        for name in analysis.methods
+    }
+    warm_up(plain)
+    trials: list[Trial] = []
+    qualities: list[Quality] = []
+    examples: dict[tuple[str, float], Example] = {}
+    regions: dict[str, list[str]] = {}
+    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
+        cohort = progress.each(members(settings.data), "Comparing methods", "subject")
+        for number, member in enumerate(cohort):
+            scan, truth = acquire(member, settings, reading, plain)
+            levels, reference = normalise_scan(scan, reading), {}
+            if truth is not None:
+                ideal, exact = ideal_scan(scan, truth, plain)
+                reference = _maps(ideal, normalise_scan(ideal, reading), exact, table)
+            fitted = correct_and_fit(scan, levels, plain, table).with_residual
+            qualities.append(assess(scan, levels, reading.m0_frames, fitted, table))
+            regions[scan.subject] = list(scan.regions)
+            generator = np.random.default_rng([settings.seed, number])
+            for kind, sd, noisy in _noise_levels(levels, analysis, generator):
+                found = {name: _maps(scan, noisy, one, table) for name, one in variants.items()}
+                trials += _measure(scan, (kind, sd), found, reference, analysis)
+                if _is_better_example(scan, examples.get((kind, sd)), analysis):
+                    shown = {"truth": reference} if reference else {}
+                    maps = {
+                        m: {n: v.values for n, v in by.items()} for m, by in (shown | found).items()
+                    }
+                    lesion = scan.regions.get(analysis.lesion)
+                    examples[kind, sd] = Example(scan.subject, scan.grid, lesion, maps)
+            progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
+
+        tests = list(paired_tests(trials, baseline=analysis.methods[0]))
+        write_records(folder / "methods.csv", Trial, trials)
+        write_records(folder / "paired_tests.csv", PairedTest, tests)
+        cautions = _region_cautions(regions, analysis)
+        title = "Fitting methods" + " (simulated data)" * isinstance(settings.data, SimulatedData)
+        write_quality(folder, qualities)
+        write_methods_report(folder / REPORT, title, cautions, trials, tests, examples, qualities)
+    return Outcome(title, summary_table(trials), cautions, settings.out / REPORT)
+
+
+def _region_cautions(regions: dict[str, list[str]], analysis: MethodComparison) -> list[str]:
+    labels = ", ".join(sorted({name for names in regions.values() for name in names}))
+    if not labels:
+        return ["There is no label map, so COV and CNR are missing. Add the table's labels column."]
+    cautions = []
+    for key, name in (("lesion", analysis.lesion), ("healthy", analysis.healthy)):
+        lacking = [subject for subject, names in regions.items() if name not in names]
+        if len(lacking) == len(regions):
+            cautions.append(
+                f"No subject has the region '{name}'. Set analysis.{key} to one of: {labels}."
+            )
+        elif lacking:
+            cautions.append(
+                f"The measures that need '{name}' leave out {', '.join(lacking)}, without it."
+            )
+    return cautions
+
+
+def _is_better_example(scan: Scan, current: Example | None, analysis: MethodComparison) -> bool:
+    return current is None or (current.lesion is None and analysis.lesion in scan.regions)
+
+
+def _noise_levels(
+    levels: list[Spectra], analysis: MethodComparison, generator: np.random.Generator
+) -> Iterator[tuple[str, float, list[Spectra]]]:
+    """As in the paper, noise is added to Z, before the corrections."""
+    yield "none", 0.0, levels
+    for kind in analysis.noise_kinds:
+        for sd in analysis.added_noise:
+            yield kind, sd, [replace(s, z=add_noise(s.z, sd, kind, generator)) for s in levels]
+
+
+def _maps(
+    scan: Scan, levels: Sequence[Spectra], targets: FitSettings, table: PoolTable
+) -> dict[str, _TimedMap]:
+    """The solutes' amplitudes and the Lorentzian differences. Times leave out the corrections."""
+    corrected = correct_scan(scan, levels, targets, table)
+    start = time.perf_counter()
+    result = fit_corrected(scan, corrected, targets, table)
+    seconds = time.perf_counter() - start
+    names = amplitude_names(table.free_names)
+    explained = r_squared_against(result.fit, corrected.unsmoothed)
+    maps = {name: _TimedMap(result.maps[name], result.fit, seconds, explained) for name in names}
+    with suppress(InputError):  # Not every protocol has the offsets for it.
+        start = time.perf_counter()
+        difference = difference_of(result, scan, method_of(targets))
+        differences = difference_maps(difference, DEFAULT_OFFSETS_PPM)
+        seconds = time.perf_counter() - start
+        fit = difference.reference
+        explained = r_squared_against(fit, corrected.unsmoothed)
+        maps |= {name: _TimedMap(v, fit, seconds, explained) for name, v in differences.items()}
+    return maps
+
+
+def _measure(
+    scan: Scan,
+    noise: tuple[str, float],
+    found: dict[str, dict[str, _TimedMap]],
+    reference: dict[str, _TimedMap],
+    analysis: MethodComparison,
+) -> Iterator[Trial]:
+    nowhere = torch.zeros(scan.grid.n_voxels, dtype=torch.bool)
+    lesion, healthy = (scan.regions.get(n, nowhere) for n in (analysis.lesion, analysis.healthy))
+    for name in next(iter(found.values())):
+        by_method = {method: maps[name] for method, maps in found.items() if name in maps}
+        # A method must not look better for failing in the hard voxels.
+        shared = torch.stack([entry.values.isfinite() for entry in by_method.values()]).all(dim=0)
+        truth = reference[name].values if name in reference else torch.full(shared.shape, math.nan)
+        for method, entry in by_method.items():
+            values, fit = entry.values.masked_fill(~shared, math.nan), entry.fit
+            yield Trial(
+                scan.subject,
+                *noise,
+                method,
+                name,
+                seconds=entry.seconds,
+                iterations=float(fit.iterations.cpu()[shared].float().mean()),
+                r_squared=float(entry.r_squared[shared].mean()),
+                n_clusters=None if fit.clusters is None else int(fit.clusters.max()),
+                n_voxels=int(shared.sum()),
+                nrmse=image_quality.nrmse(values, truth),
+                contrast_kept=image_quality.contrast_kept(values, truth, lesion, healthy),
+                contrast=float(values[lesion].nanmean() - values[healthy].nanmean()),
+                cov=image_quality.coefficient_of_variation(values[healthy]),
+                cnr=image_quality.contrast_to_noise(values[lesion], values[healthy]),
+            )

@@ -1,0 +1,1 @@
+"""Held-out error against the number of inputs."""

@@ -1,0 +1,1 @@
+"""Fits of fewer offsets against learned selections."""

@@ -1,0 +1,72 @@
+"""The record of one scan's maps, which plots, reports and files share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.cautions import CestWarning
+from cestlearn.core.scan import Grid, ParameterMaps, Spectra, regions_of
+from cestlearn.evaluation.metrics import WHOLE_MASK
+from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.regions import RegionSummary, summarise_regions
+from cestlearn.physics.pools import PoolTable
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScanMaps:
+    """The fitted or predicted maps of one scan. Tensors have one row per voxel of the mask."""
+
+    subject: str
+    grid: Grid
+    parameters: ParameterMaps
+    """The model's parameters, and the B0 shift if it is known."""
+    pools: PoolTable | None = None
+    """The table that was fitted. Predicted maps have none."""
+    goodness: ParameterMaps | None = None
+    """The fit's `residual` and `r_squared`."""
+    standard_errors: ParameterMaps | None = None
+    contrasts: ParameterMaps | None = None
+    clusters: ParameterMaps | None = None
+    trust: ParameterMaps | None = None
+    """A prediction's standard deviations, outlier score and outlier flag."""
+    corrected: Spectra | None = None
+    """The spectra that were fitted. Maps from a folder have them only if they were saved."""
+    difference_spectra: Tensor | None = None
+    """The Lorentzian difference at each offset of `corrected`."""
+    labels: Tensor | None = None
+    label_names: Mapping[int, str] = field(default_factory=dict)
+    quality: Quality | None = None
+    """What the scan's report shows of its frames. Maps from a folder have none."""
+    steps: Sequence[str] = ()
+    """What was done, in words for the report."""
+    cautions: Sequence[CestWarning] = ()
+    shares_voxels: bool = False
+    """Whether the fit method shares widths and centres between voxels."""
+
+    @property
+    def time_points(self) -> tuple[Self, ...]:
+        """The maps of each time point. Those of a single scan are their own only time point."""
+        return (self,)
+
+    @cached_property
+    def by_name(self) -> dict[str, Tensor]:
+        """Every map (n_voxels,) by its name. The status is `parameters.status`."""
+        groups = (self.contrasts, self.goodness, self.standard_errors, self.trust, self.clusters)
+        found = self.parameters.by_name
+        return found | {k: v for group in groups if group for k, v in group.by_name.items()}
+
+    @property
+    def region_voxels(self) -> dict[str, Tensor]:
+        """Which voxels (n_voxels,) lie in the whole mask, and in each labelled region."""
+        everywhere = torch.ones_like(self.parameters.status, dtype=torch.bool)
+        return {WHOLE_MASK: everywhere, **regions_of(self.labels, self.label_names)}
+
+    @cached_property
+    def region_summaries(self) -> list[RegionSummary]:
+        """The rows of `regions.csv`."""
+        measured = {name: values for name, values in self.by_name.items() if name != "clusters"}
+        return list(summarise_regions(self.subject, measured, self.region_voxels))

@@ -1,0 +1,132 @@
+"""`export`: what the scanner needs to acquire for a model, and the model for other programs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from cestlearn.core.errors import require_extra
+from cestlearn.core.protocol import B1_MAPS
+from cestlearn.core.schedule import SeriesPlan
+from cestlearn.io.coefficients import write_coefficients
+from cestlearn.io.model_files import read_model
+from cestlearn.io.onnx_files import write_onnx
+from cestlearn.io.output_folders import Outcome, results_folder
+from cestlearn.io.writers import Cell, write_csv
+from cestlearn.models.card import UNSTATED, ModelCard
+from cestlearn.models.cautions import usage_cautions
+from cestlearn.models.linear import LinearProjection
+from cestlearn.preprocessing.normalisation import plan_of
+from cestlearn.report.savings import savings_sentence
+from cestlearn.report.sensitivity import sensitivity_sentences
+from cestlearn.settings.experiments import Export
+
+Row = dict[str, Cell]
+_ONNX = "model.onnx"
+_PROTON_MHZ_PER_T = 42.577
+
+
+def run(model_path: Path, settings: Export, module: str | None = None) -> Outcome:
+    if settings.onnx:
+        require_extra("onnx", "--onnx", "onnx", "onnxscript")
+    model, card = read_model(model_path, module)
+    inputs = card.protocol.at(model.inputs)
+    plans = card.schedule.series if card.schedule else _ascending_plans(card)
+    acquired = [(plan, positions) for plan in plans if (positions := plan.needed(inputs))]
+    frames = [row for plan, at in acquired for row in _frame_rows(plan, at, bool(card.schedule))]
+    table = [["file", "frames", "of them to normalise"]]
+    config = {"model": str(model_path), **settings.model_dump(mode="json")}
+    with results_folder(settings, "export", config) as folder:
+        labels, main = _labels(card, model.inputs, frames), "inputs.csv"
+        write_csv(folder / main, labels, digits=10)
+        if isinstance(model, LinearProjection):
+            write_coefficients(folder, model, card.target_names, labels)
+            main = "coefficients.csv"
+        if settings.onnx:
+            write_onnx(folder / _ONNX, model, card)
+        if frames:
+            write_csv(folder / "frames.csv", frames, digits=10)
+        for plan, positions in acquired:
+            listed = [plan.frames[position] for position in positions]
+            level = "" if plan.b1_ut is None else f"_{plan.b1_ut:g}uT"
+            name = f"offsets{level}_{settings.offset_unit}.txt"
+            offsets = [_format(frame.offset_ppm, settings.frequency_mhz) for frame in listed]
+            # Bare numbers, because sequences read no header. The name has the unit.
+            (folder / name).write_text("\n".join(offsets) + "\n", encoding="ascii")
+            table.append([name, str(len(listed)), str(sum(frame.normalises for frame in listed))])
+    notes = [savings_sentence(card, model.inputs), *sensitivity_sentences(model.sensitivity)]
+    if maps := [entry.kind for entry in inputs if entry.kind in B1_MAPS]:
+        notes.append(f"The model also needs: {', '.join(maps)}.")
+    if settings.onnx:
+        notes.append(f"{settings.out / _ONNX} takes the inputs in the order of inputs.csv.")
+    elif not isinstance(model, LinearProjection):
+        notes.append("A network has no coefficients. Add --onnx to use it in other programs.")
+    if mhz := settings.frequency_mhz:
+        notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / _PROTON_MHZ_PER_T:.2f} T.")
+    return Outcome(
+        "Offset lists" if acquired else "The model has no offsets to list.",
+        table if acquired else [],
+        _cautions(card, [plan for plan, _ in acquired]) + usage_cautions(model, card),
+        settings.out / main,
+        notes,
+    )
+
+
+def _frame_rows(plan: SeriesPlan, positions: Sequence[int], recorded: bool) -> Iterator[Row]:
+    for number, position in enumerate(positions, 1):
+        frame = plan.frames[position]
+        yield {
+            "b1_ut": plan.b1_ut,
+            "offset_ppm": frame.offset_ppm,
+            "short_scan_frame": number,
+            "full_scan_frame": position + 1 if recorded else None,
+            "use": "m0" if frame.is_m0 else "baseline" if frame.normalises else "input",
+        }
+
+
+def _labels(card: ModelCard, columns: Sequence[int], frames: Sequence[Row]) -> list[Row]:
+    """Where a user finds each input. Only matrices have columns that the user knows."""
+    first = {(f["b1_ut"], f["offset_ppm"]): f for f in reversed(frames) if f["use"] != "m0"}
+    labels = []
+    for column in columns:
+        entry = card.protocol.inputs[column]
+        label: Row = {"kind": entry.kind, "b1_ut": entry.b1_ut, "offset_ppm": entry.offset_ppm}
+        frame = first.get((entry.b1_ut, entry.offset_ppm), {})
+        label |= {key: frame.get(key) for key in ("short_scan_frame", "full_scan_frame")}
+        labels.append(label if card.pools else label | {"column": column + 1})
+    return labels
+
+
+def _format(offset_ppm: float, frequency_mhz: float | None) -> str:
+    return f"{round(offset_ppm * frequency_mhz, 2) if frequency_mhz else offset_ppm:.10g}"
+
+
+def _ascending_plans(card: ModelCard) -> tuple[SeriesPlan, ...]:
+    """All that a model file of format 1 knows about its scan."""
+    return tuple(
+        plan_of(
+            torch.tensor(list(offsets.values()), dtype=torch.float64), b1_ut, card.normalisation
+        )
+        for b1_ut, offsets in card.protocol.levels.items()
+    )
+
+
+def _cautions(card: ModelCard, plans: Sequence[SeriesPlan]) -> list[str]:
+    cautions = []
+    if plans and card.schedule is None:
+        cautions.append(
+            "This model file does not record the order of its frames, so the offsets ascend. "
+            "Train it again to get the order of acquisition."
+        )
+    if not all(plan.has_reference for plan in plans):
+        cautions.append("The lists have no M0 frame. Acquire M0 as for the training scans.")
+    if card.m0_frames and card.schedule is None:
+        cautions.append("`predict` takes frames by their number for M0, so give it --m0-frames.")
+    if card.m0_frames and any(f.is_m0 and f.normalises for plan in plans for f in plan.frames):
+        cautions.append(
+            "M0 frames are listed at the offsets that they had in training, and frames.csv says "
+            "which they are. Acquire them as you did then."
+        )
+    if plans and card.normalisation == UNSTATED:
+        cautions.append("The matrices' normalisation was not stated. Add any frames that it needs.")
+    return cautions

@@ -1,0 +1,186 @@
+"""`compare`: one table and report from many runs, which names those that have no results."""
+
+import csv
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cestlearn.core.errors import InputError
+from cestlearn.evaluation.metrics import Score, whole_mask
+from cestlearn.evaluation.quality import QualityRow
+from cestlearn.evaluation.sensitivity import Response
+from cestlearn.experiments import sweeps
+from cestlearn.io.output_folders import (
+    MANIFEST,
+    METRICS,
+    QUALITY,
+    REPORT,
+    SENSITIVITY,
+    Outcome,
+    is_unfinished,
+    read_manifest,
+    results_folder,
+)
+from cestlearn.io.text import read_text
+from cestlearn.io.writers import write_csv
+from cestlearn.report.runs import SHARED_BASELINE, Run, runs_table, write_runs_report
+from cestlearn.settings.scans import Output
+
+_IRRELEVANT = ("out", "overwrite", "cache", "model.name")
+_CHANGE_THE_TASK = ("data", "targets", "split", "seed")
+Record = TypeVar("Record")
+
+
+def run(folders: Sequence[Path], output: Output) -> Outcome:
+    found = {path.resolve(): (path, label) for f in folders for path, label in _run_folders(f)}
+    configs: dict[Path, dict[str, Any]] = {}
+    scores: dict[Path, list[Score]] = {}
+    responses: dict[Path, list[Response]] = {}
+    qualities: dict[str, QualityRow] = {}
+    problems: dict[Path, tuple[str, str]] = {}
+    for path, _ in found.values():
+        try:
+            if problem := _problem(path):
+                problems[path] = problem
+            else:
+                scores[path] = _read_scores(path / METRICS)
+                configs[path] = dict(_flattened(sweeps.read_config(path)))
+                if (path / SENSITIVITY).is_file():
+                    responses[path] = _read_records(path / SENSITIVITY, Response)
+                if (path / QUALITY).is_file():
+                    qualities |= {repr(r): r for r in _read_records(path / QUALITY, QualityRow)}
+        except InputError as error:
+            problems[path] = ("unusable", str(error).removeprefix(f"{path}: "))
+    differences = _differences(configs)
+    runs = [
+        Run(str(path), label, *problems[path])
+        if path in problems
+        else Run(
+            str(path),
+            _described(differences[path]),
+            scores=scores[path],
+            responses=responses.get(path, ()),
+        )
+        for path, label in found.values()
+    ]
+    cautions = [run.complaint for run in runs if not run.scores]
+    if not configs:
+        raise InputError(f"there is no finished run to compare. {' '.join(cautions[:3])}")
+    if not _share_references(list(scores.values())):
+        differing = {key for own in differences.values() for key in own}
+        keys = sorted(key for key in differing if key.partition(".")[0] in _CHANGE_THE_TASK)
+        cautions.append(
+            f"The runs differ in {', '.join(keys) or 'their subjects or files'}, so their errors "
+            "are not against the same references."
+        )
+    simulated = any(config.get("data.name") == "simulated" for config in configs.values())
+    title = f"{len(configs)} of {len(runs)} runs" + " (simulated data)" * simulated
+    with results_folder(output, "compare", {"folders": list(map(str, folders))}) as folder:
+        statuses = ({key: getattr(run, key) for key in Run.COLUMNS} for run in runs)
+        write_csv(folder / "runs.csv", statuses)
+        rows = ({"run": run.run} | asdict(entry) for run in runs for entry in run.scores)
+        write_csv(folder / METRICS, rows)
+        write_runs_report(folder / REPORT, title, cautions, runs, list(qualities.values()))
+    return Outcome(title, runs_table(runs), cautions, output.out / REPORT, [SHARED_BASELINE])
+
+
+def _run_folders(folder: Path, nested: bool = False) -> Iterator[tuple[Path, str]]:
+    """A sweep's jobs, a run, or the runs and sweeps directly inside any other folder."""
+    if (folder / sweeps.RECORD).is_file():
+        jobs = sweeps.read_jobs(folder)
+        earlier = (path.parent for path in sorted(folder.glob(f"[0-9]*/{MANIFEST}")))
+        yield from (jobs | {path: "" for path in earlier if path not in jobs}).items()
+    elif (folder / MANIFEST).is_file() or is_unfinished(folder):
+        yield folder, ""
+    elif not nested:
+        children = sorted(folder.glob("[!.]*/"), key=lambda path: (len(path.name), path.name))
+        inside = [entry for child in children for entry in _run_folders(child, nested=True)]
+        yield from inside or [(folder, "")]
+
+
+def _problem(folder: Path) -> tuple[str, str] | None:
+    """A status and its reason. A failure counts first: older results may lie beside it."""
+    if sweeps.failure_file(folder).is_file():
+        failure, manifest = sweeps.failure_file(folder), folder / MANIFEST
+        if not manifest.is_file() or manifest.stat().st_mtime <= failure.stat().st_mtime:
+            return "failed", read_text(failure).partition("\n")[0]
+    if not (folder / MANIFEST).is_file():
+        if is_unfinished(folder):
+            return "unfinished", "it is still running, or was stopped."
+        return "missing", "there are no results."
+    command = read_manifest(folder)["command"]
+    if command == "analysis":
+        command += "=" + sweeps.read_config(folder).get("analysis", {}).get("name", "")
+    if command not in ("train", "evaluate", "analysis=compare"):
+        return "unusable", f"it holds the results of {command}, which scores no trained model."
+    return None
+
+
+def _read_records(path: Path, kind: type[Record]) -> list[Record]:
+    """Columns that an earlier release did not write keep their defaults."""
+    kinds: dict[str, Any] = kind.__annotations__
+    rows = csv.DictReader(io.StringIO(read_text(path)))
+    try:
+        return [kind(**{key: kinds[key](row[key]) for key in kinds & row.keys()}) for row in rows]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path.name} is damaged, or was saved by another program.") from error
+
+
+def _read_scores(path: Path) -> list[Score]:
+    scores = _read_records(path, Score)
+    if not scores:
+        raise InputError("it held nothing out, so it has no errors.")
+    return scores
+
+
+def _share_references(runs: Sequence[list[Score]]) -> bool:
+    """Compare the references' means, which change with the data or targets but with no model."""
+    first, *others = (
+        {(s.subject, s.split, s.target): s.rmse / s.nrmse for s in whole_mask(run) if s.nrmse > 0}
+        for run in runs
+    )
+    return all(
+        other.keys() == first.keys()
+        and all(math.isclose(other[key], first[key], rel_tol=1e-4, abs_tol=1e-9) for key in first)
+        for other in others
+    )
+
+
+def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _differences(configs: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
+    """Each run's settings that another run has too, with another value.
+
+    The model's count only among runs of that model, as the table names the model anyway.
+    """
+    values: dict[tuple[str, str], set[str]] = {}
+
+    def group(config: dict[str, Any], key: str) -> tuple[str, str]:
+        return key, config.get("model.name", "") * key.startswith("model.")
+
+    for config in configs.values():
+        for key, value in config.items():
+            values.setdefault(group(config, key), set()).add(repr(value))
+    return {
+        path: {
+            key: value
+            for key, value in config.items()
+            if key not in _IRRELEVANT and len(values[group(config, key)]) > 1
+        }
+        for path, config in configs.items()
+    }
+
+
+def _described(settings: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{key}={'null' if value is None else value}" for key, value in settings.items()
+    )

@@ -1,0 +1,121 @@
+"""The functions of `import cestlearn`. Arrays or tensors go in, and tensors come out."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.checks import MAX_T1_S, check_offsets_in_ppm, spectrum_status
+from cestlearn.core.errors import InputError
+from cestlearn.core.status import blank_failed
+from cestlearn.core.tensors import Array, as_float_tensor
+from cestlearn.fitting import contrasts
+from cestlearn.fitting.fit import Method, fit_by_method
+from cestlearn.fitting.input_checks import check_normalised, check_shapes
+from cestlearn.fitting.result import Fit
+from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.presets import PRESETS
+from cestlearn.settings.fit_methods import Clustering
+
+# `cestlearn.io` is imported on use, so that fitting needs only torch, NumPy and SciPy.
+
+mtr_rex = contrasts.mtr_rex
+
+
+def fit_spectra(
+    z: Array,
+    offsets_ppm: Array,
+    pools: str | Path | PoolTable = "five_pool_7t",
+    method: str = "voxelwise",
+    backend: str = "auto",
+    *,
+    mask: Array | None = None,
+    voxel_size: Array | None = None,
+    k: int = 3,
+    r_s: float | None = None,
+    r_n: float | None = None,
+    seed: int = 0,
+) -> Fit:
+    """Fit a multi-pool Lorentzian model to Z-spectra.
+
+    Args:
+        z: Normalised and corrected spectra, (..., n_offsets), on any device. "ideal" and "robust"
+            take two or three leading axes for an image.
+            With "voxelwise", gradients flow back to `z`.
+        offsets_ppm: (n_offsets,), in any order. Repeats count as separate samples.
+        pools: The name of a preset, the path of a YAML pool file, or a `PoolTable`.
+        method: "voxelwise", "kale", "kale_groupwise", "ideal" or "robust".
+        backend: "numba" (CPU, computes in float32), "torch" (any device, computes in the
+            precision of `z`), or "auto" for the faster one on the device of `z`.
+        mask: The voxels to fit. `z` is the whole image, or holds its rows `image[mask]`.
+        voxel_size: One length for each axis of the image, in any unit. The default is cubes.
+        k, r_s, r_n, seed: KALE's clustering; see `Clustering`.
+    """
+    chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
+    pools = pool_table(pools)
+    sizes = None if voxel_size is None else as_float_tensor(voxel_size).flatten().tolist()
+    z, offsets_ppm = as_spectra(z, offsets_ppm)
+    return fit_by_method(z, offsets_ppm, pools, chosen, mask=_as_mask(mask), voxel_size=sizes)
+
+
+def lorentzian_difference(
+    z: Array,
+    offsets_ppm: Array,
+    method: str = "voxelwise",
+    backend: str = "auto",
+    *,
+    mask: Array | None = None,
+    k: int = 3,
+    r_s: float | None = None,
+    r_n: float | None = None,
+    seed: int = 0,
+) -> contrasts.LorentzianDifference:
+    """A fit of water alone, minus the data. The arguments are those of `fit_spectra`.
+
+    `method` is "voxelwise", "kale" or "kale_groupwise".
+    """
+    chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
+    z, offsets_ppm = as_spectra(z, offsets_ppm)
+    return contrasts.lorentzian_difference(z, offsets_ppm, chosen, _as_mask(mask))
+
+
+def mtr_asymmetry(z: Array, offsets_ppm: Array, at_ppm: float = 3.5) -> Tensor:
+    """Z(-at_ppm) - Z(at_ppm) of normalised and corrected spectra (..., n_offsets)."""
+    z, offsets_ppm = as_spectra(z, offsets_ppm)
+    check_offsets_in_ppm(offsets_ppm)
+    status = spectrum_status(z)
+    check_normalised(z, status)
+    return contrasts.mtr_asymmetry(blank_failed(z, status), offsets_ppm, at_ppm)
+
+
+def arex(fit: Fit, pool: str, t1_s: Array) -> Tensor:
+    """The pool's `mtr_rex` over T1, in 1/s. `t1_s` is one value, or one for each voxel."""
+    t1_s = as_float_tensor(t1_s)
+    if t1_s.numel() > 1 and t1_s.shape != fit.status.shape:
+        raise InputError(
+            f"T1 has shape {tuple(t1_s.shape)}, and the fit {tuple(fit.status.shape)}."
+        )
+    if t1_s[t1_s > 0].median() > MAX_T1_S:
+        raise InputError(f"T1 is typically {t1_s[t1_s > 0].median():g}. Give it in seconds.")
+    return contrasts.arex(mtr_rex(fit, pool), t1_s)
+
+
+def pool_table(pools: str | Path | PoolTable) -> PoolTable:
+    if isinstance(pools, PoolTable):
+        return pools
+    if isinstance(pools, str) and pools in PRESETS:
+        return PRESETS[pools]
+    from cestlearn.io.pool_files import load_pools
+
+    return load_pools(pools)
+
+
+def as_spectra(z: Array, offsets_ppm: Array) -> tuple[Tensor, Tensor]:
+    """Offsets may be a row or a column, as MATLAB files hold them."""
+    spectra, offsets = as_float_tensor(z), torch.atleast_1d(as_float_tensor(offsets_ppm).squeeze())
+    check_shapes(spectra, offsets)
+    return spectra, offsets
+
+
+def _as_mask(mask: Array | None) -> Tensor | None:
+    return None if mask is None else torch.gt(as_float_tensor(mask), 0)

@@ -1,0 +1,1 @@
+"""The fit methods, which `cestlearn.settings.fit_methods` lists."""

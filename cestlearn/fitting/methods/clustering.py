@@ -1,0 +1,71 @@
+"""KALE's hierarchy: k-means, breadth first, until each cluster is uniform or small enough."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cestlearn.fitting.backends.kmeans import SplitGroups
+from cestlearn.settings.fit_methods import Clustering
+
+# Both of the paper's settings stop here: [R_S, R_N] = [120, 50] at 256 x 256, [76, 13] at 64 x 64.
+DEFAULT_SPREAD = 0.0025
+DEFAULT_SIZE = 25
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterLevel:
+    """The clusters at one depth, one per row."""
+
+    parents: Tensor
+    """Rows of the level above. At the top they are all 0, for the root."""
+    means: Tensor
+    largest_sd: Tensor
+    """Lambda of Eq. 8: the largest standard deviation at any offset."""
+    is_leaf: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    levels: tuple[ClusterLevel, ...]
+    leaf_of_voxel: Tensor
+    """Leaves count from 0, level by level."""
+
+    def leaves(self, by_level: list[Tensor]) -> Tensor:
+        """From values for every cluster of each level, those of the leaves."""
+        pairs = zip(by_level, self.levels, strict=True)
+        return torch.cat([values[level.is_leaf] for values, level in pairs])
+
+
+def build_hierarchy(
+    z: Tensor, matrix_size: int, clustering: Clustering, split_groups: SplitGroups
+) -> Hierarchy:
+    """Cluster finite spectra (n_voxels, n_offsets). The root is always split."""
+    k, r_s, r_n = int(clustering.k), clustering.r_s, clustering.r_n
+    min_spread = DEFAULT_SPREAD if r_s is None else float(z.std()) / r_s
+    min_size = DEFAULT_SIZE if r_n is None else matrix_size / r_n / r_n
+    generator = torch.Generator().manual_seed(int(clustering.seed))
+
+    rows = torch.arange(len(z), device=z.device)
+    leaf_of_voxel = torch.empty_like(rows)
+    sizes, parents = rows.new_tensor([len(z)]), rows.new_tensor([0])
+    levels, n_leaves = [], 0
+    while len(rows):
+        parts = split_groups(z, rows, sizes, torch.rand(len(sizes), k, generator=generator).to(z))
+        present = parts.sizes > 0
+        group = present.nonzero()[:, 0]
+        counts, deviations = parts.sizes[present], parts.deviations[present]
+        is_leaf = (deviations.mean(dim=1) < min_spread) | (counts < max(min_size, 2))
+        is_leaf |= counts == sizes[group]  # Its spectra are identical, so no split can succeed.
+        levels.append(
+            ClusterLevel(parents[group], parts.means[present], deviations.amax(dim=1), is_leaf)
+        )
+
+        numbers = (present.flatten().cumsum(0) - 1).view_as(present)
+        cluster = numbers[torch.repeat_interleave(sizes), parts.of_row]
+        done = is_leaf[cluster]
+        leaf_of_voxel[rows[done]] = (n_leaves + is_leaf.cumsum(0) - 1)[cluster[done]]
+        n_leaves += int(is_leaf.sum())
+        rows = rows[~done][cluster[~done].argsort(stable=True)]
+        sizes, parents = counts[~is_leaf], (~is_leaf).nonzero()[:, 0]
+    return Hierarchy(tuple(levels), leaf_of_voxel)

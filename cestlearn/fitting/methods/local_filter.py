@@ -1,0 +1,124 @@
+"""The first step of `robust`: a Wiener filter that each neighbourhood estimates for itself."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cestlearn.fitting.methods.layout import Layout, sum_by_cell
+
+_SIGMA_VOXELS = 2.5
+_NOISE_MARGIN = 1.5
+"""A direction must vary by this multiple of the noise to count, since estimated variances
+scatter, and B0 correction leaves more noise in smooth directions than in rough ones."""
+_RANK_MARGIN = 1.33
+_MAX_NOISE_OVER_NEIGHBOURS = 4.0
+_DOUBT_SIGMA_VOXELS = 1.5
+_DOUBT_FROM_SD, _CERTAIN_FROM_SD = 3.0, 5.0
+_SMALLEST_VARIANCE = 1e-12
+_VOXELS_PER_BATCH = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """What the principal components of the spectra say about their noise."""
+
+    mean: Tensor
+    components: Tensor
+    """(n_offsets, rank): the directions in which the spectra vary by more than noise."""
+    variance: Tensor
+    """(n_voxels, 1), from what lies outside the components, pooled over each neighbourhood."""
+    weights: Tensor
+    """(n_voxels, 1): each voxel's say in its neighbours' estimates."""
+    is_outlier: Tensor
+    """(n_voxels, 1): the voxels that their neighbours do not explain."""
+
+
+def local_mean(values: Tensor, weights: Tensor, layout: Layout | None, sigma: float) -> Tensor:
+    """Without a layout, all voxels are neighbours."""
+    weighted = torch.column_stack([values * weights, weights])
+    sums = weighted.sum(dim=0, keepdim=True) if layout is None else layout.blur(weighted, sigma)
+    return (sums[:, :-1] / sums[:, -1:]).expand_as(values)
+
+
+def roughness(z: Tensor, offsets_ppm: Tensor) -> Tensor:
+    """The median squared step between adjacent offsets, (n_voxels, 1): about the noise variance."""
+    steps = z[:, offsets_ppm.argsort()].diff(dim=1)
+    return steps.square().median(dim=1, keepdim=True).values.clamp_min(_SMALLEST_VARIANCE)
+
+
+def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noise:
+    # The noise of a few very noisy voxels must not pass for components.
+    rough = roughness(z - z.median(dim=0).values, offsets_ppm)
+    weights = (_MAX_NOISE_OVER_NEIGHBOURS * rough.median() / rough).clamp_max(1)
+    mean = (weights * z).sum(dim=0) / weights.sum()
+    components = _signal_components((z - mean) * weights.sqrt())
+
+    outside = z - mean - (z - mean) @ components @ components.T
+    own = outside.square().sum(dim=1, keepdim=True) / (z.shape[1] - components.shape[1])
+    own = own.clamp_min(_SMALLEST_VARIANCE)
+    variance = local_mean(own, (own.median() / own).clamp_max(1), layout, _SIGMA_VOXELS)
+    is_outlier = own > _MAX_NOISE_OVER_NEIGHBOURS * variance
+    weights = (variance.median() / variance).clamp_max(1) * torch.where(is_outlier, 1e-6, 1.0)
+    return Noise(mean, components, variance, weights, is_outlier)
+
+
+def _signal_components(centred: Tensor) -> Tensor:
+    """Those above the Marchenko-Pastur edge, with the median eigenvalue taken for the noise."""
+    gram = (centred.T @ centred).cpu().double()
+    eigenvalues, vectors = torch.linalg.eigh(gram)
+    few, many = sorted((max(len(centred) - 1, 1), centred.shape[1]))
+    edge = _RANK_MARGIN * (1 + (few / many) ** 0.5) ** 2 * eigenvalues[-few:].median().abs()
+    rank = min(int((eigenvalues > edge).sum()), len(gram) - 1)
+    return vectors[:, len(gram) - rank :].to(centred)
+
+
+def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) -> Tensor:
+    """Shrink each spectrum towards its neighbours' mean, except where they vary beyond noise.
+
+    `directions` (n, n_offsets) join the components, which miss what is rare in the whole image.
+    Outliers, and regions that the filter would change in other directions, stay as they are.
+    """
+    basis = torch.linalg.qr(torch.column_stack([directions.T, noise.components])).Q
+    scores = (z - noise.mean) @ basis
+    around = local_mean(scores, noise.weights, layout, _SIGMA_VOXELS)
+    deviations = (scores - around) / noise.variance.sqrt()
+
+    # The covariance is smooth, so a grid of half the resolution is enough for it.
+    coarse, cell = None, z.new_zeros(len(z), dtype=torch.long)
+    if layout is not None:
+        coarse, cell = layout.coarsened()
+    batches = torch.arange(len(z), device=z.device).split(_VOXELS_PER_BATCH)
+    totals, rank = sum_by_cell(noise.weights, cell), basis.shape[1]
+    scatter = z.new_zeros(len(totals), rank * rank)
+    for rows in batches:
+        products = (deviations[rows, :, None] * deviations[rows, None, :]).flatten(1)
+        scatter.index_add_(0, cell[rows], noise.weights[rows] * products)
+    covariance = local_mean(scatter / totals, totals, coarse, _SIGMA_VOXELS)
+    variances, axes = torch.linalg.eigh(covariance.unflatten(1, (rank, rank)))
+    filters = axes * (1 - _NOISE_MARGIN / variances.clamp_min(_NOISE_MARGIN))[:, None] @ axes.mT
+
+    kept = torch.cat(
+        [(filters[cell[rows]] @ deviations[rows, :, None])[..., 0] for rows in batches]
+    )
+    denoised = noise.mean + (around + kept * noise.variance.sqrt()) @ basis.T
+    denoised = torch.where(noise.is_outlier, z, denoised)
+    if layout is None:
+        return denoised
+    return torch.lerp(denoised, z, _doubt(z - denoised, basis[:, : len(directions)], noise, layout))
+
+
+def _doubt(removed: Tensor, spared: Tensor, noise: Noise, layout: Layout) -> Tensor:
+    """From 0 to 1, how surely the filter has removed signal, such as a rare peak, from a region.
+
+    Noise averages out over neighbours, and signal does not. The orthonormal directions `spared` do
+    not count.
+    """
+    removed = (removed - removed @ spared @ spared.T) * noise.weights / noise.variance.sqrt()
+    sums = (layout.blur(part, _DOUBT_SIGMA_VOXELS) for part in removed.split(8, dim=1))
+    power = torch.stack([part.square().sum(dim=1) for part in sums]).sum(dim=0)[:, None]
+    # The square of a Gaussian window is a narrower one.
+    level = (power / layout.blur(noise.weights.square(), _DOUBT_SIGMA_VOXELS / 2**0.5)) ** (1 / 3)
+    excess = level - level.median()
+    score = excess / (1.4826 * excess.abs().median() + _SMALLEST_VARIANCE)
+    return ((score - _DOUBT_FROM_SD) / (_CERTAIN_FROM_SD - _DOUBT_FROM_SD)).clamp(0, 1)

@@ -1,0 +1,1 @@
+"""The image formats, with one reader each."""

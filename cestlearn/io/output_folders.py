@@ -1,0 +1,153 @@
+"""Output folders. Results appear only when they are complete, and replace others only if asked."""
+
+import json
+import platform
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock
+
+from cestlearn import __version__
+from cestlearn.core.errors import CestlearnError, InputError, OutputError
+from cestlearn.io.publishing import LOCK, MANIFEST, REPORT, STAGING, discard, keep, publish, recover
+from cestlearn.io.text import read_text
+from cestlearn.settings.scans import Output
+
+FORMAT_VERSION = 1
+METRICS = "metrics.csv"
+SENSITIVITY = "sensitivity.csv"
+LESIONS = "lesions.csv"
+QUALITY = "quality.csv"
+UNFINISHED = ".training"
+"""Checkpoints and live logs, which outlast a failure and go once the results are in place."""
+BASELINE_MODEL = "baseline.safetensors"
+CONFIG = "config.yaml"
+_LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a command ends by telling the user."""
+
+    title: str
+    table: list[list[str]]
+    """The first row is the header."""
+    cautions: list[str]
+    path: Path | None
+    notes: Sequence[str] = ()
+
+
+@contextmanager
+def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iterator[Path]:
+    """Yield a hidden folder whose files move to `output.out` if the block succeeds."""
+    out = output.out
+    check_usable(output, command)
+    created = not out.exists()
+    out.mkdir(parents=True, exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix=STAGING, dir=out))
+    with FileLock(staging / LOCK):
+        try:
+            yield staging
+            names = _finish(staging, command, config)
+        except BaseException:
+            discard(staging)
+            if created:
+                with suppress(OSError):
+                    out.rmdir()
+            raise
+        try:
+            earlier = _replaceable_files(names, output, command)
+            publish(staging, names, [path.relative_to(out).as_posix() for path in earlier])
+        except (CestlearnError, OSError) as error:
+            keep(staging)
+            raise OutputError(f"{error} The new results are kept in {staging}.") from error
+    discard(staging)
+    if command in ("train", "analysis"):
+        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
+
+
+def new_run_folder() -> Path:
+    """The suffix keeps apart runs that start in the same second."""
+    return Path(f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}")
+
+
+def is_unfinished(folder: Path) -> bool:
+    return (folder / UNFINISHED).is_dir() or any(folder.glob(f"{STAGING}*"))
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    recover(folder)
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{folder}: this is not a finished run folder, as it has no {MANIFEST}.")
+    try:
+        manifest = json.loads(read_text(path))
+        newer = manifest["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: the file is damaged. Use another folder.") from error
+    if newer:
+        raise InputError(f"{path}: a newer cestlearn wrote this folder. Upgrade cestlearn.")
+    return dict(manifest)
+
+
+def check_usable(output: Output, command: str) -> None:
+    """Refuse before the work starts whatever can be foreseen."""
+    out = output.out
+    if out.exists() and not out.is_dir():
+        raise OutputError(f"{out} is a file. Choose a folder for the results.")
+    recover(out)
+    if not output.overwrite and out.exists() and any(out.glob("[!.]*")):
+        switch = "overwrite=true" if command in ("train", "evaluate", "analysis") else "--overwrite"
+        raise OutputError(
+            f"{out} already holds files. Choose another folder, or add {switch} to replace "
+            "earlier results."
+        )
+    _replaceable_files([CONFIG, REPORT], output, command)
+
+
+def _replaceable_files(names: list[str], output: Output, command: str) -> set[Path]:
+    """The earlier results. Raises if one of `names` would replace any other file."""
+    out, earlier = output.out, set()
+    if output.overwrite and (out / MANIFEST).exists():
+        manifest = read_manifest(out)
+        # Another command's results may be this one's input, as a run's model is for `predict`.
+        if manifest["command"] != command:
+            raise OutputError(
+                f"{out} holds the results of '{manifest['command']}', which '{command}' does not "
+                "replace. Choose another folder."
+            )
+        listed = [out / name for name in [*manifest["files"], MANIFEST]]
+        earlier = {path for path in listed if path.resolve().is_relative_to(out.resolve())}
+    for path in (out / name for name in [*names, MANIFEST]):
+        if path.is_dir() or (path.exists() and path not in earlier):
+            raise OutputError(
+                f"{path} is in the way, and is not a result that this run may replace. Move it, "
+                "or choose another folder."
+            )
+    return earlier
+
+
+def _finish(staging: Path, command: str, config: dict[str, Any]) -> list[str]:
+    """Add the config and the manifest, and return the files that the manifest lists."""
+    resolved = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    (staging / CONFIG).write_text(resolved, encoding="utf-8")
+    files = (path for path in staging.rglob("*") if path.is_file() and path != staging / LOCK)
+    names = sorted(path.relative_to(staging).as_posix() for path in files)
+    versions = {"cestlearn": __version__, "python": platform.python_version()}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "command": command,
+        "versions": versions | {library: version(library) for library in _LIBRARIES},
+        "files": names,
+    }
+    (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    return names

@@ -1,0 +1,1 @@
+"""One scan, from its files to its maps: load, inspect, convert, correct, fit and predict."""

@@ -1,0 +1,69 @@
+"""`convert`: any series as NIfTI, with a sidecar that makes further flags needless."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cestlearn.core.cautions import collect_cautions
+from cestlearn.core.errors import InputError, about
+from cestlearn.io.output_folders import Outcome, results_folder
+from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.series import read_described
+from cestlearn.io.sidecars import write_sidecar
+from cestlearn.io.writers import write_volume
+from cestlearn.pipeline.levels import SeriesImages, each_repeat, read_levels
+from cestlearn.preprocessing.normalisation import find_m0_frames
+from cestlearn.settings.scans import Output, Reading
+
+
+def run(files: SubjectFiles, reading: Reading, output: Output) -> Outcome:
+    if output.out.name.lower().endswith((".nii", ".nii.gz")):
+        raise InputError(f"--out {output.out} must name a folder, which gets cest.nii.gz.")
+    table = [["file", "shape", "B1 (µT)"]]
+    cautions: list[str] = []
+    # The sources' paths are left out, since scanners name folders after patients and dates.
+    with results_folder(output, "convert", {"reading": reading.model_dump(mode="json")}) as folder:
+        if row := _write_lone_image(folder, files):
+            return Outcome("Converted", [*table, row], [], output.out / row[0])
+        for number, repeat in each_repeat(files, reading):
+            with collect_cautions(silent=True) as found:
+                levels = read_levels(repeat, reading, list_m0=False)[1]
+            for index, level in enumerate(levels, 1):
+                name = "cest" + f"_{index}" * (len(levels) > 1) + f"_repeat_{number}" * bool(number)
+                table.append(_write_level(folder, name, level, reading))
+                cautions += [caution.text for caution in found]
+    return Outcome("Converted", table, list(dict.fromkeys(cautions)), output.out / table[1][0])
+
+
+def _write_lone_image(folder: Path, files: SubjectFiles) -> list[str]:
+    """A field map or an anatomical image has no offsets."""
+    if len(files.series) > 1 or files.series[0].offsets:
+        return []
+    array = read_described(files.series[0].images)
+    if array.placement is None or np.prod(array.values.shape[3:]) > 1:
+        return []
+    volume = torch.from_numpy(array.values.astype(np.float32).reshape(array.values.shape[:3]))
+    write_volume(folder / "image.nii.gz", volume, array.placement)
+    return ["image.nii.gz", " × ".join(map(str, volume.shape)), ""]
+
+
+def _write_level(folder: Path, name: str, level: SeriesImages, reading: Reading) -> list[str]:
+    stack, (images, m0) = level.stack, level.averaged
+    named = sorted({*stack.header.m0_frames, *reading.m0_frames})
+    with about(stack.source):
+        find_m0_frames(stack.offsets_ppm, named)
+    write_volume(folder / f"{name}.nii.gz", images, stack.placement)
+    m0_file = None if m0 is None else f"{name}_m0.nii.gz"
+    if m0 is not None:
+        write_volume(folder / str(m0_file), m0, stack.placement)
+    header = replace(
+        stack.header,
+        offsets=tuple(stack.offsets_ppm.tolist()),
+        m0_frames=tuple(named),
+        b1_ut=level.files.b1_ut,
+    )
+    write_sidecar(folder / f"{name}.json", header, m0_file)
+    b1_ut = f"{header.b1_ut:g}" if header.b1_ut else ""
+    return [f"{name}.nii.gz", " × ".join(map(str, images.shape)), b1_ut]

@@ -1,0 +1,144 @@
+"""`inspect`: what cestlearn understands of a series, and what it still needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import nibabel
+
+from cestlearn.core import progress
+from cestlearn.core.errors import InputError
+from cestlearn.core.header import Header
+from cestlearn.evaluation.quality import Quality
+from cestlearn.io.images import Array
+from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.scans import SeriesFiles, SubjectFiles
+from cestlearn.io.series import read_described, read_stack
+from cestlearn.io.sources import format_of, split_source
+from cestlearn.io.subjects import read_subjects
+from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
+from cestlearn.pipeline.conventional import normalise_scan
+from cestlearn.pipeline.loading import load_scan
+from cestlearn.pipeline.mapping import Source
+from cestlearn.pipeline.quality import assess, quality_cautions
+from cestlearn.preprocessing.consistency import scan_cautions
+from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
+from cestlearn.report.inspection import (
+    Inspection,
+    mean_spectrum,
+    spectrum_sketch,
+    write_inspection_report,
+)
+from cestlearn.settings.scans import Output, Reading
+
+_Row = list[str]
+
+
+def run(source: Source, reading: Reading, output: Output | None) -> Iterator[Outcome]:
+    subjects = read_subjects(source, progress.say) if isinstance(source, Path) else [source]
+    found = [_inspect(files, reading) for files in subjects]
+    if output is not None:
+        with results_folder(
+            output, "inspect", {"reading": reading.model_dump(mode="json")}
+        ) as root:
+            write_inspection_report(root / REPORT, found)
+    for one in found:
+        sketches = [line for spectra in one.spectra for line in spectrum_sketch(spectra)]
+        notes = [*sketches, *(f"Missing: {entry}" for entry in one.missing)]
+        notes += ["Nothing is missing."] * (not one.missing)
+        path = output.out / REPORT if output and one is found[-1] else None
+        yield Outcome(one.subject, one.facts, one.cautions, path, notes)
+
+
+def _inspect(files: SubjectFiles, reading: Reading) -> Inspection:
+    """An unreadable image is an error. Whatever else stops a fit is listed as missing."""
+    found = Inspection(files.subject)
+    series = [_describe(entry, reading, found) for entry in files.series]
+    if None in series:
+        return found
+    try:
+        scan = load_scan(replace(files, series=tuple(filter(None, series))), reading)
+        found.facts.append(["mask", f"{scan.grid.n_voxels} voxels"])
+        found.cautions += scan_cautions(scan, reading.m0_frames)
+        levels = normalise_scan(scan, reading)
+    except InputError as error:
+        found.missing.append(str(error))
+        return found
+    found.spectra = list(map(mean_spectrum, levels))
+    found.quality = assess(scan, levels, reading.m0_frames)
+    found.facts += _measurements(found.quality)
+    found.cautions += quality_cautions(found.quality)
+    return found
+
+
+def _describe(entry: SeriesFiles, reading: Reading, found: Inspection) -> SeriesFiles | None:
+    """Add a series' facts. Return it with a choice of repeats, unless it lacks its offsets."""
+    array = read_described(entry.images)
+    found.facts.append(["images", f"{entry.images} ({format_of(split_source(entry.images)[0])})"])
+    try:
+        stack = read_stack(
+            entry.images, entry.offsets, reading.offset_unit, reading.frequency_mhz, array=array
+        )
+    except InputError as error:
+        shape = array.values.shape
+        if array.placement and len(shape) == 4:
+            found.facts += [_grid(shape[:3], array), ["frames", str(shape[3])]]
+        else:
+            found.facts.append(["shape", " × ".join(map(str, shape))])
+        found.facts += _acquisition(array.header, entry.b1_ut)
+        found.missing.append(str(error))
+        return None
+    offsets = stack.offsets_ppm
+    is_m0 = offsets.abs() >= M0_MIN_OFFSET_PPM
+    m0 = {*(is_m0.nonzero()[:, 0] + 1).tolist(), *stack.header.m0_frames, *reading.m0_frames}
+    repeats = f", as {stack.n_repeats} repeats of {len(offsets)}" * (stack.n_repeats > 1)
+    found.facts += [
+        _grid(stack.images.shape[:3], array),
+        ["frames", f"{stack.images.shape[3]}{repeats}"],
+        ["offsets (ppm)", " ".join(f"{round(offset, 2):g}" for offset in offsets.tolist())],
+        ["M0 frames", ", ".join(map(str, sorted(m0))) or "none"],
+        *[["M0 file", str(entry.m0)]] * bool(entry.m0),
+        *_acquisition(stack.header, entry.b1_ut),
+    ]
+    choice = entry.repeats or reading.repeats
+    if stack.n_repeats > 1 and choice is None:
+        found.missing.append(
+            "a choice among the repeats, of which the first is shown: --repeats average, each, "
+            "or numbers such as 1 2."
+        )
+    return replace(entry, repeats=(1,) if choice in (None, "each") else choice)
+
+
+def _grid(shape: Sequence[int], array: Array) -> _Row:
+    text = " × ".join(map(str, shape))
+    if (placement := array.placement) is None or not placement.space_code:
+        return ["grid", f"{text}, without a position"]
+    sizes = " × ".join(f"{size:.3g}" for size in placement.voxel_size)
+    axes = "".join(nibabel.aff2axcodes(placement.affine))
+    return ["grid", f"{text}, voxels of {sizes} {placement.unit.replace('unknown', 'mm')}, {axes}"]
+
+
+def _acquisition(header: Header, b1_ut: float | None) -> Iterator[_Row]:
+    mhz = header.frequency_mhz
+    yield ["field", f"{mhz / GAMMA_HZ_PER_UT:.2f} T, {mhz:.6g} MHz" if mhz else "not stated"]
+    values = (
+        ("nominal B1", b1_ut or header.b1_ut, "µT"),
+        ("peak B1", header.peak_b1_ut, "µT"),
+        ("pulse", header.pulse_s, "s"),
+        ("saturation", header.saturation_s, "s"),
+        ("recovery", header.recovery_s, "s"),
+        ("recovery of M0", header.m0_recovery_s, "s"),
+        ("frame time", header.frame_s, "s"),
+    )
+    yield from ([name, f"{value:.4g} {unit}"] for name, value, unit in values if value is not None)
+
+
+def _measurements(quality: Quality) -> Iterator[_Row]:
+    row = quality.row
+    yield [
+        "noise",
+        f"{row.noise:.2%} of M0" if "noise" in quality.maps else "too few offsets to tell",
+    ]
+    if quality.tracks:
+        moved = any(track.has_moved for track in quality.tracks)
+        yield ["motion", f"up to {row.motion_voxels:.1f} voxels" if moved else "none found"]

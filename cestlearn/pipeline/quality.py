@@ -1,0 +1,79 @@
+"""Gather a scan's quality for its report, and turn what stands out into cautions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
+from cestlearn.core.status import first_failure
+from cestlearn.evaluation.quality import FrameSummary, Quality, QualityRow, shares_at_bounds
+from cestlearn.io.output_folders import QUALITY
+from cestlearn.io.writers import write_records
+from cestlearn.physics.pools import PoolTable
+from cestlearn.preprocessing.noise import noise_of
+from cestlearn.preprocessing.suspects import suspect_frames
+
+
+def assess(
+    scan: Scan,
+    levels: Sequence[Spectra],
+    m0_frames: Sequence[int],
+    maps: ParameterMaps | None = None,
+    table: PoolTable | None = None,
+) -> Quality:
+    """`maps` are predicted, or fitted with `table`, and then hold the residual too."""
+    first, known = scan.series[0], {} if maps is None else maps.by_name
+    shown = {
+        B0_SHIFT: known.get(B0_SHIFT, first.b0_map_ppm),
+        "b1_map": scan.b1_map,
+        "noise": noise_of(levels[0].z, levels[0].offsets_ppm),
+        "residual": None if table is None else known.get("residual"),
+    }
+    backdrop = scan.provenance.backdrop
+    if backdrop is None:
+        backdrop = scan.grid.to_volume(first.signal[:, first.offsets_ppm.abs().argmax()], fill=0)
+    frames = []
+    for series, level in zip(scan.series, levels, strict=True):
+        signal = series.signal.nanmean(dim=0)
+        suspects = suspect_frames(series, level, m0_frames)
+        frames.append(
+            FrameSummary(series.b1_ut, series.offsets_ppm, signal / signal.max(), suspects)
+        )
+    return Quality(
+        scan.subject,
+        scan.grid,
+        backdrop,
+        {n: v.clone() for n, v in shown.items() if v is not None and v.isfinite().any()},
+        first_failure(*(level.status for level in levels)) if maps is None else maps.status,
+        shares_at_bounds(maps, table) if maps and table else {},
+        frames,
+        scan.provenance.tracks,
+    )
+
+
+def quality_cautions(quality: Quality) -> list[str]:
+    cautions = []
+    for series in quality.frames:
+        if series.suspects:
+            at = f" at {series.b1_ut:g} µT" if len(quality.frames) > 1 else ""
+            cautions.append(
+                f"Suspect frames{at}: {', '.join(series.described_suspects)}. They stand out from "
+                "their neighbours, as an artefact or a very sharp peak does."
+            )
+    if (noise := quality.row.noise) > 0.1:
+        cautions.append(f"The noise is {noise:.0%} of M0. Check the mask, and the offsets' order.")
+    inside = quality.backdrop[quality.grid.mask].nan_to_num(0)
+    dark = float(
+        (inside < 0.05 * torch.kthvalue(inside, 1 + 9 * (len(inside) - 1) // 10).values)
+        .float()
+        .mean()
+    )
+    if dark > 0.1:
+        cautions.append(f"{dark:.0%} of the mask has next to no signal. Check that the mask fits.")
+    return cautions
+
+
+def write_quality(folder: Path, qualities: Sequence[Quality]) -> None:
+    if qualities:
+        write_records(folder / QUALITY, QualityRow, [quality.row for quality in qualities])

@@ -1,0 +1,59 @@
+"""`wasabi`: B0 and B1 maps from a WASABI series."""
+
+from dataclasses import asdict
+
+import torch
+
+from cestlearn.core.errors import about
+from cestlearn.core.scan import B0_SHIFT, ParameterMaps
+from cestlearn.core.status import Status, blank_failed, flag
+from cestlearn.evaluation.quality import FrameSummary, Quality
+from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.writers import write_maps
+from cestlearn.pipeline.conventional import failure_cautions
+from cestlearn.pipeline.loading import load_scan, wasabi_pulse
+from cestlearn.preprocessing.masking import mask_from_brightness
+from cestlearn.preprocessing.wasabi import fit_wasabi
+from cestlearn.report.fields import field_table, write_field_report
+from cestlearn.settings.scans import Output, Reading
+
+
+def run(files: SubjectFiles, reading: Reading, output: Output) -> Outcome:
+    config = {"subjects": [asdict(files)], "reading": reading.model_dump(mode="json")}
+    with results_folder(output, "wasabi", config) as folder:
+        # Its bands of light and dark would pass for motion.
+        as_acquired = reading.model_copy(update={"normalisation": "none"})
+        scan = load_scan(files, as_acquired, lambda images, _: mask_from_brightness(images))
+        (series,) = scan.series
+        with about(series.source):
+            pulse = wasabi_pulse(series.header, reading)
+            fields = fit_wasabi(series.signal, series.offsets_ppm, pulse)
+        status = torch.zeros(scan.grid.n_voxels, dtype=torch.uint8)
+        status = flag(status, fields.shift_ppm.isnan(), Status.BAD_FIELD_MAP)
+        values = torch.column_stack([fields.shift_ppm, fields.relative_b1, fields.r_squared])
+        maps = ParameterMaps(
+            (B0_SHIFT, "b1_map", "r_squared"), blank_failed(values, status), status
+        )
+        write_maps(folder, maps, scan.grid)
+        signal = series.signal.nanmean(dim=0)
+        frames = FrameSummary(None, series.offsets_ppm, signal / signal.max(), ())
+        assert scan.provenance.backdrop is not None
+        quality = Quality(
+            scan.subject,
+            scan.grid,
+            scan.provenance.backdrop,
+            maps.by_name,
+            status,
+            {},
+            [frames],
+            (),
+        )
+        cautions = [*scan.provenance.cautions, *failure_cautions(status)]
+        fit = (
+            f"WASABI fit for {pulse.b1_ut:.3g} µT and {1000 * pulse.duration_s:g} ms, at "
+            f"{pulse.frequency_mhz:g} MHz"
+        )
+        steps = [*scan.provenance.steps, fit]
+        write_field_report(folder / REPORT, maps, quality, steps, cautions)
+    return Outcome(fit, field_table(maps), cautions, output.out / REPORT)

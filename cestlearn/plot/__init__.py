@@ -1,0 +1,1 @@
+"""Figures of maps and spectra, in matplotlib."""

@@ -1,0 +1,1 @@
+"""Independent oracles and generated scans, which the tests and the benchmarks share."""

@@ -1,0 +1,165 @@
+"""Training networks: what they learn, what they never see, and how they choose inputs."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import norm
+
+from cestlearn import load_model
+from cestlearn.core.scan import ParameterMaps
+from cestlearn.experiments import cohort as cohort_module
+from cestlearn.models.network import Blueprint, Network
+from cestlearn.training.objectives import Supervised
+from cestlearn.training.plan import Plan, Progress
+from references.scans import raw_images, read_rows, save
+from tests.helpers import TRAIN, same_weights, write_matrices, write_study
+
+pytestmark = pytest.mark.usefixtures("without_figures")
+
+QUICK = ("trainer.max_epochs=2", "trainer.batch_size=64", "model.hidden=[16]")
+
+
+def test_deepcest_beats_the_linear_model_and_its_intervals_hold(run, cohort):
+    table = f"data.table={cohort}/subjects.csv"
+    run(
+        "train",
+        "data=study",
+        table,
+        "model=deepcest",
+        "split=none",
+        "trainer.max_epochs=5",
+        "out=a",
+    )
+    rows = [row for row in read_rows(Path("a/metrics.csv")) if row["region"] == "label_1"]
+
+    def column(model, name):
+        own = [r for r in rows if r["model"] == model and r["target"].endswith("amplitude")]
+        return np.array([float(row[name]) for row in own])
+
+    errors = [np.linalg.norm(column(model, "standardised")) for model in ("deepcest", "linear")]
+    assert errors[0] < 0.8 * errors[1]
+    assert 0.8 < column("deepcest", "coverage").mean() < 0.98
+    log = read_rows(Path("a/logs/deepcest/training/metrics.csv"))
+    assert [row["epoch"] for row in log] == list("12345")
+    assert not Path("a/.training").exists()
+
+
+def test_a_network_finds_a_known_function_and_its_known_noise(run):
+    generator = np.random.default_rng(0)
+    x = generator.uniform(-1, 1, (6000, 3))
+    mean, sd = np.sin(2 * x[:, 0]) * x[:, 1], 0.03 + 0.1 * (1 + x[:, 2])
+    y = np.column_stack([mean + sd * generator.standard_normal(6000), np.full(6000, 7.0)])
+    options = ("model=deepcest", "split=none", "model.hidden=[32,32]", "trainer.max_epochs=12")
+    assert "cannot be made from matrices" in run(*write_matrices(x, y), *options, "out=a")
+    values, found, _ = (part.numpy() for part in load_model("a").assess(x))
+    assert np.sqrt(np.mean((values[:, 0] - mean) ** 2)) < 0.025
+    assert np.median(np.abs(found[:, 0] / sd - 1)) < 0.1
+    assert (values[:, 1] == 7).all() and not found[:, 1].any()
+
+
+@pytest.mark.parametrize("beta", [0, 0.5])
+def test_the_likelihood_is_scipys_with_its_weight(beta):
+    network = Network(range(4), 2, Blueprint((5,), predicts_sd=True))
+    x, y = torch.linspace(-2, 2, 60).view(10, 6).split([4, 2], dim=1)
+    mean, sd = (part.detach().numpy() for part in network.estimate(x))
+    terms = -norm.logpdf(y, mean, sd) - np.log(2 * np.pi) / 2
+    loss = Supervised(beta, torch.ones(2))(network, x, y)
+    assert loss.item() == pytest.approx(np.mean(terms * sd ** (2 * beta)), rel=1e-5)
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    progress, plan = Progress(), Plan(epochs=9, patience=2, batch_size=8, learning_rate=1, seed=0)
+    for number, error in enumerate([3, 1, 2, 1], 1):
+        assert not progress.finished
+        progress.add_epoch({"validation_error": error}, {"w": torch.tensor(number)}, plan)
+    assert progress.finished and progress.best_epoch == progress.best_state["w"] == 2
+
+
+def test_held_out_subjects_change_nothing_in_a_model_or_its_calibration(run, short_epochs):
+    write_study({"a": "train", "b": "train", "c": "train", "p": "test"})
+    options = ("model=residual", "model.n_inputs=8", "model.b0_shifts=0.2", *QUICK)
+    run(*TRAIN, *options, "out=first")
+    for seed in (0, 3):
+        save(f"{seed}.nii", raw_images((24, 16, 2), noise=0.01, seed=77 + seed))
+    run(*TRAIN, *options, "out=second")
+    assert same_weights("first/folds/a", "second/folds/a")
+    assert not same_weights("first/folds/b", "second/folds/b")
+    save("3.nii", raw_images((24, 16, 2), seed=99))
+    run(*TRAIN, *options, "out=third")
+    assert same_weights("second", "third")
+
+
+def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(run, cohort, monkeypatch):
+    table = f"data.table={cohort}/subjects.csv"
+    options = ("train", "data=study", table, "model=reconstruction", "split=none", "cache=null")
+    options += ("trainer.max_epochs=4", "trainer.batch_size=128", "model.pathology=0")
+    run(*options, "out=a")
+    rows = {(r["model"], r["target"], r["region"]): r for r in read_rows(Path("a/metrics.csv"))}
+    for target in ("noe_amplitude", "mt_amplitude", "b0_shift"):
+        assert float(rows["reconstruction", target, "all"]["r_squared"]) > 0.8
+
+    def scrambled(self, names, select=ParameterMaps.select):
+        maps = select(self, names)
+        return ParameterMaps(names, maps.values.flip(0).nan_to_num(0) + 1, maps.status)
+
+    monkeypatch.setattr(cohort_module.ParameterMaps, "select", scrambled)
+    run(*options, "out=b")
+    first, second = load_model("a"), load_model("b")
+    assert torch.equal(first(first.input_mean), second(first.input_mean))
+    assert not same_weights("a/baseline.safetensors", "b/baseline.safetensors")
+
+
+def test_group_l1_finds_inputs_that_no_linear_selection_can_see(run):
+    x = np.random.default_rng(0).standard_normal((3000, 12))
+    train = write_matrices(x, (np.abs(x[:, 3]) + x[:, 8] ** 2)[:, None])
+    options = ("model=mlp", "model.n_inputs=2", "split=none", "trainer.max_epochs=3", *QUICK[1:])
+    run(*train, *options, "model.selection=group_l1", "out=a")
+    assert load_model("a").inputs == [3, 8]
+
+
+@pytest.mark.parametrize("selection", ["group_l1", "exchange", "rowlasso"])
+def test_every_selection_obeys_the_constraints(run, cohort, short_epochs, selection):
+    rules = ("model.same_offsets=true", "model.keep=[3.5]", "model.leave_out=[-1..1]")
+    options = (f"model.selection={selection}", "model.input_ratio=10", "split=none", *QUICK)
+    table = f"data.table={cohort}/subjects.csv"
+    run("train", "data=study", table, "model=mlp", *rules, *options, "out=a")
+    model = load_model("a")
+    inputs = model.card.protocol.at(model.inputs)
+    low, high = ([i.offset_ppm for i in inputs if i.b1_ut == level] for level in (0.72, 1))
+    assert len(inputs) == 10 and low == high and 3.5 in low and min(map(abs, low)) > 1
+
+
+def test_a_network_takes_exactly_the_listed_inputs(run, short_epochs):
+    write_study({"a": "train"})
+    run(*TRAIN, "model=mlp", "model.selection=kept", "model.keep=[3.5,0,-4]", *QUICK, "out=a")
+    model = load_model("a")
+    assert [entry.offset_ppm for entry in model.card.protocol.at(model.inputs)] == [-4, 0, 3.5]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model=residual model.loss=reconstruction", "needs fitted targets"),
+        ("model=deepcest model.selection=group_l1", "needs n_inputs"),
+        ("model=deepcest model.selection=kept", "List them"),
+        ("model=deepcest model.max_error=0.3", "needs model=rowlasso"),
+        ("model.hidden=[5]", "needs model=deepcest"),
+        ("model=mlp model.b0_shifts=0.2 targets.b0_correction=false", "b0_shift among the targets"),
+        ("model=mlp trainer.devices=3", "batch_size"),
+        ("model=mlp trainer.accelerator=cuda trainer.devices=64", "no device"),
+        ("model=mlp analysis=path", "drop model=mlp"),
+    ],
+)
+def test_mistakes_are_named(refusal, overrides, message):
+    write_study({"a": "train"})
+    assert message in refusal(*TRAIN, *overrides.split())
+
+
+@pytest.mark.cuda
+def test_a_network_trains_on_a_gpu_and_predicts_on_the_cpu(run):
+    write_study({"a": "train", "b": "train"})
+    run(*TRAIN, "model=deepcest", "trainer.accelerator=cuda", "split=none", *QUICK, "out=a")
+    model = load_model("a")
+    assert model.assess(model.input_mean).outlier_score < 1

@@ -1,1 +1,0 @@
-"""Independent implementations and measured scans, shared by tests and benchmarks."""
