@@ -11,12 +11,12 @@ from torch import Tensor
 
 from cestlearn.core.scan import B0_SHIFT, Grid, unit_of
 from cestlearn.core.tensors import some_rows
+from cestlearn.plot.grid import NO_VALUE, Panel, Scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.image import AxesImage
 
-NO_VALUE = "#c8ccd0"
 _VOXELS_FOR_LIMITS = 40_000
 
 
@@ -63,6 +63,10 @@ class Slicer:
         """As NIfTI viewers show it, or without a position as MATLAB does."""
         plane = values[self._rows].masked_fill(self._rows < 0, torch.nan).numpy()
         return plane if self.grid.placement is None else plane.T[::-1]
+
+    def panel(self, values: Tensor, scale: Scale, title: str = "") -> Panel:
+        """Return the slice of a map (n_voxels,) as a panel for `map_grid` or `gallery`."""
+        return Panel(self.plane(values), scale, title, self.pixel_aspect)
 
     def show(
         self, axes: "Axes", values: Tensor, limits: tuple[float, float], colours: str | Colormap
