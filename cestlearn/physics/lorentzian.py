@@ -47,12 +47,10 @@ def spectrum_and_jacobian(
 
     # The fitter spends most of its time here, so results go straight into their rows.
     jacobian[..., 0, :] = 1
-    dip = torch.addcmul(u.new_tensor(-1.0), u, u, value=-1).reciprocal_()
-    by_amplitude.copy_(dip)
+    dip = torch.reciprocal(torch.addcmul(u.new_full((), -1.0), u, u, value=-1), out=by_amplitude)
     spectrum = (dip * amplitude).sum(dim=-2).add_(parameters[..., :1])
-    slope = dip.square_().mul_(u).mul_(-4 * amplitude / width)
-    by_center.copy_(slope)
-    torch.mul(slope, u.mul_(0.5), out=by_width)
+    torch.mul((dip * dip).mul_(u), -4 * amplitude / width, out=by_center)
+    torch.addcmul(u.new_zeros(()), by_center, u, value=0.5, out=by_width)
     for index, pool in enumerate(table.pools):
         if pool.relative_to_water:
             by_center[..., table.water_index, :] += by_center[..., index, :]
@@ -62,11 +60,16 @@ def spectrum_and_jacobian(
 def _scaled_distance(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
     width, center = parameters[..., 2::3, None], parameters[..., 3::3, None]
     if any(pool.relative_to_water for pool in table.pools):
-        follows = center.new_tensor([[pool.relative_to_water] for pool in table.pools])
+        follows = _column([pool.relative_to_water for pool in table.pools], center)
         center = center + follows * center[..., table.water_index, None, :]
     distance = offsets_ppm - center
     if any(pool.plateau_ppm for pool in table.pools):
-        half = center.new_tensor([[pool.plateau_ppm / 2] for pool in table.pools])
+        half = _column([pool.plateau_ppm / 2 for pool in table.pools], center)
         # Not `clamp`, whose gradient is wrong where both limits are zero.
         distance = distance - torch.where(distance.abs() < half, distance, half * distance.sign())
     return distance * (2 / width)
+
+
+def _column(values: list[float], like: Tensor) -> Tensor:
+    """Make (n, 1) on the device itself: a copy from the host cannot be part of a CUDA graph."""
+    return torch.stack([like.new_full((1,), value) for value in values])

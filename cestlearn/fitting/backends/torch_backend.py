@@ -1,95 +1,166 @@
-"""Batched Levenberg-Marquardt in torch, for any device. `solver` describes the method."""
+"""Batched Levenberg-Marquardt in torch, for any model and device. `solver` describes the method."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cestlearn.core import devices
 from cestlearn.fitting import solver
+from cestlearn.fitting.backends import cuda_graphs
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
 
+Model = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From parameters (n_voxels, n_parameters) to new tensors of their spectra (n_voxels, n_offsets)
+and their Jacobians (n_voxels, n_parameters, n_offsets)."""
+
 _JACOBIANS_IN_CPU_CACHE = 1024
+_MOST_IN_GRAPH = 16384
+"""With fewer voxels than this, a GPU would spend its time waiting for kernels to be launched."""
+_FEWEST_IN_GRAPH = 512
+"""With fewer, an iteration gets no quicker."""
+_REPLAYS_PER_WAIT = 4
+_SHRINK = 3
+
+
+class _Batch(NamedTuple):
+    """The solver's state, with one row per voxel. An iteration changes it in place."""
+
+    voxels: Tensor
+    z: Tensor
+    lower: Tensor
+    upper: Tensor
+    point: Tensor
+    hessian: Tensor
+    gradient: Tensor
+    cost: Tensor
+    damping: Tensor
+    growth: Tensor
+    iterations: Tensor
+    going: Tensor
+
+    @property
+    def results(self) -> solver.Solution:
+        return solver.Solution(self.point, self.cost, self.iterations, ~self.going)
 
 
 def batch_size(z: Tensor, table: PoolTable) -> int:
-    """Large batches share the cost of the last iterations, which only a few voxels need."""
+    """Return how many voxels to fit at once. Large batches share the slow last iterations."""
     n = len(table.parameters)
     return devices.batch_size(z.device, 8192, z.itemsize * n * (3 * z.shape[1] + 6 * n))
 
 
-@torch.no_grad()
 def solve(
     z: Tensor, offsets_ppm: Tensor, table: PoolTable, limits: Tensor | None = None
 ) -> solver.Solution:
-    """Fit finite spectra `z` (n_voxels, n_offsets) in their own dtype and on their own device."""
-    n_voxels, n_offsets = z.shape
+    """Fit the table's Lorentzians to finite spectra `z` (n_voxels, n_offsets)."""
     if limits is None:
-        limits = z.new_tensor(table.limits).expand(n_voxels, -1, -1)
-    point, lower, upper = limits.unbind(1)
-    epsilon = torch.finfo(z.dtype).eps
-    solution = solver.Solution(
-        parameters=z.new_empty(point.shape),
-        cost=z.new_empty(n_voxels),
-        iterations=z.new_zeros(n_voxels, dtype=torch.int32),
-        converged=z.new_zeros(n_voxels, dtype=torch.bool),
+        limits = z.new_tensor(table.limits).expand(len(z), -1, -1)
+    model = partial(spectrum_and_jacobian, offsets_ppm=offsets_ppm, table=table)
+    return least_squares(model, z, *limits.unbind(1), solver.MAX_ITERATIONS)
+
+
+@torch.no_grad()
+def least_squares(
+    model: Model, z: Tensor, start: Tensor, lower: Tensor, upper: Tensor, max_iterations: int
+) -> solver.Solution:
+    """Fit `model` to finite spectra `z` (n_voxels, n_offsets), in their dtype and on their device.
+
+    `start` is (n_voxels, n_parameters), and the bounds broadcast to it. On CUDA, `model` must not
+    copy to or from the host, since it is recorded in a graph.
+    """
+    hessian, gradient, cost = _linearise(model, start, z)
+    batch = _Batch(
+        torch.arange(len(z), device=z.device),
+        z,
+        lower.expand_as(start),
+        upper.expand_as(start),
+        start.clone(memory_format=torch.contiguous_format),
+        hessian,
+        gradient,
+        cost,
+        damping=torch.full_like(cost, solver.INITIAL_DAMPING),
+        growth=torch.full_like(cost, 2.0),
+        iterations=torch.zeros_like(cost, dtype=torch.int32),
+        going=torch.ones_like(cost, dtype=torch.bool),
     )
-
-    voxels = torch.arange(n_voxels, device=z.device)
-    hessian, gradient, cost = _linearise(point, z, offsets_ppm, table)
-    damping = torch.full_like(cost, solver.INITIAL_DAMPING)
-    growth = torch.full_like(cost, 2.0)
-    for iteration in range(1, solver.MAX_ITERATIONS + 1):
-        trial = _propose(point, hessian, gradient, cost, damping, lower, upper)
-        step = trial - point
-        curvature = (hessian * step[:, None, :]).sum(dim=2)
-        predicted = -(step * (2 * gradient + curvature)).sum(dim=1)
-        trial_hessian, trial_gradient, trial_cost = _linearise(trial, z, offsets_ppm, table)
-        gain = cost - trial_cost
-        negligible = solver.TOLERANCE * cost + epsilon * cost.sqrt() + n_offsets * epsilon**2
-        done = (torch.maximum(gain.abs(), predicted.abs()) <= negligible) | (
-            damping > solver.MAX_DAMPING
-        )
-
-        better = gain > 0
-        ratio = (gain / predicted).clamp(0, 1)
-        damping *= torch.where(better, (1 - (2 * ratio - 1) ** 3).clamp_min(1 / 3), growth)
-        damping.clamp_min_(solver.MIN_DAMPING_IN_EPSILONS * epsilon)
-        growth = torch.where(better, 2.0, 2 * growth)
-        point = torch.where(better[:, None], trial, point)
-        gradient = torch.where(better[:, None], trial_gradient, gradient)
-        torch.where(better[:, None, None], trial_hessian, hessian, out=hessian)
-        cost = torch.where(better, trial_cost, cost)
-
-        solution.parameters[voxels] = point
-        solution.cost[voxels] = cost
-        solution.iterations[voxels] = iteration
-        solution.converged[voxels] = done
-        keep = (~done).nonzero()[:, 0]
-        if len(keep) == 0:
-            break
-        if len(keep) < len(voxels):
-            state = (voxels, z, lower, upper, point, hessian, gradient, cost, damping, growth)
-            voxels, z, lower, upper, point, hessian, gradient, cost, damping, growth = (
-                rows.index_select(0, keep) for rows in state
-            )
+    solution = solver.Solution(*map(torch.empty_like, batch.results))
+    left = max_iterations
+    while left and len(batch.voxels):
+        # The first iteration is never recorded, as CUDA's libraries set themselves up in it.
+        if z.is_cuda and left < max_iterations and 1 < len(batch.voxels) <= _MOST_IN_GRAPH:
+            left -= _iterate_in_graph(model, batch, left)
+        else:
+            _iterate(model, batch)
+            left -= 1
+        for everywhere, values in zip(solution, batch.results, strict=True):
+            everywhere[batch.voxels] = values
+        keep = batch.going.nonzero()[:, 0]
+        if len(keep) < len(batch.voxels):
+            batch = _Batch(*(rows.index_select(0, keep) for rows in batch))
     return solution
 
 
-def _linearise(
-    point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable
-) -> tuple[Tensor, Tensor, Tensor]:
-    """J'J, J'r and r'r at `point`."""
+def _iterate_in_graph(model: Model, batch: _Batch, most: int) -> int:
+    """Iterate until a smaller graph is worth recording, and return the number of iterations."""
+    replay = cuda_graphs.record(partial(_iterate, model, batch), batch.z.device)
+    enough = len(batch.z) // _SHRINK if len(batch.z) > _FEWEST_IN_GRAPH else 0
+    for count in range(1, most + 1):
+        replay()
+        if count % _REPLAYS_PER_WAIT == 0 and batch.going.sum() <= enough:
+            break
+    return count
+
+
+def _iterate(model: Model, batch: _Batch) -> None:
+    """Try one step for each voxel. Those that are done keep their results."""
+    _, z, lower, upper, point, hessian, gradient, cost, damping, growth, iterations, going = batch
+    epsilon = torch.finfo(z.dtype).eps
+    trial = _propose(point, hessian, gradient, cost, damping, lower, upper)
+    step = trial - point
+    curvature = _times(hessian, step, torch.empty_like(step))
+    predicted = -(step * curvature.add_(gradient, alpha=2)).sum(dim=1)
+    trial_hessian, trial_gradient, trial_cost = _linearise(model, trial, z)
+    gain = cost - trial_cost
+    negligible = solver.TOLERANCE * cost + epsilon * cost.sqrt() + z.shape[1] * epsilon**2
+    stalled = torch.maximum(gain.abs(), predicted.abs()) <= negligible
+    better = (gain > 0) & going
+    iterations += going
+    going.masked_fill_(stalled | (damping > solver.MAX_DAMPING), False)
+
+    ratio = (gain / predicted).clamp(0, 1)
+    damping *= torch.where(better, (1 - (2 * ratio - 1) ** 3).clamp_min(1 / 3), growth)
+    damping.clamp_min_(solver.MIN_DAMPING_IN_EPSILONS * epsilon)
+    growth.mul_(2).masked_fill_(better, 2)
+    torch.where(better[:, None], trial, point, out=point)
+    torch.where(better[:, None], trial_gradient, gradient, out=gradient)
+    torch.where(better[:, None, None], trial_hessian, hessian, out=hessian)
+    torch.where(better, trial_cost, cost, out=cost)
+
+
+def _linearise(model: Model, point: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return J'J, J'r and r'r at `point`."""
     hessian = point.new_empty(*point.shape, point.shape[1])
-    gradient, cost = torch.empty_like(point), point.new_empty(len(point))
+    gradient, cost = point.new_empty(point.shape), point.new_empty(len(point))
     size = _JACOBIANS_IN_CPU_CACHE if z.is_cpu else max(len(z), 1)
     for first in range(0, len(z), size):
         part = slice(first, first + size)
-        spectrum, jacobian = spectrum_and_jacobian(point[part], offsets_ppm, table)
+        spectrum, jacobian = model(point[part])
         residual = spectrum.sub_(z[part])
         torch.bmm(jacobian, jacobian.mT, out=hessian[part])
-        torch.sum(jacobian.mul_(residual[:, None, :]), dim=2, out=gradient[part])
+        _times(jacobian, residual, gradient[part])
         torch.sum(residual.square_(), dim=1, out=cost[part])
     return hessian, gradient, cost
+
+
+def _times(matrices: Tensor, vectors: Tensor, out: Tensor) -> Tensor:
+    """Multiply each matrix by its vector. On a CPU, `bmm` is the slower way to do that."""
+    if matrices.is_cpu:
+        return torch.sum(matrices * vectors[:, None, :], dim=2, out=out)
+    return torch.bmm(matrices, vectors[:, :, None], out=out[:, :, None])[:, :, 0]
 
 
 def _propose(
@@ -101,7 +172,7 @@ def _propose(
     lower: Tensor,
     upper: Tensor,
 ) -> Tensor:
-    """The next point to try. It is NaN, and so rejected, where the factorisation fails."""
+    """Return the next point to try. It is NaN, and so rejected, where the factorisation fails."""
     below, above = point - lower, upper - point
     room = torch.where(gradient > 0, below, above).clamp_min(solver.TINY)
     system = hessian.clone().mT  # The same matrix, in the memory order that LAPACK wants.
@@ -109,10 +180,13 @@ def _propose(
     floor = solver.RANGE_WEIGHT * cost[:, None] / ((upper - lower) ** 2 + solver.TINY)
     diagonal += damping[:, None] * (diagonal + floor + solver.TINY) + gradient.abs() / room
     diagonal += (lower == upper) / solver.TINY
-    factor, failure = torch.linalg.cholesky_ex(system)
-    step = torch.linalg.solve_triangular(factor, -gradient[:, :, None], upper=False)
-    step = torch.linalg.solve_triangular(factor.mT, step, upper=True)[:, :, 0]
-    trial = (point + step).clamp(
+    if system.is_cuda and len(system) > _MOST_IN_GRAPH:  # Twice as quick, but it may wait.
+        step, failure = torch.linalg.solve_ex(system, -gradient[:, :, None])
+    else:
+        factor, failure = torch.linalg.cholesky_ex(system)
+        step = torch.linalg.solve_triangular(factor, -gradient[:, :, None], upper=False)
+        step = torch.linalg.solve_triangular(factor.mT, step, upper=True)
+    trial = (point + step[:, :, 0]).clamp(
         lower + (solver.STEP_BACK * below).clamp_min(solver.TINY),
         upper - (solver.STEP_BACK * above).clamp_min(solver.TINY),
     )
