@@ -10,13 +10,12 @@ import torch
 
 from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import fit_spectra
-from cestlearn.fitting.fit import METHODS
 from cestlearn.fitting.fitter import load_backend
 from cestlearn.fitting.methods.clustering import build_hierarchy
 from cestlearn.physics.presets import PRESETS
 from cestlearn.preprocessing.b0 import apply_shift
 from cestlearn.preprocessing.normalisation import normalise
-from cestlearn.settings.fit_methods import Clustering
+from cestlearn.settings.fit_methods import FIT_METHODS, Clustering
 from cestlearn.simulation.subjects import simulate_subject
 from references import measured
 from references.scipy_fit import scipy_costs
@@ -25,7 +24,7 @@ from references.scipy_fit import scipy_costs
 def against_scipy() -> None:
     z, offsets = measured.human_spectra()
     fit = partial(fit_spectra, z.astype("f4"), offsets, mask=measured.human_mask())
-    jobs = {method: partial(fit, method=method) for method in METHODS}
+    jobs = {method: partial(fit, method=method) for method in FIT_METHODS}
     sample = z[::10]
     jobs["scipy"] = partial(scipy_costs, sample, offsets, PRESETS["five_pool_7t"])
     seconds = median_seconds(jobs, turns=7)
@@ -44,7 +43,7 @@ def large_volume() -> None:
         split = load_backend("auto", on_device.device).split_groups
         fit = partial(fit_spectra, on_device, level.offsets_ppm, mask=scan.grid.mask)
         # `cpu` waits for a GPU.
-        jobs = {m: lambda m=m, fit=fit: fit(method=m).parameters.cpu() for m in METHODS}
+        jobs = {m: lambda m=m, fit=fit: fit(method=m).parameters.cpu() for m in FIT_METHODS}
         jobs["clustering alone"] = partial(
             build_hierarchy, on_device, 128 * 160, Clustering(), split
         )

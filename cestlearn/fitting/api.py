@@ -1,6 +1,8 @@
 """The functions of `import cestlearn`. Arrays or tensors go in, and tensors come out."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,9 +17,10 @@ from cestlearn.fitting.input_checks import check_normalised, check_shapes
 from cestlearn.fitting.result import Fit
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
-from cestlearn.settings.fit_methods import Clustering
+from cestlearn.settings.fit_methods import BACKENDS, DEFAULT_POOLS, VOXELWISE, Clustering
 
-# `cestlearn.io` is imported on use, so that fitting needs only torch, NumPy and SciPy.
+Pools = str | Path | Mapping[str, Any] | PoolTable
+"""The name of a preset, the path of a pool file, a mapping with that file's keys, or a table."""
 
 mtr_rex = contrasts.mtr_rex
 
@@ -25,26 +28,27 @@ mtr_rex = contrasts.mtr_rex
 def fit_spectra(
     z: Array,
     offsets_ppm: Array,
-    pools: str | Path | PoolTable = "five_pool_7t",
-    method: str = "voxelwise",
-    backend: str = "auto",
+    pools: Pools = DEFAULT_POOLS,
+    method: str = VOXELWISE.name,
+    backend: str = BACKENDS[0],
     *,
     mask: Array | None = None,
     voxel_size: Array | None = None,
-    k: int = 3,
-    r_s: float | None = None,
-    r_n: float | None = None,
-    seed: int = 0,
+    k: int = Clustering.k,
+    r_s: float | None = Clustering.r_s,
+    r_n: float | None = Clustering.r_n,
+    seed: int = Clustering.seed,
 ) -> Fit:
     """Fit a multi-pool Lorentzian model to Z-spectra.
 
     Args:
-        z: Normalised and corrected spectra, (..., n_offsets), on any device. "ideal" and "robust"
-            take two or three leading axes for an image.
-            With "voxelwise", gradients flow back to `z`.
+        z: Normalised and corrected spectra, (..., n_offsets), on any device. Methods that use
+            a voxel's neighbours take two or three leading axes for an image. With the default
+            method, gradients flow back to `z`.
         offsets_ppm: (n_offsets,), in any order. Repeats count as separate samples.
-        pools: The name of a preset, the path of a YAML pool file, or a `PoolTable`.
-        method: "voxelwise", "kale", "kale_groupwise", "ideal" or "robust".
+        pools: The name of a preset, the path of a YAML pool file, a mapping with the keys of
+            such a file, or a `PoolTable`.
+        method: The name of an entry of `FIT_METHODS`.
         backend: "numba" (CPU, computes in float32), "torch" (any device, computes in the
             precision of `z`), or "auto" for the faster one on the device of `z`.
         mask: The voxels to fit. `z` is the whole image, or holds its rows `image[mask]`.
@@ -61,18 +65,18 @@ def fit_spectra(
 def lorentzian_difference(
     z: Array,
     offsets_ppm: Array,
-    method: str = "voxelwise",
-    backend: str = "auto",
+    method: str = VOXELWISE.name,
+    backend: str = BACKENDS[0],
     *,
     mask: Array | None = None,
-    k: int = 3,
-    r_s: float | None = None,
-    r_n: float | None = None,
-    seed: int = 0,
+    k: int = Clustering.k,
+    r_s: float | None = Clustering.r_s,
+    r_n: float | None = Clustering.r_n,
+    seed: int = Clustering.seed,
 ) -> contrasts.LorentzianDifference:
-    """A fit of water alone, minus the data. The arguments are those of `fit_spectra`.
+    """Fit water alone, and subtract the data from that fit.
 
-    `method` is "voxelwise", "kale" or "kale_groupwise".
+    The arguments are those of `fit_spectra`. `method` needs the trait `fits_difference`.
     """
     chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
     z, offsets_ppm = as_spectra(z, offsets_ppm)
@@ -80,7 +84,7 @@ def lorentzian_difference(
 
 
 def mtr_asymmetry(z: Array, offsets_ppm: Array, at_ppm: float = 3.5) -> Tensor:
-    """Z(-at_ppm) - Z(at_ppm) of normalised and corrected spectra (..., n_offsets)."""
+    """Return Z(-at_ppm) - Z(at_ppm) of normalised and corrected spectra (..., n_offsets)."""
     z, offsets_ppm = as_spectra(z, offsets_ppm)
     check_offsets_in_ppm(offsets_ppm)
     status = spectrum_status(z)
@@ -89,7 +93,7 @@ def mtr_asymmetry(z: Array, offsets_ppm: Array, at_ppm: float = 3.5) -> Tensor:
 
 
 def arex(fit: Fit, pool: str, t1_s: Array) -> Tensor:
-    """The pool's `mtr_rex` over T1, in 1/s. `t1_s` is one value, or one for each voxel."""
+    """Return the pool's `mtr_rex` over T1, in 1/s. `t1_s` is one value, or one for each voxel."""
     t1_s = as_float_tensor(t1_s)
     if t1_s.numel() > 1 and t1_s.shape != fit.status.shape:
         raise InputError(
@@ -100,18 +104,20 @@ def arex(fit: Fit, pool: str, t1_s: Array) -> Tensor:
     return contrasts.arex(mtr_rex(fit, pool), t1_s)
 
 
-def pool_table(pools: str | Path | PoolTable) -> PoolTable:
+def pool_table(pools: Pools) -> PoolTable:
+    """Return the table that a `pools` argument names or describes."""
     if isinstance(pools, PoolTable):
         return pools
     if isinstance(pools, str) and pools in PRESETS:
         return PRESETS[pools]
+    # It is imported on use, so that fitting needs only torch, NumPy and SciPy.
     from cestlearn.io.pool_files import load_pools
 
     return load_pools(pools)
 
 
 def as_spectra(z: Array, offsets_ppm: Array) -> tuple[Tensor, Tensor]:
-    """Offsets may be a row or a column, as MATLAB files hold them."""
+    """Convert both to tensors. Offsets may be a row or a column, as MATLAB files hold them."""
     spectra, offsets = as_float_tensor(z), torch.atleast_1d(as_float_tensor(offsets_ppm).squeeze())
     check_shapes(spectra, offsets)
     return spectra, offsets

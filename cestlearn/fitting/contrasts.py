@@ -8,13 +8,13 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.splines import interpolate
-from cestlearn.fitting.fit import KALE_METHODS, Method, fit_by_method
+from cestlearn.fitting.fit import Method, fit_by_method
 from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.result import Fit
 from cestlearn.physics.lorentzian import pool_lines
 from cestlearn.physics.pools import WATER, Parameter, Pool, PoolTable
+from cestlearn.settings.fit_methods import FIT_METHODS
 
-DIFFERENCE_METHODS = ("voxelwise", *KALE_METHODS)
 _SLACK_PPM = 0.02
 """Lists that were converted from Hz miss their round numbers by about this much."""
 _WATER_PPM, _NEAR_PPM, _FAR_PPM = 2 + _SLACK_PPM, 6.25 - _SLACK_PPM, 10 + _SLACK_PPM
@@ -30,12 +30,15 @@ MIN_Z_FOR_INVERSE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class LorentzianDifference:
+    """What a fit of water alone leaves unexplained: the CEST and NOE peaks, in units of Z."""
+
     reference: Fit
     """Water and a baseline, fitted within ±2 ppm and from 6.25 to 10 ppm on either side."""
     spectra: Tensor
     """The reference minus the data, (..., n_offsets)."""
 
     def at(self, offset_ppm: float) -> Tensor:
+        """Return the difference at one offset, with the spectra's leading shape."""
         return read_at(self.spectra, self.reference.offsets_ppm, offset_ppm)
 
 
@@ -46,12 +49,12 @@ def lorentzian_difference(
     mask: Tensor | None = None,
     exclude_ppm: tuple[tuple[float, float], ...] = (),
 ) -> LorentzianDifference:
-    """With `kale_groupwise`, the data too are the cluster's mean.
+    """Fit water alone to spectra `z` (..., n_offsets), and subtract them from that reference.
 
-    The reference leaves out `exclude_ppm` as well.
+    The reference also leaves out `exclude_ppm`. A group-wise method subtracts its clusters' means.
     """
-    if method.name not in DIFFERENCE_METHODS:
-        choices = ", ".join(DIFFERENCE_METHODS)
+    if not method.entry.fits_difference:
+        choices = ", ".join(name for name, entry in FIT_METHODS.items() if entry.fits_difference)
         raise InputError(f"the Lorentzian difference takes the methods {choices}.")
     table = replace(WATER_REFERENCE, exclude_ppm=WATER_REFERENCE.exclude_ppm + exclude_ppm)
     _check_reference_offsets(offsets_ppm[included(offsets_ppm, table)])
@@ -70,12 +73,12 @@ def _check_reference_offsets(offsets_ppm: Tensor) -> None:
 
 
 def mtr_asymmetry(z: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
-    """Z(-w) - Z(w)."""
+    """Return Z(-offset_ppm) - Z(offset_ppm) of spectra (..., n_offsets)."""
     return -read_at(z, offsets_ppm, offset_ppm) + read_at(z, offsets_ppm, -offset_ppm)
 
 
 def read_at(spectra: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
-    """A spline's value. It is refused beyond the samples, or far from any."""
+    """Read a spline through each spectrum at one offset, which must lie near a sample."""
     if not isinstance(offset_ppm, Real):
         raise InputError(f"the offset is {offset_ppm!r}. Give one number in ppm.")
     gaps = offsets_ppm - offset_ppm
@@ -85,13 +88,12 @@ def read_at(spectra: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
             f"the spectrum at {offset_ppm:g} ppm is unknown: that needs offsets on both sides of "
             f"it, and one within {_MAX_DISTANCE_TO_SAMPLE_PPM:g} ppm."
         )
-    return interpolate(spectra, offsets_ppm, torch.tensor([offset_ppm], dtype=torch.float64))[
-        ..., 0
-    ]
+    wanted = torch.tensor([offset_ppm], dtype=torch.float64)
+    return interpolate(spectra, offsets_ppm, wanted)[..., 0]
 
 
 def mtr_rex(fit: Fit, pool: str) -> Tensor:
-    """1 / Zlab - 1 / Zref at the pool's fitted centre, where Zref is the fit without the pool."""
+    """Return MTRRex, 1 / Zlab - 1 / Zref, at the pool's fitted centre. Zref lacks the pool."""
     names = [entry.name for entry in fit.table.pools]
     if pool not in names or pool == WATER:
         others = [name for name in names if name != WATER]
@@ -107,6 +109,6 @@ def mtr_rex(fit: Fit, pool: str) -> Tensor:
 
 
 def arex(mtr_rex_map: Tensor, t1_s: Tensor) -> Tensor:
-    """MTRRex over T1, in 1/s. It is NaN where T1 is not positive and finite."""
+    """Return AREX, MTRRex over T1, in 1/s. It is NaN where T1 is not positive and finite."""
     t1_s = t1_s.to(mtr_rex_map)
     return (mtr_rex_map / t1_s).masked_fill(~((t1_s > 0) & t1_s.isfinite()), torch.nan)

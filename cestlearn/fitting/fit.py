@@ -3,50 +3,42 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cestlearn.core.checks import check_water_dip, spectrum_status
-from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.errors import InputError
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.fitting.fitter import Fitter, Progress, load_backend, silent
 from cestlearn.fitting.implicit import differentiable_minimum
 from cestlearn.fitting.input_checks import check_normalised, used_offsets
-from cestlearn.fitting.methods import kale
-from cestlearn.fitting.methods.background import fit_apart_from_background
-from cestlearn.fitting.methods.clustering import build_hierarchy
-from cestlearn.fitting.methods.ideal import fit_ideal
-from cestlearn.fitting.methods.layout import Layout
-from cestlearn.fitting.methods.robust import fit_robust
 from cestlearn.fitting.result import Fit, r_squared
-from cestlearn.fitting.solver import Solution
+from cestlearn.fitting.task import FitTask, run_method
 from cestlearn.physics.pools import PoolTable
-from cestlearn.settings.fit_methods import Clustering
+from cestlearn.settings.fit_methods import BACKENDS, FIT_METHODS, VOXELWISE, Clustering, FitMethod
 
-KALE_METHODS = ("kale", "kale_groupwise")
-METHODS = ("voxelwise", *KALE_METHODS, "ideal", "robust")
+METHODS = tuple(FIT_METHODS)
 MIN_R_SQUARED = 0.5
 
 
 @dataclass(frozen=True)
 class Method:
-    name: str = "voxelwise"
-    backend: str = "auto"
+    """A choice of fit method and back end, by name, with KALE's settings."""
+
+    name: str = VOXELWISE.name
+    backend: str = BACKENDS[0]
     clustering: Clustering = Clustering()  # noqa: RUF009  # It is frozen.
     for_difference: bool = False
-    """KALE then clusters the offsets that the fit leaves out too, and sets no boxes."""
+    """Whether the method also sees the offsets that the fit leaves out, for KALE to cluster."""
 
     def __post_init__(self) -> None:
-        if self.name not in METHODS:
-            raise InputError(f"there is no method '{self.name}'. {suggest(self.name, METHODS)}")
+        FIT_METHODS.choose(self.name)
 
-
-class _Estimate(NamedTuple):
-    solution: Solution
-    spectra: Tensor | None = None
-    clusters: Tensor | None = None
+    @property
+    def entry(self) -> FitMethod:
+        """The method's function and traits."""
+        return FIT_METHODS[self.name]
 
 
 def fit_by_method(
@@ -64,7 +56,7 @@ def fit_by_method(
     With a `mask`, `z` is the whole image or holds its rows `image[mask]`.
     """
     backend = load_backend(method.backend, z.device)
-    if method.name != "voxelwise" or not torch.is_grad_enabled():
+    if not (method.entry.differentiable and torch.is_grad_enabled()):
         z, offsets_ppm = z.detach(), offsets_ppm.detach()
     offsets_ppm = offsets_ppm.to(z)
     offsets = offsets_ppm.detach()
@@ -85,7 +77,12 @@ def fit_by_method(
     on_progress(len(rows) - len(spectra))
     image = usable.view(shape) if inside is None else inside.masked_scatter(inside, usable)
     fitter = Fitter(backend, table, offsets[seen], used[seen])
-    solution, shared, clusters = _estimate(spectra, image, voxel_size, method, fitter, on_progress)
+    task = FitTask(
+        spectra, fitter, image, voxel_size, method.clustering, method.for_difference, on_progress
+    )
+    solution, shared, clusters = run_method(method.entry if len(spectra) else VOXELWISE, task)
+    if method.entry.clusters and len(spectra) == 0:
+        clusters = spectra.new_zeros(0, dtype=torch.long)
 
     parameters = solution.parameters
     if z.requires_grad or offsets_ppm.requires_grad:
@@ -123,36 +120,3 @@ def _holds_rows(shape: torch.Size, mask: Tensor) -> bool:
             f"have the leading shape {tuple(shape)}. Give the whole image, or image[mask]."
         )
     return False
-
-
-def _estimate(
-    z: Tensor,
-    image: Tensor,
-    voxel_size: Sequence[float] | None,
-    method: Method,
-    fitter: Fitter,
-    on_progress: Progress,
-) -> _Estimate:
-    """`image` marks the voxels whose spectra are the rows of `z`."""
-    if method.name == "voxelwise" or len(z) == 0:
-        no_clusters = z.new_zeros(0, dtype=torch.long) if method.name in KALE_METHODS else None
-        return _Estimate(fitter.free(z, on_progress), clusters=no_clusters)
-    if method.name not in KALE_METHODS:
-        fit = fit_ideal if method.name == "ideal" else fit_robust
-        layout = Layout.of(image, voxel_size)
-        return _Estimate(fit_apart_from_background(fit, z, layout, fitter, on_progress))
-
-    matrix_size = math.prod(sorted(image.shape)[-2:])
-    hierarchy = build_hierarchy(z, matrix_size, method.clustering, fitter.backend.split_groups)
-    boxes = not method.for_difference
-    leaves, leaf = kale.fit_clusters(hierarchy, fitter, boxes), hierarchy.leaf_of_voxel
-    means = hierarchy.leaves([level.means for level in hierarchy.levels])
-    # Numbered by their mean Z, the clusters make a map that shows the anatomy.
-    clusters = 1 + means.mean(dim=1).argsort(stable=True).argsort()[leaf]
-    if method.name == "kale":
-        members = kale.fit_members(z, hierarchy, leaves, fitter, boxes, on_progress)
-        return _Estimate(members, clusters=clusters)
-    on_progress(len(z))
-    by_voxel = leaves.select(leaf)
-    cost = fitter.cost(z, by_voxel.parameters)
-    return _Estimate(by_voxel._replace(cost=cost), means[leaf], clusters)

@@ -1,56 +1,83 @@
 """The result of a Lorentzian fit."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from torch import Tensor
 
 from cestlearn.core.errors import suggest
 from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.uncertainty import standard_errors
-from cestlearn.physics.lorentzian import z_spectrum
+from cestlearn.physics.lorentzian import sum_of_squares, z_spectrum
 from cestlearn.physics.pools import PoolTable
 
 
 @dataclass(frozen=True, eq=False)
 class Fit(Mapping[str, Tensor]):
-    """Parameters by name, as in `fit["amide_amplitude"]`, with the spectra's leading shape.
+    """A fit's parameters by name, as in `fit["amide_amplitude"]`, with the spectra's leading shape.
 
-    Parameters are NaN wherever `status` is not `Status.OK`.
+    Amplitudes are in units of Z, and widths and centres in ppm. Parameters are NaN wherever
+    `status` is not `Status.OK`.
     """
 
     table: PoolTable
     offsets_ppm: Tensor
     parameters: Tensor
-    """(..., n_parameters), in the order of iteration."""
+    """All parameters (..., n_parameters), in the order of their names."""
     status: Tensor
     residual: Tensor
     """The root mean square of fit minus data."""
     r_squared: Tensor
     """1 - SSres / SStot. Like `residual`, it is kept for poor and unconverged fits."""
     iterations: Tensor
-    """Those of the voxel's own fit, or with `kale_groupwise` of its cluster's."""
+    """The solver's iterations for the voxel or, after a group-wise method, for its cluster."""
     spectra: Tensor
-    """What the parameters describe (..., n_offsets): the input itself, or with `kale_groupwise`
-    its cluster's mean."""
+    """What the parameters describe (..., n_offsets): the input itself or, after a group-wise
+    method, its cluster's mean."""
     clusters: Tensor | None = None
-    """From the KALE methods: each voxel's cluster, counted from 1 by mean Z, or 0 for none."""
+    """Each voxel's cluster, counted from 1 by mean Z, or 0 for none, if the method has clusters."""
+    measured_ppm: Tensor | None = None
+    """The offsets of the spectra that `against` has taken the residual from."""
+    noise_gain: Tensor | float = 1.0
+    """The share of the noise's variance that interpolation has left in each residual."""
+
+    def against(self, z: Tensor, offsets_ppm: Tensor, noise_gain: Tensor | float = 1.0) -> Self:
+        """Return this fit with the residual, R² and standard errors that other spectra give it.
+
+        PCA and resampling make the residual look too small, so give the spectra from before them.
+        """
+        used = included(offsets_ppm, self.table)
+        z = z.reshape(-1, len(used))[:, used].to(self.parameters)
+        cost = sum_of_squares(self._rows, z, offsets_ppm[used].to(z), self.table)
+        return replace(
+            self,
+            residual=(cost / z.shape[1]).sqrt().view_as(self.status),
+            r_squared=r_squared(z, cost).view_as(self.status),
+            measured_ppm=offsets_ppm,
+            noise_gain=noise_gain,
+        )
 
     @cached_property
     def standard_errors(self) -> dict[str, Tensor]:
-        """For each free parameter, how well the voxel's own spectrum determines it."""
-        offsets = self.offsets_ppm.detach()[included(self.offsets_ppm, self.table)]
-        cost = self.residual.flatten().square() * len(offsets)
-        errors = standard_errors(
-            self.parameters.detach().reshape(-1, len(self)), cost, offsets, self.table
+        """The standard error of each free parameter, as the voxel's own spectrum determines it."""
+        measured = self.offsets_ppm if self.measured_ppm is None else self.measured_ppm
+        fitted, measured = (
+            w[included(w, self.table)].detach() for w in (self.offsets_ppm, measured)
         )
+        cost = self.residual.flatten().square() * len(measured)
+        errors = standard_errors(self._rows, cost, measured, fitted, self.table, self.noise_gain)
         return {name: values.reshape(self.status.shape) for name, values in errors.items()}
 
     @property
     def fitted(self) -> Tensor:
         """The model's spectra (..., n_offsets), also at offsets that the fit left out."""
         return z_spectrum(self.parameters, self.offsets_ppm, self.table)
+
+    @property
+    def _rows(self) -> Tensor:
+        return self.parameters.detach().reshape(-1, len(self))
 
     def __getitem__(self, name: str) -> Tensor:
         names = list(self)
@@ -66,5 +93,5 @@ class Fit(Mapping[str, Tensor]):
 
 
 def r_squared(z: Tensor, cost: Tensor) -> Tensor:
-    """1 - SSres / SStot for spectra `z` (n_voxels, n_offsets)."""
+    """Return 1 - SSres / SStot of spectra `z` (n_voxels, n_offsets), where SSres is `cost`."""
     return 1 - cost / (z - z.mean(dim=1, keepdim=True)).square().sum(dim=1)

@@ -3,21 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Scan, Spectra
-from cestlearn.core.splines import interpolate
 from cestlearn.fitting import contrasts
-from cestlearn.fitting.fit import KALE_METHODS, Method
-from cestlearn.fitting.input_checks import included
-from cestlearn.fitting.result import Fit, r_squared
-from cestlearn.fitting.uncertainty import standard_errors
-from cestlearn.physics.lorentzian import sum_of_squares
+from cestlearn.fitting.fit import Method
+from cestlearn.fitting.result import Fit
 from cestlearn.physics.pools import WATER
 from cestlearn.pipeline.conventional import Evaluated
 from cestlearn.preprocessing.b0 import noise_gain
+from cestlearn.settings.fit_methods import VOXELWISE
 from cestlearn.settings.scans import Contrasts
 
 DEFAULT_OFFSETS_PPM = (3.5, -3.5)
@@ -27,6 +23,8 @@ _CLEAR_OF_WATER_PPM = 0.5
 
 @dataclass
 class ContrastMaps:
+    """A scan's contrasts (n_voxels,) by name, and its difference spectra if they were wanted."""
+
     maps: dict[str, Tensor] = field(default_factory=dict)
     difference_spectra: Tensor | None = None
     notes: list[str] = field(default_factory=list)
@@ -34,36 +32,23 @@ class ContrastMaps:
 
 
 def standard_error_maps(result: Evaluated) -> dict[str, Tensor]:
-    """From the residual before PCA and resampling, which would make it look too small."""
-    fit, spectra, shift = result.fit, result.corrected.unsmoothed, result.corrected.b0_shift_ppm
-    z, offsets = _fitted_part(fit, spectra)
-    cost = sum_of_squares(fit.parameters, z, offsets, fit.table)
+    """Return each `<parameter>_se` map, allowing for B0 correction, PCA and resampling."""
+    spectra, shift = result.corrected.unsmoothed, result.corrected.b0_shift_ppm
     gain = 1.0 if shift is None else noise_gain(spectra.offsets_ppm, shift)
-    weights, regular = None, result.corrected.spectra.offsets_ppm
-    if not torch.equal(regular, spectra.offsets_ppm):
-        regular = regular[included(regular, fit.table)]
-        spread = interpolate(torch.eye(len(offsets)), offsets, regular)
-        weights = spread @ spread.T * len(offsets) / len(regular)
-    errors = standard_errors(fit.parameters, cost, offsets, fit.table, gain, weights)
+    errors = result.fit.against(spectra.z, spectra.offsets_ppm, gain).standard_errors
     return {f"{name}_se": values.cpu() for name, values in errors.items()}
 
 
 def r_squared_against(fit: Fit, spectra: Spectra) -> Tensor:
-    """R² for other spectra than the fit saw, such as those before PCA."""
-    z, offsets = _fitted_part(fit, spectra)
-    return r_squared(z, sum_of_squares(fit.parameters, z, offsets, fit.table)).cpu()
-
-
-def _fitted_part(fit: Fit, spectra: Spectra) -> tuple[Tensor, Tensor]:
-    used = included(spectra.offsets_ppm, fit.table)
-    return spectra.z[:, used].to(fit.parameters), spectra.offsets_ppm[used].to(fit.parameters)
+    """Return the R² (n_voxels,) of a fit for spectra that it did not see, as before PCA."""
+    return fit.against(spectra.z, spectra.offsets_ppm).r_squared.cpu()
 
 
 def difference_of(result: Evaluated, scan: Scan, method: Method) -> contrasts.LorentzianDifference:
-    """KALE has forms of its own. The other methods give the plain one."""
+    """Return a scan's Lorentzian difference, which is voxel-wise unless the method has its own."""
     fit, z = result.fit, result.corrected.spectra.z
-    if method.name not in KALE_METHODS:
-        method = replace(method, name="voxelwise")
+    if not method.entry.fits_difference:
+        method = replace(method, name=VOXELWISE.name)
     return contrasts.lorentzian_difference(
         z.to(fit.spectra), fit.offsets_ppm, method, scan.grid.mask, fit.table.exclude_ppm
     )
@@ -72,11 +57,12 @@ def difference_of(result: Evaluated, scan: Scan, method: Method) -> contrasts.Lo
 def difference_maps(
     difference: contrasts.LorentzianDifference, offsets_ppm: Sequence[float]
 ) -> dict[str, Tensor]:
+    """Return the map `ld_<offset>ppm` (n_voxels,) for each offset."""
     return {f"ld_{offset:g}ppm": difference.at(offset).cpu() for offset in offsets_ppm}
 
 
 def contrast_maps(result: Evaluated, scan: Scan, method: Method, wanted: Contrasts) -> ContrastMaps:
-    """Every contrast that the scan's offsets allow. An offset that the user chose must give one."""
+    """Compute every contrast that the offsets allow. One that the user has chosen must exist."""
     found = ContrastMaps()
     fit, difference = result.fit, None
     try:
@@ -88,16 +74,18 @@ def contrast_maps(result: Evaluated, scan: Scan, method: Method, wanted: Contras
     for offset in wanted.contrast_ppm or DEFAULT_OFFSETS_PPM:
         maps, reasons = _maps_at(offset, fit, difference)
         if wanted.contrast_ppm and not maps:
-            raise InputError(f"--contrast-ppm {offset:g}: {reasons[0]}")
+            raise InputError(f"`contrast_ppm={offset:g}`: {reasons[0]}")
         found.maps |= maps
         found.notes += [f"A contrast is left out, as {reason}" for reason in reasons]
     found.maps = dict(sorted(found.maps.items(), key=lambda item: not item[0].startswith("ld")))
 
     solutes = []
     for pool in fit.table.pools:
+        if pool.name == WATER:
+            continue
         if pool.center.lower >= _CLEAR_OF_WATER_PPM or pool.center.upper <= -_CLEAR_OF_WATER_PPM:
-            solutes += [pool.name] * (pool.name != WATER)
-        elif pool.name != WATER:
+            solutes.append(pool.name)
+        else:
             found.notes.append(f"No MTRRex of {pool.name}, whose centre may lie on the water line")
     inverse = {pool: contrasts.mtr_rex(fit, pool).cpu() for pool in solutes}
     found.maps |= {f"{pool}_mtr_rex": values for pool, values in inverse.items()}

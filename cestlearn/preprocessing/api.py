@@ -1,7 +1,6 @@
 """The line shapes and corrections of `import cestlearn`, which pass gradients on."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,16 +8,14 @@ from torch import Tensor
 from cestlearn.core.checks import check_offsets_in_ppm
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import Array, as_float_tensor
-from cestlearn.fitting.api import as_spectra, pool_table
+from cestlearn.fitting.api import Pools, as_spectra, pool_table
 from cestlearn.physics import lorentzian
-from cestlearn.physics.pools import PoolTable
 from cestlearn.preprocessing import b0, b1, denoising
 from cestlearn.preprocessing.ringing import rings
+from cestlearn.settings.fit_methods import DEFAULT_POOLS
 
 
-def z_spectrum(
-    parameters: Array, offsets_ppm: Array, pools: str | Path | PoolTable = "five_pool_7t"
-) -> Tensor:
+def z_spectrum(parameters: Array, offsets_ppm: Array, pools: Pools = DEFAULT_POOLS) -> Tensor:
     """The Lorentzian model (..., n_offsets), from parameters in the order of `fit.parameters`."""
     table, parameters = pool_table(pools), as_float_tensor(parameters)
     if parameters.shape[-1:] != (len(table.parameters),):

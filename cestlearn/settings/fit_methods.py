@@ -1,4 +1,4 @@
-"""The table of fit methods, and KALE's settings. It imports neither torch nor pydantic."""
+"""The table of fit methods, and the fit's defaults. It imports neither torch nor pydantic."""
 
 import math
 from collections.abc import Callable
@@ -9,15 +9,19 @@ from typing import Any
 from cestlearn.core.errors import InputError
 from cestlearn.core.registry import Registry
 
+DEFAULT_POOLS = "five_pool_7t"
+BACKENDS = ("auto", "numba", "torch")
+"""The first is the default."""
 MAX_K = 200
 
 
 @dataclass(frozen=True)
 class Clustering:
-    """A cluster is split in `k` until it meets either of two rules.
+    """KALE's settings. A cluster is split in `k` until it meets either rule of the KALE paper.
 
     Eq. 1: its standard deviation, averaged over offsets, is under that of all values over `r_s`.
     Eq. 2: it has fewer voxels than one slice's matrix over `r_n` squared.
+    Without them, the limits are a standard deviation of 0.0025 and 25 voxels.
     """
 
     k: int = 3
@@ -27,20 +31,34 @@ class Clustering:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.k, Integral) and 2 <= self.k <= MAX_K):
-            raise InputError(f"k is {self.k!r}. Give a whole number from 2 to {MAX_K}.")
+            raise InputError(f"`k` is {self.k!r}. Give a whole number from 2 to {MAX_K}.")
         if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**63):
             raise InputError(f"the seed is {self.seed!r}. Give a whole number from 0 to 2^63 - 1.")
         for name, ratio in (("r_s", self.r_s), ("r_n", self.r_n)):
             if ratio is not None and not (isinstance(ratio, Real) and 0 < ratio < math.inf):
-                raise InputError(f"{name} is {ratio!r}. Give a positive number, or leave it out.")
+                raise InputError(f"`{name}` is {ratio!r}. Give a positive number, or leave it out.")
 
 
 @dataclass(frozen=True)
 class FitMethod:
-    """One way to fit the spectra of a scan, with the traits that the rest of cestlearn asks for."""
+    """One way to fit the spectra of a scan, with the traits that the rest of cestlearn asks for.
+
+    Example:
+        def fit_smoothed(task):
+            weights = task.layout.blur(torch.ones_like(task.z), sigma=1)
+            return task.fitter.free(task.layout.blur(task.z, sigma=1) / weights)
+
+        FIT_METHODS.add(FitMethod("smoothed", fit=fit_smoothed, shares_voxels=True))
+    """
 
     name: str
-    fit: Callable[..., Any] | str = ""
+    fit: Callable[[Any], Any] | str
+    """A function of one `cestlearn.fitting.task.FitTask`, or its name as "module:function".
+
+    It returns parameters (n_voxels, n_parameters) in the order of the pool table, with NaN where
+    it has failed, or the `Solution` of one of the fits of `task.fitter`. To give clusters too, it
+    returns an `Estimate`.
+    """
     clusters: bool = False
     """Whether it takes KALE's settings, and gives a map of clusters."""
     shares_voxels: bool = False
@@ -49,16 +67,30 @@ class FitMethod:
     """Whether it removes noise by itself, so that PCA and resampling must not come first."""
     flattens_lesions: bool = False
     """Whether it can erase a small lesion, which draws a caution."""
+    fits_difference: bool = False
+    """Whether it can fit the water reference of a Lorentzian difference."""
+    differentiable: bool = False
+    """Whether each voxel ends at the minimum of its own cost, so that gradients can pass."""
 
 
-VOXELWISE = FitMethod("voxelwise")
+_PACKAGE = "cestlearn.fitting.methods"
+VOXELWISE = FitMethod(
+    "voxelwise", f"{_PACKAGE}.voxelwise:fit_voxelwise", fits_difference=True, differentiable=True
+)
 FIT_METHODS = Registry(
     "fit method",
     VOXELWISE,
-    FitMethod("kale", clusters=True, shares_voxels=True),
-    FitMethod("kale_groupwise", clusters=True, shares_voxels=True, flattens_lesions=True),
-    FitMethod("ideal", shares_voxels=True, flattens_lesions=True),
-    FitMethod("robust", shares_voxels=True, denoises=True),
+    FitMethod(
+        "kale", f"{_PACKAGE}.kale:fit_kale", clusters=True, shares_voxels=True, fits_difference=True
+    ),
+    FitMethod(
+        "kale_groupwise",
+        f"{_PACKAGE}.kale:fit_groupwise",
+        clusters=True,
+        shares_voxels=True,
+        flattens_lesions=True,
+        fits_difference=True,
+    ),
+    FitMethod("ideal", f"{_PACKAGE}.ideal:fit_ideal", shares_voxels=True, flattens_lesions=True),
+    FitMethod("robust", f"{_PACKAGE}.robust:fit_robust", shares_voxels=True, denoises=True),
 )
-
-BACKENDS = ("auto", "numba", "torch")

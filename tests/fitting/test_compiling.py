@@ -17,8 +17,8 @@ from references.scans import OFFSETS, random_spectra
 
 FIT = """
 import cestlearn, numpy
-from cestlearn.fitting.numba_kernel import fit_voxels
-from cestlearn.fitting.numba_kmeans import _split
+from cestlearn.fitting.backends.numba_kernel import fit_voxels
+from cestlearn.fitting.backends.numba_kmeans import _split
 ppm = numpy.linspace(-10, 10, 61)
 z = 1 - numpy.linspace(0.6, 0.8, 50)[:, None] / (1 + ppm**2)
 cestlearn.fit_spectra(z, ppm, method="kale")
@@ -31,7 +31,7 @@ def in_read_only_install():
     """Root ignores permissions, so a file takes the place of the folder that Numba would write."""
     ignored = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(cestlearn.__file__).parent, "cestlearn", ignore=ignored)
-    Path("cestlearn/fitting/__pycache__").touch()
+    Path("cestlearn/fitting/backends/__pycache__").touch()
 
     def run(script):
         environment = {"HOME": Path("home").resolve(), "PATH": os.environ["PATH"]}

@@ -8,13 +8,13 @@ import torch
 from scipy.optimize import least_squares
 
 from cestlearn import InputError, Parameter, Status, fit_spectra
-from cestlearn.fitting.fit import METHODS
 from cestlearn.fitting.fitter import Fitter, load_backend
 from cestlearn.physics.presets import PRESETS
+from cestlearn.settings.fit_methods import FIT_METHODS
 from references.scans import OFFSETS, TYPICAL, random_parameters, random_spectra
 from references.scipy_fit import lorentzians
 
-every_method = pytest.mark.parametrize("method", METHODS)
+every_method = pytest.mark.parametrize("method", FIT_METHODS)
 both_backends = pytest.mark.parametrize("backend", ["numba", "torch"])
 TABLE = PRESETS["five_pool_7t"]
 AMIDE = list(TABLE.parameters).index("amide_amplitude")

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cestlearn import InputError, Parameter, PoolTable, Status, fit_spectra
-from cestlearn.fitting.fit import METHODS
 from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.presets import PRESETS
+from cestlearn.settings.fit_methods import FIT_METHODS
 from references.pool_tables import ELABORATE, PLAIN, WATER
 from references.scans import OFFSETS, random_parameters, random_spectra
 from references.scipy_fit import scipy_costs, share_as_good
@@ -143,12 +143,12 @@ import sys
 sys.modules.update(dict.fromkeys({absent.split()}))
 import cestlearn
 assert "torch" not in sys.modules
-for method in {METHODS}:
+for method in {list(FIT_METHODS)}:
     fit = cestlearn.fit_spectra([[{Z[0].tolist()}] * 2] * 2, {OFFSETS.tolist()}, method=method)
     print(float(fit["amide_amplitude"].mean()))
 """
     printed = subprocess.check_output([sys.executable, "-c", script])
-    expected = [random_parameters((4,))[0, 4]] * len(METHODS)
+    expected = [random_parameters((4,))[0, 4]] * len(FIT_METHODS)
     assert list(map(float, printed.split())) == pytest.approx(expected, rel=1e-3)
 
 

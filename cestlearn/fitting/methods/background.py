@@ -9,23 +9,23 @@ from cestlearn.fitting.fitter import Fitter, Progress
 from cestlearn.fitting.methods.layout import Layout
 from cestlearn.fitting.methods.local_filter import roughness
 from cestlearn.fitting.solver import Solution
+from cestlearn.fitting.task import Estimate, FitTask
 
 _MAX_NOISE_SHARE_OF_VARIANCE = 0.2
 
-SharedFit = Callable[[Tensor, Layout | None, Fitter, Progress], Solution]
-
 
 def fit_apart_from_background(
-    fit: SharedFit, z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress
-) -> Solution:
-    """Background is fitted voxel by voxel, which will flag it, and the rest by `fit`."""
+    fit: Callable[[Tensor, Layout | None, Fitter, Progress], Solution], task: FitTask
+) -> Estimate:
+    """Fit the background voxel by voxel, which will flag it, and the other voxels with `fit`."""
+    z, layout, fitter = task.z, task.layout, task.fitter
     noise = roughness(z, fitter.offsets_ppm)[:, 0]
     background = noise > _MAX_NOISE_SHARE_OF_VARIANCE * z.var(dim=1)
-    alone = fitter.free(z[background], on_progress)
+    alone = fitter.free(z[background], task.on_progress)
     if background.all():
-        return alone
+        return Estimate(alone)
     if layout is not None:
         layout = replace(layout, mask=layout.mask.masked_scatter(layout.mask, ~background))
-    joined = Solution.joined([fit(z[~background], layout, fitter, on_progress), alone])
+    joined = Solution.joined([fit(z[~background], layout, fitter, task.on_progress), alone])
     original_order = background.byte().argsort(stable=True).argsort()
-    return joined.select(original_order)
+    return Estimate(joined.select(original_order))

@@ -8,7 +8,7 @@ from torch import Tensor
 from cestlearn.fitting.backends.kmeans import SplitGroups
 from cestlearn.settings.fit_methods import Clustering
 
-# Both of the paper's settings stop here: [R_S, R_N] = [120, 50] at 256 x 256, [76, 13] at 64 x 64.
+# The KALE paper's [R_S, R_N] stop about here: [120, 50] at 256 x 256, and [76, 13] at 64 x 64.
 DEFAULT_SPREAD = 0.0025
 DEFAULT_SIZE = 25
 
@@ -27,14 +27,26 @@ class ClusterLevel:
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
+    """The clusters at every depth. Those that are not split any further are its leaves."""
+
     levels: tuple[ClusterLevel, ...]
     leaf_of_voxel: Tensor
     """Leaves count from 0, level by level."""
 
     def leaves(self, by_level: list[Tensor]) -> Tensor:
-        """From values for every cluster of each level, those of the leaves."""
+        """Pick the leaves' rows from values for every cluster of each level."""
         pairs = zip(by_level, self.levels, strict=True)
         return torch.cat([values[level.is_leaf] for values, level in pairs])
+
+    @property
+    def leaf_means(self) -> Tensor:
+        """The mean spectrum of each leaf: (n_leaves, n_offsets)."""
+        return self.leaves([level.means for level in self.levels])
+
+    @property
+    def cluster_numbers(self) -> Tensor:
+        """Each voxel's leaf, numbered from 1 by mean Z so that their map shows the anatomy."""
+        return 1 + self.leaf_means.mean(dim=1).argsort(stable=True).argsort()[self.leaf_of_voxel]
 
 
 def build_hierarchy(

@@ -5,9 +5,11 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.fitting.fitter import Fitter, Progress, silent
+from cestlearn.fitting.methods.background import fit_apart_from_background
 from cestlearn.fitting.methods.layout import Layout, sum_by_cell
 from cestlearn.fitting.methods.release import release
 from cestlearn.fitting.solver import Solution
+from cestlearn.fitting.task import Estimate, FitTask
 
 RELATIVE_REACH = 0.10
 """For the baseline, amplitudes and widths."""
@@ -15,7 +17,14 @@ CENTER_REACH_IN_WIDTHS = 0.05
 _CHEAP_TO_CHECK = 64
 
 
-def fit_ideal(z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress) -> Solution:
+def fit_ideal(task: FitTask) -> Estimate:
+    """Fit an image from coarse to fine. A list of spectra is refused."""
+    return fit_apart_from_background(_fit_tissue, task)
+
+
+def _fit_tissue(
+    z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress
+) -> Solution:
     if layout is None:
         raise InputError(
             "ideal needs an image, but the spectra form a list. Give them as (x, y, offsets) or "
@@ -27,7 +36,7 @@ def fit_ideal(z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Pro
 def _fit_scale(
     sums: Tensor, counts: Tensor, layout: Layout, fitter: Fitter, on_progress: Progress
 ) -> Solution:
-    """Each cell holds the sum of the spectra of `counts` voxels of the mask."""
+    """Fit cells that each hold the sum of the spectra of `counts` voxels of the mask."""
     if len(sums) == 1:
         return fitter.free(sums / counts, on_progress)
     coarse, cell = layout.coarsened()

@@ -1,48 +1,59 @@
 """KALE: each cluster, and last each voxel, is fitted in a box around its parent's fit.
 
-The Lorentzian difference inherits only the start, so it goes without `boxes`.
+The reference fit of a Lorentzian difference inherits only the start, and has no boxes.
 """
+
+import math
 
 import torch
 from torch import Tensor
 
-from cestlearn.fitting.fitter import Fitter, Progress
-from cestlearn.fitting.methods.clustering import Hierarchy
+from cestlearn.fitting.methods.clustering import Hierarchy, build_hierarchy
 from cestlearn.fitting.methods.release import release
 from cestlearn.fitting.solver import Solution
+from cestlearn.fitting.task import Estimate, FitTask
 
-# Eqs. 5 to 7, in units of lambda. The paper has no baseline here; it moves like an amplitude.
+# Eqs. 5 to 7 of the KALE paper, in units of lambda. They lack the baseline, which moves like an
+# amplitude here.
 _AMPLITUDE_REACH, _WIDTH_REACH, _CENTER_REACH = 10.0, 100.0, 0.5
 
 
-def fit_clusters(hierarchy: Hierarchy, fitter: Fitter, boxes: bool) -> Solution:
-    """The fit of each leaf's mean spectrum."""
+def fit_kale(task: FitTask) -> Estimate:
+    """Fit each voxel in the box of its cluster."""
+    hierarchy, leaves = _fit_clusters(task)
+    leaf = hierarchy.leaf_of_voxel
+    reach = _reach(hierarchy.leaves([level.largest_sd for level in hierarchy.levels]), task)
+    found = task.fitter.boxed(task.z, leaves.parameters[leaf], reach[leaf], task.on_progress)
+    if not task.for_difference:
+        found = release(found, task.z, task.fitter, check_all=False)
+    return Estimate(found, clusters=hierarchy.cluster_numbers)
+
+
+def fit_groupwise(task: FitTask) -> Estimate:
+    """Give each voxel the fit of its cluster's mean spectrum."""
+    hierarchy, leaves = _fit_clusters(task)
+    found = leaves.select(hierarchy.leaf_of_voxel)
+    found = found._replace(cost=task.fitter.cost(task.z, found.parameters))
+    task.on_progress(len(task.z))
+    return Estimate(found, hierarchy.leaf_means[hierarchy.leaf_of_voxel], hierarchy.cluster_numbers)
+
+
+def _fit_clusters(task: FitTask) -> tuple[Hierarchy, Solution]:
+    """Cluster the spectra, and fit the mean spectrum of each leaf."""
+    fitter, matrix_size = task.fitter, math.prod(sorted(task.mask.shape)[-2:])
+    hierarchy = build_hierarchy(task.z, matrix_size, task.clustering, fitter.backend.split_groups)
     fits = [fitter.free(hierarchy.levels[0].means)]
     for level in hierarchy.levels[1:]:
-        start, reach = fits[-1].parameters[level.parents], _reach(level.largest_sd, fitter, boxes)
-        boxed = fitter.boxed(level.means, start, reach)
-        fits.append(release(boxed, level.means, fitter, check_all=True) if boxes else boxed)
-    return Solution(*(hierarchy.leaves(list(field)) for field in zip(*fits, strict=True)))
+        start = fits[-1].parameters[level.parents]
+        found = fitter.boxed(level.means, start, _reach(level.largest_sd, task))
+        if not task.for_difference:
+            found = release(found, level.means, fitter, check_all=True)
+        fits.append(found)
+    fields = (hierarchy.leaves(list(field)) for field in zip(*fits, strict=True))
+    return hierarchy, Solution(*fields)
 
 
-def fit_members(
-    z: Tensor,
-    hierarchy: Hierarchy,
-    leaves: Solution,
-    fitter: Fitter,
-    boxes: bool,
-    on_progress: Progress,
-) -> Solution:
-    """The fit of each voxel, in the box of its leaf."""
-    leaf = hierarchy.leaf_of_voxel
-    reach = _reach(
-        hierarchy.leaves([level.largest_sd for level in hierarchy.levels]), fitter, boxes
-    )
-    boxed = fitter.boxed(z, leaves.parameters[leaf], reach[leaf], on_progress)
-    return release(boxed, z, fitter, check_all=False) if boxes else boxed
-
-
-def _reach(largest_sd: Tensor, fitter: Fitter, boxes: bool) -> Tensor:
-    per_pool = [_AMPLITUDE_REACH, _WIDTH_REACH, _CENTER_REACH] * len(fitter.table.pools)
+def _reach(largest_sd: Tensor, task: FitTask) -> Tensor:
+    per_pool = [_AMPLITUDE_REACH, _WIDTH_REACH, _CENTER_REACH] * len(task.fitter.table.pools)
     reach = torch.outer(largest_sd, largest_sd.new_tensor([_AMPLITUDE_REACH, *per_pool]))
-    return reach if boxes else torch.full_like(reach, torch.inf)
+    return torch.full_like(reach, torch.inf) if task.for_difference else reach

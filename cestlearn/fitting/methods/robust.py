@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from cestlearn.fitting.fitter import Fitter, Progress
+from cestlearn.fitting.methods.background import fit_apart_from_background
 from cestlearn.fitting.methods.layout import Layout
 from cestlearn.fitting.methods.local_filter import Noise, denoise, estimate_noise, local_mean
 from cestlearn.fitting.solver import Solution
+from cestlearn.fitting.task import Estimate, FitTask
 from cestlearn.physics.lorentzian import spectrum_and_jacobian, z_spectrum
 
 _SIGMA_VOXELS = 1.0
@@ -22,7 +24,14 @@ _RIDGE = 1e-5
 _VOXELS_PER_BATCH = 4096
 
 
-def fit_robust(z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress) -> Solution:
+def fit_robust(task: FitTask) -> Estimate:
+    """Fit spectra after a local Wiener filter, and restore the detail of their amplitudes."""
+    return fit_apart_from_background(_fit_tissue, task)
+
+
+def _fit_tissue(
+    z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress
+) -> Solution:
     _, lower, upper = z.new_tensor(fitter.table.limits)
     # The model is linear in the baseline and the amplitudes.
     linear = [i for i in (0, *range(1, len(lower), 3)) if lower[i] < upper[i]]

@@ -1,0 +1,8 @@
+"""The conventional fit: each voxel on its own, from the pool table's starts."""
+
+from cestlearn.fitting.task import Estimate, FitTask
+
+
+def fit_voxelwise(task: FitTask) -> Estimate:
+    """Fit each spectrum within the bounds of the pool table."""
+    return Estimate(task.fitter.free(task.z, task.on_progress))

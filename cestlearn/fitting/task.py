@@ -1,0 +1,71 @@
+"""What a fit method is given, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cestlearn.core.errors import InputError
+from cestlearn.core.registry import implementation
+from cestlearn.fitting.fitter import Fitter, Progress
+from cestlearn.fitting.methods.layout import Layout
+from cestlearn.fitting.solver import Solution
+from cestlearn.settings.fit_methods import Clustering, FitMethod
+
+
+@dataclass(frozen=True, eq=False)
+class FitTask:
+    """The usable spectra of one scan, and the means to fit them."""
+
+    z: Tensor
+    """Finite, normalised spectra (n_voxels, n_offsets), at least one. Do not change them."""
+    fitter: Fitter
+    """It holds the pool table and the offsets, and runs the solver."""
+    mask: Tensor
+    """The image, true in the voxels whose spectra are the rows of `z`."""
+    voxel_size: Sequence[float] | None
+    clustering: Clustering
+    for_difference: bool
+    """Whether this is the reference fit of a Lorentzian difference."""
+    on_progress: Progress
+    """For methods that return an `Estimate`. The others are reported when they end."""
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        """Where the voxels lie, or None if the spectra are a list and not an image."""
+        return Layout.of(self.mask, self.voxel_size)
+
+
+class Estimate(NamedTuple):
+    """A method's complete result, whose cost is that of the task's own spectra."""
+
+    solution: Solution
+    spectra: Tensor | None = None
+    """What the parameters describe (n_voxels, n_offsets), if that is not the task's spectra."""
+    clusters: Tensor | None = None
+    """Each voxel's cluster (n_voxels,), counted from 1."""
+
+
+def run_method(method: FitMethod, task: FitTask) -> Estimate:
+    """Run a method, and complete a result that is only parameters or a `Solution`."""
+    found = implementation(method.fit)(task)
+    if isinstance(found, Estimate):
+        return found
+    parameters = found.parameters if isinstance(found, Solution) else found
+    shape = (len(task.z), len(task.fitter.table.parameters))
+    if not isinstance(parameters, Tensor) or parameters.shape != shape:
+        raise InputError(
+            f"the fit method '{method.name}' must return a tensor of parameters with shape "
+            f"{shape}, or a Solution that holds one."
+        )
+    parameters = parameters.detach().to(task.z)
+    # The method may have fitted smoothed spectra, whose cost would flatter the standard errors.
+    cost = task.fitter.cost(task.z, parameters)
+    iterations, converged = torch.zeros_like(cost, dtype=torch.int32), cost.isfinite()
+    if isinstance(found, Solution):
+        iterations, converged = found.iterations, converged & found.converged
+    task.on_progress(len(task.z))
+    return Estimate(Solution(parameters, cost, iterations, converged))
