@@ -6,21 +6,23 @@ from cestlearn.core.checks import MAX_B0_SHIFT_PPM, MAX_T1_S
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid
 from cestlearn.io.arrays import read_array
+from cestlearn.io.sources import Source
 from cestlearn.io.space import Space
 
 MAX_LABELS = 1000
 _MIN_T1_S = 0.05
 
 
-def read_mask(source: str, space: Space) -> Tensor:
+def read_mask(source: Source, space: Space) -> Tensor:
+    """Read a mask (x, y, z), which holds the voxels above zero."""
     mask = space.volume(source, "mask") > 0
     if not mask.any():
         raise InputError(f"{source}: the mask is empty. Mark the voxels to use with 1.")
     return mask
 
 
-def read_m0(source: str, space: Space, n_frames: int, n_repeats: int) -> tuple[Tensor, int]:
-    """M0 images (x, y, z, n), and how many of them belong to one repeat."""
+def read_m0(source: Source, space: Space, n_frames: int, n_repeats: int) -> tuple[Tensor, int]:
+    """Read M0 images (x, y, z, n), and count how many of them belong to one repeat."""
     m0 = space.frames(source, read_array(source))
     count = m0.shape[3]
     if count not in (1, n_frames, n_repeats, n_frames * n_repeats):
@@ -31,7 +33,8 @@ def read_m0(source: str, space: Space, n_frames: int, n_repeats: int) -> tuple[T
     return m0, n_frames if count in (n_frames, n_frames * n_repeats) else 1
 
 
-def read_b0_map(source: str | None, space: Space, grid: Grid) -> Tensor | None:
+def read_b0_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
+    """Read the B0 shift in ppm (n_voxels,), and refuse a map that looks like Hz."""
     if source is None:
         return None
     shift = space.volume(source)[grid.mask]
@@ -39,12 +42,13 @@ def read_b0_map(source: str | None, space: Space, grid: Grid) -> Tensor | None:
     if typical > MAX_B0_SHIFT_PPM / 2:
         raise InputError(
             f"{source}: its typical shift is {typical:.3g}, too large for ppm. If the map is in "
-            "Hz, divide it by the scanner's frequency in MHz. A B1 map goes with --b1-map."
+            "Hz, divide it by the scanner's frequency in MHz. A B1 map goes with `b1_map`."
         )
     return shift
 
 
-def read_b1_map(source: str | None, space: Space, grid: Grid) -> Tensor | None:
+def read_b1_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
+    """Read the relative B1 (n_voxels,), which is 1 at the nominal B1."""
     if source is None:
         return None
     relative_b1 = space.volume(source)[grid.mask]
@@ -57,8 +61,8 @@ def read_b1_map(source: str | None, space: Space, grid: Grid) -> Tensor | None:
     return relative_b1
 
 
-def read_t1_map(source: str | None, space: Space, grid: Grid) -> Tensor | None:
-    """In seconds. A map in milliseconds cannot be mistaken for one, so it is converted."""
+def read_t1_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
+    """Read T1 in seconds (n_voxels,). A map in milliseconds is recognised and converted."""
     if source is None:
         return None
     t1 = space.volume(source)[grid.mask]
@@ -71,7 +75,8 @@ def read_t1_map(source: str | None, space: Space, grid: Grid) -> Tensor | None:
     )
 
 
-def read_labels(source: str | None, space: Space, grid: Grid) -> Tensor | None:
+def read_labels(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
+    """Read the number of each voxel's region (n_voxels,)."""
     if source is None:
         return None
     labels = space.volume(source, "labels")[grid.mask].nan_to_num(0)

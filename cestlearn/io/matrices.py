@@ -11,6 +11,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.io.arrays import read_array
+from cestlearn.io.sources import Source
 
 MAX_TARGETS = 100
 MAX_SUBJECTS = 1000
@@ -18,17 +19,18 @@ MAX_SUBJECTS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
+    """The inputs `x` (n_voxels, n_inputs) and targets `y` (n_voxels, n_targets) of a mask."""
+
     grid: Grid
-    """For a matrix, its rows along the first axis."""
+    """The rows of a matrix lie along the grid's first axis."""
     x: Tensor
     y: Tensor
-    """Both have one row for each voxel of the grid's mask."""
     n_without_targets: int = 0
     """Voxels that have inputs, but are not in the mask."""
 
 
-def read_pairs(x_source: str, y_source: str, n_targets: int | None = None) -> Pairs:
-    """The mask has the voxels where both hold numbers, and neither only zeros.
+def read_pairs(x_source: Source, y_source: Source, n_targets: int | None = None) -> Pairs:
+    """Read inputs and targets, in the voxels where both hold numbers and neither only zeros.
 
     With `n_targets`, later columns of the targets are dropped.
     """
@@ -64,8 +66,8 @@ def read_pairs(x_source: str, y_source: str, n_targets: int | None = None) -> Pa
     )
 
 
-def split_by_subject(pairs: Pairs, source: str) -> dict[int, Pairs]:
-    """`source` has a subject's number for each row of the matrices."""
+def split_by_subject(pairs: Pairs, source: Source) -> dict[int, Pairs]:
+    """Split the voxels by subject. `source` has a subject's number for each row."""
     numbers, mask = read_array(source).values.squeeze(), pairs.grid.mask
     if numbers.shape != mask.squeeze().shape:
         raise InputError(

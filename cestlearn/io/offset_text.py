@@ -13,14 +13,14 @@ _STARTS_WITH_NUMBER = re.compile(r"""[,\s\["]*[-+−]?\.?\d|(?i:nan|inf)\b""")
 
 
 def parse_offsets(text: str, unit: str | None) -> tuple[tuple[float, ...], str]:
-    """The numbers and their unit. Without `unit`, the text's own holds."""
+    """Return the offsets in a text, and their unit. Without `unit`, the text's own holds."""
     text = unicodedata.normalize("NFKC", text)
     unit = _choose_unit(unit, _stated_units(text))
     return tuple(_parse(text, unit)), unit
 
 
 def _stated_units(text: str) -> set[str]:
-    """The units of the list, but not those of remarks such as `B1 = 42 Hz`."""
+    """Return the units of the list, but not those of remarks such as `B1 = 42 Hz`."""
     units: set[str] = set()
     for line in text.lower().splitlines():
         if not _STARTS_WITH_NUMBER.match(line):
@@ -37,10 +37,7 @@ def _choose_unit(requested: str | None, stated: set[str]) -> str:
             f"the file says {stated.pop()}, but the offset unit is set to {requested}. Correct one."
         )
     if not requested and len(stated) > 1:
-        raise InputError(
-            "the file mentions both ppm and Hz. Choose with --offset-unit (in experiments: "
-            "data.offset_unit)."
-        )
+        raise InputError("the file mentions both ppm and Hz. Choose with `offset_unit`.")
     return requested or next(iter(stated), "ppm")
 
 
@@ -69,7 +66,7 @@ def _parse(text: str, unit: str) -> list[float]:
 
 
 def _data_words(text: str) -> list[tuple[int, str]]:
-    """The words that should be numbers, each with its line number."""
+    """Return the words that should be numbers, each with its line number."""
     words: list[tuple[int, str]] = []
     for number, line in enumerate(text.replace("−", "-").replace("\u2013", "-").splitlines(), 1):
         line = re.split(r"[#%]|//|\.\.\.", line, maxsplit=1)[0]
@@ -84,7 +81,7 @@ def _data_words(text: str) -> list[tuple[int, str]]:
 
 
 def _has_decimal_commas(words: list[str]) -> bool:
-    """Whether commas stand for decimal points, as in `-3,5`, and not between numbers."""
+    """Tell whether commas stand for decimal points, as in `-3,5`, and not between numbers."""
     numbers = [number for word in words for number in word.split(":")]
     with_comma = [number for number in numbers if "," in number]
     if len(numbers) < 2 or not with_comma or any("." in number for number in numbers):
@@ -93,7 +90,7 @@ def _has_decimal_commas(words: list[str]) -> bool:
 
 
 def _check_no_thousands(words: list[str]) -> None:
-    """In Hz, `1,050` or `1.050` beside whole numbers is more likely a thousand than one."""
+    """Refuse `1,050` or `1.050` beside whole numbers, which in Hz may well mean a thousand."""
     numbers = [word.lstrip("+-") for word in words]
     marked = [number for number in numbers if not number.isdecimal()]
     whole = any(number.isdecimal() and number.strip("0") for number in numbers)
@@ -105,7 +102,7 @@ def _check_no_thousands(words: list[str]) -> None:
 
 
 def _expand(entry: str) -> list[float]:
-    """A number, or a MATLAB range `first:last` or `first:step:last`."""
+    """Expand a number, or a MATLAB range `first:last` or `first:step:last`."""
     first, *rest = map(float, entry.split(":"))
     if not rest:
         return [first]

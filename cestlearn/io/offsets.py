@@ -1,82 +1,93 @@
 """Offset lists from any source, in ppm."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.checks import MAX_MEDIAN_OFFSET_PPM, check_offsets_in_ppm
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.header import Header
 from cestlearn.core.protocol import match_offsets
+from cestlearn.core.registry import implementation
 from cestlearn.io.arrays import read_array
-from cestlearn.io.formats.bruker import read_method
 from cestlearn.io.offset_text import MAX_OFFSETS, parse_offsets
 from cestlearn.io.pulseq import read_pulseq
 from cestlearn.io.sidecars import read_sidecar
-from cestlearn.io.sources import SCANNER_FORMATS, format_of, require_source, split_source
+from cestlearn.io.sources import InMemory, Source, refuse_part, require_source, source_format
 from cestlearn.io.text import read_text
 
 _LARGEST_FIELD_T = 22
 
 
-def where_to_find(option: str = "offsets") -> str:
+def where_to_find(argument: str = "offsets") -> str:
+    """Return the sentence that tells a user how to give offsets."""
     return (
-        f"Give them with --{option.replace('_', '-')} (or the table's {option} column): a text "
-        "list, a Pulseq .seq file, JSON, or for a Bruker scan with its own key SCAN/method:Key."
+        f"Give them with `{argument}` (or the table's {argument} column): a text list, a Pulseq "
+        ".seq file, JSON, or for a Bruker scan with its own key SCAN/method:Key."
     )
 
 
 def read_offsets(
-    source: str, unit: str | None = None, frequency_mhz: float | None = None
+    source: Source, unit: str | None = None, frequency_mhz: float | None = None
 ) -> Tensor:
-    """The offset of each frame in ppm, in file order. Without `unit`, the file's own holds."""
+    """Read each frame's offset in ppm, in the order given. Without `unit`, the file's own holds."""
     header = read_offset_source(source, unit)
     with about(source):
         return in_ppm(header, unit, frequency_mhz or header.frequency_mhz)
 
 
-def read_offset_source(source: str, unit: str | None) -> Header:
-    path, key = require_source(source), split_source(source)[1]
-    kind = format_of(path)
-    if path.suffix.lower() == ".seq":
-        header = read_pulseq(path)
-    elif path.suffix.lower() == ".json":
-        header = read_sidecar(path)
-    elif path.name == "method":
-        header = read_method(path, key)
-    elif kind in SCANNER_FORMATS:
-        header = read_array(source).header
-    elif kind is not None:
-        values = read_array(source).values.squeeze()
-        if values.ndim > 1 or values.size > MAX_OFFSETS:
-            raise InputError(
-                f"{source}: an array of shape {values.shape} is not an offset list. Name a vector "
-                f"of up to {MAX_OFFSETS:,} values."
-            )
-        header = Header(tuple(values.astype(float).reshape(-1).tolist()))
+def read_offset_source(source: Source, unit: str | None) -> Header:
+    """Read the offsets as a source lists them, with whatever else it says of the acquisition."""
+    kind, remedy = source_format(source), where_to_find()
+    if kind and kind.read_header:
+        header = implementation(kind.read_header)(*require_source(str(source)))
+    elif kind or isinstance(source, InMemory):
+        image = read_array(source)
+        has_own = image.header.offsets or (kind and kind.from_scanner)
+        header = image.header if has_own else Header(_as_list(source, image.values.squeeze()))
     else:
-        text = read_text(path)
-        with about(source):
-            header = Header(*parse_offsets(text, unit))
+        path, part = require_source(source)
+        refuse_part(path, part)
+        if path.suffix.lower() == ".seq":
+            header = read_pulseq(path)
+        elif path.suffix.lower() == ".json":
+            header = read_sidecar(path)
+            remedy = f"Its key must be offsets_ppm or offsets_hz. {remedy}"
+        else:
+            text = read_text(path)
+            with about(source):
+                header = Header(*parse_offsets(text, unit))
     if not header.offsets:
-        key_hint = " Its key must be offsets_ppm or offsets_hz." * (path.suffix.lower() == ".json")
-        raise InputError(f"{source}: it lists no offsets.{key_hint} {where_to_find()}")
+        raise InputError(f"{source}: it lists no offsets. {remedy}")
     return header
+
+
+def _as_list(source: Source, values: NDArray[Any]) -> tuple[float, ...]:
+    if values.ndim > 1 or values.size > MAX_OFFSETS:
+        raise InputError(
+            f"{source}: an array of shape {values.shape} is not an offset list. Give a vector "
+            f"of up to {MAX_OFFSETS:,} values."
+        )
+    return tuple(values.astype(float).reshape(-1).tolist())
 
 
 def in_ppm(
     header: Header, unit: str | None, frequency_mhz: float | None, known_ppm: Sequence[float] = ()
 ) -> Tensor:
-    """`unit` is for a list that states none. One drawn from `known_ppm` may have any range."""
+    """Convert a header's offsets to ppm. `unit` is for a header that states none.
+
+    An implausible range is refused, unless all offsets are among `known_ppm`.
+    """
     if len(header.offsets) > MAX_OFFSETS:
         raise InputError(f"the list is past the limit of {MAX_OFFSETS:,} offsets.")
     offsets = torch.tensor(header.offsets, dtype=torch.float64)
     if (header.offset_unit or unit) == "hz":
         if frequency_mhz is None:
             raise InputError(
-                "the offsets are in Hz. Give the scanner's frequency with --frequency-mhz "
-                "(in experiments: data.frequency_mhz)."
+                "the offsets are in Hz. Give the scanner's frequency with `frequency_mhz`."
             )
         offsets = offsets / frequency_mhz
         if frequency_mhz < _LARGEST_FIELD_T and offsets.abs().median() > MAX_MEDIAN_OFFSET_PPM:

@@ -1,38 +1,43 @@
-"""The files of one subject. Each is a source as `split_source` takes it."""
+"""The inputs of one subject, as files or as values in memory. It is imported without torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.repeats import Repeats
-from cestlearn.io.sources import has_header
+from cestlearn.io.sources import InMemory, Source, has_header
 
 
 @dataclass(frozen=True)
 class SeriesFiles:
-    images: str
-    offsets: str | None = None
+    """The images of one B1 level, with their offsets, M0 and B0 map."""
+
+    images: Source
+    offsets: Source | None = None
     """None if the images bring their own."""
     b1_ut: float | None = None
-    m0: str | None = None
-    b0_map: str | None = None
+    m0: Source | None = None
+    b0_map: Source | None = None
     repeats: Repeats | None = None
 
 
 @dataclass(frozen=True)
 class SubjectFiles:
+    """The series of one subject, and the mask, maps and field mapping scans that they share."""
+
     subject: str
     series: tuple[SeriesFiles, ...]
-    mask: str | None = None
-    b1_map: str | None = None
-    b1_readout_map: str | None = None
-    labels: str | None = None
+    mask: Source | None = None
+    b1_map: Source | None = None
+    b1_readout_map: Source | None = None
+    labels: Source | None = None
     role: str = "train"
-    t1_map: str | None = None
-    wassr: str | None = None
-    wassr_offsets: str | None = None
-    wasabi: str | None = None
-    wasabi_offsets: str | None = None
+    t1_map: Source | None = None
+    wassr: Source | None = None
+    wassr_offsets: Source | None = None
+    wasabi: Source | None = None
+    wasabi_offsets: Source | None = None
 
     def __post_init__(self) -> None:
         for name in ("wassr", "wasabi"):
@@ -40,7 +45,7 @@ class SubjectFiles:
             if (offsets and not images) or (images and not offsets and not has_header(images)):
                 raise InputError(
                     f"subject '{self.subject}' needs both the {name.upper()} images and their "
-                    f"offsets (--{name} and --{name}-offsets, or the table's columns {name} and "
+                    f"offsets (`{name}` and `{name}_offsets`, or the table's columns {name} and "
                     f"{name}_offsets)."
                 )
         sources = {
@@ -61,12 +66,22 @@ class SubjectFiles:
             )
 
     def check_levels(self, levels_ut: Sequence[float | None]) -> None:
+        """Refuse several series unless each has a B1 level of its own."""
         if len(self.series) > 1 and (None in levels_ut or len(set(levels_ut)) < len(levels_ut)):
             raise InputError(
                 f"subject '{self.subject}' has {len(self.series)} series, so each needs its own B1 "
-                "level (the table's b1_ut column, or --b1-ut). If they are separate scans, give "
+                "level (the table's b1_ut column, or `b1_ut`). If they are separate scans, give "
                 "them separate names. For DICOM files, name their folder."
             )
 
     def has_map(self, kind: str) -> bool:
+        """Tell whether the map `kind`, such as "b1_map", is given or follows from WASABI."""
         return bool(getattr(self, kind) or (kind == "b1_map" and self.wasabi))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as plain values, where an array in memory has only its name."""
+        return _plain(self) | {"series": tuple(map(_plain, self.series))}
+
+
+def _plain(record: object) -> dict[str, Any]:
+    return {k: str(v) if isinstance(v, InMemory) else v for k, v in vars(record).items()}

@@ -1,9 +1,8 @@
 """One series' whole images with their offsets, and the repeats that the user chose."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from math import isclose
 from typing import Any
 
 import numpy as np
@@ -18,31 +17,34 @@ from cestlearn.core.protocol import match_offsets
 from cestlearn.core.repeats import Repeats
 from cestlearn.core.scan import Placement
 from cestlearn.io.arrays import read_array
-from cestlearn.io.images import Array
+from cestlearn.io.images import Image
 from cestlearn.io.offsets import in_ppm, read_offset_source, where_to_find
 from cestlearn.io.sidecars import read_sidecar
-from cestlearn.io.sources import sidecar_of
+from cestlearn.io.sources import Source, short_name, sidecar_of
 
 _SAME_FREQUENCY = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
+    """The whole images of one series, with the offset of each frame."""
+
     source: str
     """What messages call it."""
     images: Tensor
     """(x, y, z, frames), one repeat after the other."""
     placement: Placement | None
     offsets_ppm: Tensor
-    """Of one repeat."""
+    """The offsets of one repeat."""
     header: Header
 
     @property
     def n_repeats(self) -> int:
+        """The number of times that the images run through the offsets."""
         return self.images.shape[3] // len(self.offsets_ppm)
 
     def repeat_numbers(self, choice: Repeats | None) -> list[int]:
-        """Counted from 0."""
+        """Return the repeats that the user chose, counted from 0."""
         if isinstance(choice, tuple):
             if max(choice) > self.n_repeats:
                 raise InputError(
@@ -59,21 +61,24 @@ class Stack:
             raise InputError(
                 f"{self.source}: the images hold {self.n_repeats} times as many frames as the "
                 f"{len(self.offsets_ppm)} offsets. If those are repeats or time points, choose "
-                "with --repeats average, --repeats each or --repeats 1 2 (in experiments: "
-                "data.repeats, or the table's repeats column). If not, list every frame's offset."
+                "with `repeats='average'`, `repeats='each'` or `repeats=[1, 2]` (or the table's "
+                "repeats column). If not, list every frame's offset."
             )
         return list(range(self.n_repeats))
 
 
 def pick_repeats(images: Tensor, n_frames: int, numbers: Sequence[int]) -> Tensor:
-    """The repeats `numbers` of `images`, which has `n_frames` in each."""
+    """Return the repeats `numbers` of images (x, y, z, frames) with `n_frames` in each repeat."""
     if list(numbers) == list(range(images.shape[3] // n_frames)):
         return images
     return images.unflatten(3, (-1, n_frames))[:, :, :, list(numbers)].flatten(3)
 
 
 def average_repeats(images: Tensor, n_frames: int) -> Tensor:
-    """A voxel that one repeat lacks is emptied, or its zeros would dilute the others."""
+    """Average the repeats to (x, y, z, n_frames).
+
+    A voxel that one repeat lacks is set to zero, as its zeros would dilute the other repeats.
+    """
     if images.shape[3] == n_frames:
         return images
     repeats = images.unflatten(3, (-1, n_frames))
@@ -82,28 +87,28 @@ def average_repeats(images: Tensor, n_frames: int) -> Tensor:
     return mean.masked_fill(holes.any(dim=3, keepdim=True), 0)
 
 
-def read_described(images: str) -> Array:
-    """An array with what its sidecar adds."""
+def read_described(images: Source) -> Image:
+    """Read images, and add to their header what their sidecar says."""
     array, sidecar = read_array(images), sidecar_of(images)
     return replace(array, header=read_sidecar(sidecar).over(array.header)) if sidecar else array
 
 
 def read_stack(
-    images: str,
-    offsets: str | None,
+    images: Source,
+    offsets: Source | None,
     unit: str | None,
     frequency_mhz: float | None,
     known_ppm: Sequence[float] = (),
-    array: Array | None = None,
+    array: Image | None = None,
     option: str = "offsets",
 ) -> Stack:
-    """What the user gives counts more than a header, but a contradiction draws a caution.
+    """Read a series' images and offsets. Where the user contradicts a header, caution and obey.
 
-    `array` is the images, if they have been read already. `option` is what gives the offsets.
+    `array` is the images, if they have been read already. `option` names the offsets' argument.
     """
     listed = read_offset_source(offsets, unit) if offsets else Header()
     array = array or read_described(images)
-    source = f"{images} with {offsets}" if offsets else images
+    source = f"{images} with {offsets}" if offsets else str(images)
     header = listed.over(array.header)
     scanner_mhz = array.header.frequency_mhz or listed.frequency_mhz
     header = replace(header, frequency_mhz=frequency_mhz or scanner_mhz)
@@ -132,12 +137,9 @@ def _differ(own: Header, offsets_ppm: Tensor, used: Header) -> bool:
     return bool(((stated - offsets_ppm).abs() > 0.05)[offsets_ppm.abs() < 50].any())
 
 
-def _check_frequencies(header: Header, scanner_mhz: float | None, offsets: str | None) -> None:
-    def differs(other_mhz: float | None) -> bool:
-        both = scanner_mhz and other_mhz
-        return bool(both) and not math.isclose(
-            scanner_mhz or 0, other_mhz or 0, rel_tol=_SAME_FREQUENCY
-        )
+def _check_frequencies(header: Header, scanner_mhz: float | None, offsets: Source | None) -> None:
+    def differs(mhz: float | None) -> bool:
+        return bool(scanner_mhz and mhz and not isclose(scanner_mhz, mhz, rel_tol=_SAME_FREQUENCY))
 
     if differs(header.frequency_mhz):
         caution(
@@ -145,14 +147,14 @@ def _check_frequencies(header: Header, scanner_mhz: float | None, offsets: str |
         )
     if differs(header.design_frequency_mhz):
         caution(
-            f"{Path(offsets or '').name} was made for {header.design_frequency_mhz:g} MHz, and "
+            f"{short_name(offsets or '')} was made for {header.design_frequency_mhz:g} MHz, and "
             f"the scanner ran at {scanner_mhz:g}. Its offsets count in ppm as listed, which is "
             "right if the sequence was made again for this scanner."
         )
 
 
-def _as_frames(array: Array, n_offsets: int) -> NDArray[Any]:
-    """Images as (x, y, z, frames). An axis after that of the offsets counts repeats."""
+def _as_frames(array: Image, n_offsets: int) -> NDArray[Any]:
+    """Reshape images to (x, y, z, frames). An axis after that of the offsets counts repeats."""
     values, shape = array.values, array.values.shape
     while values.ndim > 1 and values.shape[-1] == 1 and n_offsets > 1:
         values = values[..., 0]

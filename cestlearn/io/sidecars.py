@@ -10,7 +10,9 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.header import Header
+from cestlearn.core.paths import user_path
 from cestlearn.io.formats.siemens import listed_offsets_hz
+from cestlearn.io.sources import Source, sidecar_of
 from cestlearn.io.text import read_text
 
 FORMAT_VERSION = 1
@@ -18,7 +20,7 @@ _VERSION_KEY = "cestlearn_sidecar"
 
 
 def _flat(value: Any) -> Any:
-    """MATLAB's jsonencode drops the brackets of a single number."""
+    """Put a single number in a list, as MATLAB's jsonencode drops its brackets."""
     return [value] if isinstance(value, int | float) else value
 
 
@@ -66,6 +68,7 @@ def _content(path: Path) -> dict[str, Any]:
 
 
 def read_sidecar(path: Path) -> Header:
+    """Read the offsets, the frequency, B1 and the timing from a JSON file."""
     content = _content(path)
     if frequency := content.get("imagingfrequency"):
         content.setdefault("frequencymhz", frequency)
@@ -91,13 +94,22 @@ def read_sidecar(path: Path) -> Header:
     return Header(offsets, unit, **rest)
 
 
+def m0_named_by_sidecars(images: Source, offsets: Source | None) -> str | None:
+    """Return the M0 file that a series' offsets in JSON name, or else its images' sidecar."""
+    sidecars = [sidecar_of(images)]
+    if isinstance(offsets, str) and offsets.lower().endswith(".json"):
+        sidecars.insert(0, user_path(offsets))
+    return next(filter(None, map(m0_file_of, filter(None, sidecars))), None)
+
+
 def m0_file_of(sidecar: Path) -> str | None:
+    """Return the path of the M0 file that a sidecar names, if it names one."""
     name = _content(sidecar).get("m0file")
     return str(sidecar.parent / str(name)) if name else None
 
 
 def write_sidecar(path: Path, header: Header, m0_file: str | None) -> None:
-    """The offsets must be in ppm."""
+    """Write a header, whose offsets must be in ppm, as a JSON sidecar."""
     fields = {"offsets_ppm": header.offsets} | asdict(header) | {"m0_file": m0_file}
     left_out = ("offsets", "offset_unit", "design_frequency_mhz")
     known = {k: v for k, v in fields.items() if k not in left_out and v not in (None, ())}

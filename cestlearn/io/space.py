@@ -11,8 +11,8 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.regridding import Kind, Regridding
 from cestlearn.core.scan import Placement
 from cestlearn.io.arrays import read_array
-from cestlearn.io.images import Array
-from cestlearn.io.sources import SCANNER_FORMATS, format_of, split_source
+from cestlearn.io.images import Image
+from cestlearn.io.sources import InMemory, Source, short_name, source_format
 
 _MIN_OVERLAP = 0.25
 _TEMPLATE_CODES = (3, 4, 5)
@@ -21,7 +21,9 @@ _TEMPLATE_CODES = (3, 4, 5)
 
 @dataclass(frozen=True)
 class Space:
-    source: str
+    """The voxel grid of a subject's first series, which its masks and maps must share."""
+
+    source: Source
     shape: tuple[int, ...]
     placement: Placement | None
     steps: list[str] = field(default_factory=list)
@@ -29,9 +31,11 @@ class Space:
 
     @property
     def voxel_size(self) -> list[float]:
+        """The three edges of a voxel in the affine's unit, or ones if there is no affine."""
         return [1.0, 1.0, 1.0] if self.placement is None else self.placement.voxel_size
 
-    def volume(self, source: str, kind: Kind = "values") -> Tensor:
+    def volume(self, source: Source, kind: Kind = "values") -> Tensor:
+        """Read one image (x, y, z), and resample it to this grid if it lies on another."""
         array = read_array(source)
         frames = self.frames(source, array, kind)
         if frames.shape[3] > 1:
@@ -41,8 +45,8 @@ class Space:
             )
         return frames[..., 0]
 
-    def frames(self, source: str, array: Array, kind: Kind | None = None) -> Tensor:
-        """`array` as (x, y, z, n). Without a `kind`, its voxels must be those of the grid."""
+    def frames(self, source: Source, array: Image, kind: Kind | None = None) -> Tensor:
+        """Put images on this grid as (x, y, z, n). Without a `kind`, they are only reoriented."""
         values = array.values.astype(np.float32, copy=False)
         regridding = self._regridding(source, array)
         if regridding is None:
@@ -61,16 +65,18 @@ class Space:
         frames = [regridding(frame, kind or "values") for frame in torch.tensor(values).unbind(3)]
         action = "Reoriented" if regridding.keeps_voxels else "Resampled"
         before, after = (" × ".join(map(str, s)) for s in (values.shape[:3], self.shape))
-        name = split_source(source)[0].name
+        name = short_name(source)
         self.steps.append(f"{action} {name} from its grid of {before} to the scan's of {after}")
         return torch.stack(frames, dim=3)
 
-    def _regridding(self, source: str, array: Array) -> Regridding | None:
-        """None if the array is on this grid, or if only its shape can tell."""
+    def _regridding(self, source: Source, array: Image) -> Regridding | None:
+        """Return None if the array is on this grid, or if only its shape can tell."""
         ours, theirs = self.placement, array.placement
         # A space code of zero means that the header gives no position.
         if not (ours and ours.space_code and theirs and theirs.space_code):
-            self._check_array_order_is_known(source)
+            # In Python, users make their arrays from the loaded scan, and so in its order.
+            if source != self.source and (theirs or not isinstance(source, InMemory)):
+                self._check_array_order_is_known(source)
             return None
         regridding = Regridding(theirs, ours, self.shape)
         if regridding.is_identity:  # With another shape, the affine was copied by mistake.
@@ -90,17 +96,17 @@ class Space:
             )
         return regridding
 
-    def _check_array_order_is_known(self, source: str) -> None:
-        formats = [format_of(split_source(name)[0]) for name in (self.source, source)]
-        if scanner := next((name for name in formats if name in SCANNER_FORMATS), None):
+    def _check_array_order_is_known(self, source: Source) -> None:
+        formats = filter(None, map(source_format, (self.source, source)))
+        if scanner := next((kind.name for kind in formats if kind.from_scanner), None):
             raise InputError(
                 f"{source} and {self.source}: one is {scanner} and the other has no position, so "
                 "it may be flipped or transposed. Run `cestlearn convert`, and make the array in "
                 "the order of that NIfTI file."
             )
 
-    def _reshaped(self, source: str, values: np.ndarray) -> np.ndarray:
-        """MATLAB files lose their axes of length 1 on reading."""
+    def _reshaped(self, source: Source, values: np.ndarray) -> np.ndarray:
+        """Reshape to (x, y, z, n). Axes of length 1 do not count, as MATLAB files lose them."""
         own, given = ([n for n in shape if n > 1] for shape in (self.shape, values.shape))
         if given[: len(own)] != own or len(given) > len(own) + 2:
             raise InputError(

@@ -37,7 +37,7 @@ _Row = dict[str, str]
 def read_subjects(
     path: Path, notify: Callable[[str], object] = lambda message: None
 ) -> list[SubjectFiles]:
-    """The table's subjects, in order of first appearance. `notify` hears what is ignored."""
+    """Read a table's subjects in their order. `notify` is told which columns are ignored."""
     text = read_text(path).replace("\xa0", " ")
     with about(path):
         by_subject: dict[str, list[_Row]] = {}
@@ -65,12 +65,12 @@ def _own_columns(rows: list[_Row]) -> list[str]:
 
 
 def _key(heading: str) -> str:
-    """`B1 (µT)`, `b1ut` and `b1_ut` all name one column."""
+    """Reduce a heading, so that `B1 (µT)`, `b1ut` and `b1_ut` all name one column."""
     return re.sub(r"[\W_]", "", heading.casefold().replace("μ", "u"))
 
 
 def _rows(text: str) -> list[tuple[int, _Row]]:
-    """The filled cells of each row below the header, with the row's line number."""
+    """Return the filled cells of each row below the header, with the row's line number."""
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -163,7 +163,7 @@ def _b1_level(cell: str) -> str:
 
 
 def _check_distinct(subjects: Iterable[str]) -> None:
-    """A slip of the shift key would split one subject in two, across training and test."""
+    """Refuse names that differ only in case, which could put a subject in training and test."""
     seen: dict[str, str] = {}
     for name in subjects:
         if seen.setdefault(name.casefold(), name) != name:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cestlearn.core.errors import InputError, require_extra, suggest
 from cestlearn.core.header import Header
-from cestlearn.io.images import Array, check_size, from_patient_space
+from cestlearn.io.images import Image, check_size, from_patient_space
 from cestlearn.io.sources import parsing
 from cestlearn.io.text import check_text_size
 
@@ -21,8 +21,10 @@ _POWERS = {
 }
 
 
-def read_bruker(path: Path) -> Array:
-    """From a scan's folder, one of its reconstructions, or a file in either."""
+def read(path: Path, scan: str | None) -> Image:
+    """Read a scan's folder, a reconstruction, a file in either, or the `scan` of a study."""
+    if scan and path.is_dir():
+        path /= scan
     folder = path if path.is_dir() else path.parent
     reconstruction = folder if (folder / "2dseq").is_file() else folder / "pdata" / "1"
     if not (reconstruction / "2dseq").is_file():
@@ -33,8 +35,7 @@ def read_bruker(path: Path) -> Array:
                 f"{folder / scans[-1]}."
             )
         raise InputError(f"{path}: the scan has no images in pdata/1/2dseq. Reconstruct it first.")
-    with parsing(path, "a Bruker scan"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About parameters that are of no use here.
+    with warnings.catch_warnings(action="ignore"):  # They are about parameters of no use here.
         visu = _parameters(reconstruction / "visu_pars")
         check_size(path, (*_numbers(visu, "VisuCoreSize"), *_numbers(visu, "VisuCoreFrameCount")))
         from brukerapi.dataset import Dataset
@@ -45,11 +46,16 @@ def read_bruker(path: Path) -> Array:
         values = _as_frames(path, dataset.data, list(map(str, dataset.dim_type)))
         placement = from_patient_space(dataset.affine)
     method = reconstruction.resolve().parents[1] / "method"
-    return Array(values, placement, read_method(method) if method.is_file() else Header())
+    return Image(values, placement, _read_method(method) if method.is_file() else Header())
+
+
+def read_header(path: Path, part: str | None) -> Header:
+    """Read the header of a scan, or of a `method` file, whose `part` is the offsets' key."""
+    return _read_method(path, part) if path.name == "method" else read(path, part).header
 
 
 def _as_frames(path: Path, data: Any, axes: list[str]) -> Any:
-    """(x, y, z, frames), where the faster loop stays the faster one."""
+    """Reshape to (x, y, z, frames), with the frames in the order of the scanner's loops."""
     data = np.abs(data) if np.iscomplexobj(data) else data
     loops = [name for name, length in zip(axes, data.shape, strict=True) if length > 1]
     if "FG_ECHO" in loops:
@@ -61,8 +67,8 @@ def _as_frames(path: Path, data: Any, axes: list[str]) -> Any:
     return data.reshape(*data.shape[:3], -1, order="F")
 
 
-def read_method(path: Path, key: str | None = None) -> Header:
-    """Without a `key`, it has offsets only if the usual keys hold one list between them."""
+def _read_method(path: Path, key: str | None = None) -> Header:
+    """Read a `method` file. Without a `key`, it has offsets only if the usual keys agree."""
     with parsing(path, "a Bruker parameter file"):
         method = _parameters(path)
         switched_on = [power for switch, power in _POWERS.items() if _text(method, switch) == "On"]
@@ -84,7 +90,7 @@ def read_method(path: Path, key: str | None = None) -> Header:
 
 
 def _usual_keys(method: Any) -> list[str]:
-    """A module that is switched off keeps its last list."""
+    """Return the keys that list offsets, but not the stale list of a module that is off."""
     off = tuple(s.removesuffix("OnOff") for s in _POWERS if _text(method, s) == "Off")
     return [k for k in _OFFSET_KEYS if len(set(_numbers(method, k))) > 1 and not k.startswith(off)]
 

@@ -1,5 +1,6 @@
 """A DICOM series as one array, ordered by its headers. File names count for nothing."""
 
+import re
 import warnings
 import zipfile
 from collections import defaultdict
@@ -17,7 +18,7 @@ from cestlearn.core.errors import InputError, about, require_extra
 from cestlearn.core.header import Header
 from cestlearn.io.formats.dicom_planes import Plane, planes_of
 from cestlearn.io.formats.siemens import protocol_offsets_hz
-from cestlearn.io.images import MAX_VALUES, Array, check_size, from_patient_space
+from cestlearn.io.images import MAX_VALUES, Image, check_size, from_patient_space
 from cestlearn.io.sources import parsing
 
 MAX_FILES = 200_000
@@ -36,11 +37,13 @@ class _Entry:
     planes: list[Plane] | InputError
 
 
-def read_dicom(path: Path, numbers: str | None) -> Array:
-    """From a folder, a zip file or one file. `numbers` chooses a series, or a range of them."""
+def read(path: Path, numbers: str | None) -> Image:
+    """Read a folder, a zip file or one file. `numbers` chooses a series, or a range of them."""
+    if numbers and not re.fullmatch(r"\d{1,9}(-\d{1,9})?", numbers):
+        raise InputError(f"{path}: '{numbers}' is no series' number. Write it as :15 or :5-40.")
     require_extra("dicom", "reading DICOM", "pydicom")
-    with _files_in(path) as files, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About values that break the standard. They may be names.
+    # pydicom's warnings quote values that break the standard, and those may be a patient's name.
+    with _files_in(path) as files, warnings.catch_warnings(action="ignore"):
         entries = [entry for name in files if (entry := _entry(name, files[name]))]
         with about(path):
             planes = _magnitudes(_chosen(entries, path, numbers))
@@ -49,8 +52,8 @@ def read_dicom(path: Path, numbers: str | None) -> Array:
         check_size(path, (columns, rows, len(slices), len(slices[0])))
         first = slices[0][0].file
         with parsing(first, "DICOM"):
-            header = _header(_read(files[first], pixels=False), slices[0])
-        return Array(_pixels(files, slices), from_patient_space(affine), header)
+            header = _header(_dataset(files[first], pixels=False), slices[0])
+        return Image(_pixels(files, slices), from_patient_space(affine), header)
 
 
 @contextmanager
@@ -74,7 +77,7 @@ def _files_in(path: Path) -> Iterator[_Files]:
         yield {str(file): file for file in found}
 
 
-def _read(file: Path | zipfile.Path, pixels: bool) -> Any:
+def _dataset(file: Path | zipfile.Path, pixels: bool) -> Any:
     import pydicom
 
     with file.open("rb") as stream:
@@ -86,7 +89,7 @@ def _entry(name: str, file: Path | zipfile.Path) -> _Entry | None:
 
     with parsing(name, "DICOM"):
         try:
-            dataset = _read(file, pixels=False)
+            dataset = _dataset(file, pixels=False)
         except InvalidDicomError:
             return None
         if "Rows" not in dataset:
@@ -135,7 +138,7 @@ def _described(entries: Sequence[_Entry]) -> str:
 
 
 def _magnitudes(planes: list[Plane]) -> list[Plane]:
-    """A series of phases alone may be a field map, so it stays."""
+    """Drop the phase images, unless there are no others, as in a field map."""
     planes = [plane for plane in planes if plane.is_magnitude] or planes
     if len(echoes := sorted({plane.echo_ms for plane in planes})) > 1:
         listed = ", ".join(f"{echo:g}" for echo in echoes[:6])
@@ -144,7 +147,7 @@ def _magnitudes(planes: list[Plane]) -> list[Plane]:
 
 
 def _arrange(planes: list[Plane]) -> tuple[list[list[Plane]], NDArray[np.float64]]:
-    """Each slice's frames in time order, and the affine of (column, row upwards, slice)."""
+    """Return each slice's frames in time order, and the affine of (column, row upwards, slice)."""
     first = planes[0]
     if any(p.shape != first.shape or np.abs(p.axes - first.axes).max() > 1e-3 for p in planes):
         raise InputError("its images differ in size or orientation. Export the CEST images alone.")
@@ -221,7 +224,7 @@ def _pixels(files: _Files, slices: list[list[Plane]]) -> NDArray[np.float32]:
     values = np.empty((columns, rows, len(slices), len(slices[0])), np.float32, order="F")
     for name, planes in by_file.items():
         with parsing(name, "DICOM"):
-            pixels = _decode(name, _read(files[name], pixels=True))
+            pixels = _decode(name, _dataset(files[name], pixels=True))
             for z, frame, plane in planes:
                 values[..., z, frame] = pixels[plane.window][::-1].T * plane.slope + plane.intercept
     return values
