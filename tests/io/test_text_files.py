@@ -62,7 +62,7 @@ def test_hz_by_header_or_by_option():
     [
         ("-1050 -300 0 300 1050", (), "look like Hz"),
         ("-3.5 -1 0 1 3.5", ("hz", 300), "in ppm already"),
-        ("offset_hz\n-1050\n0", (), "--frequency-mhz"),
+        ("offset_hz\n-1050\n0", (), "`frequency_mhz`"),
         ("ppm\n-3\n0", ("hz", 300), "says ppm"),
         ("# ppm, from Hz\n-3\n0", (), "both"),
         ("-3\n0\n1.2.3", (), "line 3"),
