@@ -16,6 +16,7 @@ _MR, _ENHANCED = uid.MRImageStorage, uid.EnhancedMRImageStorage
 
 
 def item(**values):
+    """Make a DICOM dataset of these attributes."""
     dataset = Dataset()
     for key, value in values.items():
         setattr(dataset, key, value)
@@ -27,7 +28,7 @@ def _decimals(values):
 
 
 class DicomWriter:
-    """The array's x runs along a row, and its y down a column. `affine` is NIfTI's."""
+    """Writes a series, with x along a row and y down a column. `affine` is NIfTI's."""
 
     def __init__(self, folder, images, affine=OBLIQUE, series=3):
         self.folder, self.images, self.series = Path(folder), images, series
@@ -81,6 +82,7 @@ class DicomWriter:
         return np.round((plane - intercept) / slope), scale
 
     def classic(self, edit=lambda dataset, z, frame: None):
+        """Write a file for each plane, after `edit`, and return the paths by (z, frame)."""
         paths, n_slices = {}, self.images.shape[2]
         for z, frame in np.ndindex(self.images.shape[2:]):
             pixels, scale = self._scaled(z, frame)
@@ -93,6 +95,7 @@ class DicomWriter:
         return paths
 
     def mosaic(self):
+        """Write a Siemens mosaic of all slices for each frame."""
         nx, ny, nz, n_frames = self.images.shape
         side, slope = int(np.ceil(np.sqrt(nz))), float(f"{self.images.max() / 65000:.7f}")
         tags = {"NumberOfImagesInMosaic": [nz], "SliceNormalVector": self.cosines[2]}
@@ -120,7 +123,7 @@ class DicomWriter:
             self._save(dataset)
 
     def enhanced(self, one_file=True):
-        """All frames in one file and in no order, as Philips may, or one each, as Siemens does."""
+        """Write enhanced MR: one file in no order, as Philips may, or one a frame, as Siemens."""
         planes = list(np.ndindex(self.images.shape[2:]))
         planes = [planes[i] for i in np.random.default_rng(0).permutation(len(planes))]
         files = [[p for p in planes if p[1] == frame] for frame in range(self.images.shape[3])]
@@ -180,7 +183,7 @@ def _jcamp(path, values):
 
 
 def write_bruker(folder, images, method, affine=OBLIQUE, **visu):
-    """A multi-slice scan."""
+    """Write a multi-slice ParaVision scan, with the parameters `method` and any of `visu`."""
     reconstruction = Path(folder, "pdata/1")
     reconstruction.mkdir(parents=True)
     nx, ny, nz, n_frames = images.shape

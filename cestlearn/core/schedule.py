@@ -1,7 +1,7 @@
 """A protocol as the scanner runs it: every frame in order, and the time that it takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from cestlearn.core.protocol import Input
@@ -9,6 +9,8 @@ from cestlearn.core.protocol import Input
 
 @dataclass(frozen=True)
 class Frame:
+    """One image of a series, with whether it is unsaturated and whether Z is divided by it."""
+
     offset_ppm: float
     is_m0: bool
     normalises: bool
@@ -21,14 +23,15 @@ class SeriesPlan:
     b1_ut: float | None
     frames: tuple[Frame, ...]
     m0_file: bool = False
+    """Whether M0 came as an image of its own."""
 
     @property
     def has_reference(self) -> bool:
-        """If not, M0 is acquired apart from this list."""
+        """Whether some of the frames normalise the others. If not, M0 is acquired separately."""
         return any(frame.normalises for frame in self.frames)
 
     def needed(self, inputs: Sequence[Input]) -> list[int]:
-        """The frames of `inputs` with all their repeats, and those that normalise them."""
+        """Return the positions of the frames of `inputs`, their repeats and their references."""
         offsets = {e.offset_ppm for e in inputs if e.b1_ut == self.b1_ut} - {None}
         return [
             position
@@ -39,25 +42,36 @@ class SeriesPlan:
 
 @dataclass(frozen=True)
 class ScanTime:
+    """The length of a scan, in frames and in seconds."""
+
     n_frames: int
     seconds: float | None
     """None if the time of a frame is unknown."""
 
     def speed_up(self, full: "ScanTime") -> float:
-        """Without a time, all frames count the same."""
+        """Return how many times longer `full` takes. Without seconds, frames are counted."""
         ours, theirs = self.seconds or self.n_frames, full.seconds or full.n_frames
         return theirs / ours if ours else float("inf")
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The frames of every B1 level, and the seconds from one frame or M0 frame to the next."""
+
     series: tuple[SeriesPlan, ...]
     """In the order of `Protocol.levels`."""
     frame_s: float | None = None
     m0_frame_s: float | None = None
+    assumptions: tuple[str, ...] = ()
+    """Cautions for a schedule that was inferred from the offsets, and not recorded from a scan."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a recorded schedule as a model file stores it."""
+        return {key: value for key, value in asdict(self).items() if key != "assumptions"}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
+        """Rebuild a schedule from what `to_dict` gave."""
         series = tuple(
             SeriesPlan(
                 plan["b1_ut"], tuple(Frame(**frame) for frame in plan["frames"]), plan["m0_file"]
@@ -67,7 +81,7 @@ class Schedule:
         return cls(series, fields["frame_s"], fields["m0_frame_s"])
 
     def time(self, inputs: Sequence[Input] | None = None) -> ScanTime:
-        """Of the scan that gives `inputs`, or of the whole scan. B1 maps are not CEST frames."""
+        """Return the length of the scan that gives `inputs`, or of all of it, without B1 maps."""
         n_frames = n_m0 = 0
         for plan in self.series:
             positions = range(len(plan.frames)) if inputs is None else plan.needed(inputs)

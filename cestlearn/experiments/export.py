@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import torch
-
 from cestlearn.core.errors import require_extra
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.schedule import SeriesPlan
@@ -16,24 +14,24 @@ from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.models.cautions import usage_cautions
 from cestlearn.models.linear import LinearProjection
-from cestlearn.preprocessing.normalisation import plan_of
+from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
 from cestlearn.report.savings import savings_sentence
 from cestlearn.report.sensitivity import sensitivity_sentences
 from cestlearn.settings.experiments import Export
 
 Row = dict[str, Cell]
 _ONNX = "model.onnx"
-_PROTON_MHZ_PER_T = 42.577
 
 
 def run(model_path: Path, settings: Export, module: str | None = None) -> Outcome:
+    """Write a model's offset lists, its table of inputs, and its coefficients or ONNX file."""
     if settings.onnx:
-        require_extra("onnx", "--onnx", "onnx", "onnxscript")
+        require_extra("onnx", "`onnx`", "onnx", "onnxscript")
     model, card = read_model(model_path, module)
     inputs = card.protocol.at(model.inputs)
-    plans = card.schedule.series if card.schedule else _ascending_plans(card)
+    plans = card.schedule.series if card.schedule else ()
     acquired = [(plan, positions) for plan in plans if (positions := plan.needed(inputs))]
-    frames = [row for plan, at in acquired for row in _frame_rows(plan, at, bool(card.schedule))]
+    frames = [row for plan, at in acquired for row in _frame_rows(card, plan, at)]
     table = [["file", "frames", "of them to normalise"]]
     config = {"model": str(model_path), **settings.model_dump(mode="json")}
     with results_folder(settings, "export", config) as folder:
@@ -60,9 +58,9 @@ def run(model_path: Path, settings: Export, module: str | None = None) -> Outcom
     if settings.onnx:
         notes.append(f"{settings.out / _ONNX} takes the inputs in the order of inputs.csv.")
     elif not isinstance(model, LinearProjection):
-        notes.append("A network has no coefficients. Add --onnx to use it in other programs.")
+        notes.append("A network has no coefficients. Add `onnx=True` to use it in other programs.")
     if mhz := settings.frequency_mhz:
-        notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / _PROTON_MHZ_PER_T:.2f} T.")
+        notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / GAMMA_HZ_PER_UT:.2f} T.")
     return Outcome(
         "Offset lists" if acquired else "The model has no offsets to list.",
         table if acquired else [],
@@ -72,20 +70,20 @@ def run(model_path: Path, settings: Export, module: str | None = None) -> Outcom
     )
 
 
-def _frame_rows(plan: SeriesPlan, positions: Sequence[int], recorded: bool) -> Iterator[Row]:
+def _frame_rows(card: ModelCard, plan: SeriesPlan, positions: Sequence[int]) -> Iterator[Row]:
     for number, position in enumerate(positions, 1):
         frame = plan.frames[position]
         yield {
             "b1_ut": plan.b1_ut,
             "offset_ppm": frame.offset_ppm,
             "short_scan_frame": number,
-            "full_scan_frame": position + 1 if recorded else None,
+            "full_scan_frame": position + 1 if card.recorded_schedule else None,
             "use": "m0" if frame.is_m0 else "baseline" if frame.normalises else "input",
         }
 
 
 def _labels(card: ModelCard, columns: Sequence[int], frames: Sequence[Row]) -> list[Row]:
-    """Where a user finds each input. Only matrices have columns that the user knows."""
+    """Say where a user finds each input. Only matrices have columns that the user knows."""
     first = {(f["b1_ut"], f["offset_ppm"]): f for f in reversed(frames) if f["use"] != "m0"}
     labels = []
     for column in columns:
@@ -101,27 +99,10 @@ def _format(offset_ppm: float, frequency_mhz: float | None) -> str:
     return f"{round(offset_ppm * frequency_mhz, 2) if frequency_mhz else offset_ppm:.10g}"
 
 
-def _ascending_plans(card: ModelCard) -> tuple[SeriesPlan, ...]:
-    """All that a model file of format 1 knows about its scan."""
-    return tuple(
-        plan_of(
-            torch.tensor(list(offsets.values()), dtype=torch.float64), b1_ut, card.normalisation
-        )
-        for b1_ut, offsets in card.protocol.levels.items()
-    )
-
-
 def _cautions(card: ModelCard, plans: Sequence[SeriesPlan]) -> list[str]:
-    cautions = []
-    if plans and card.schedule is None:
-        cautions.append(
-            "This model file does not record the order of its frames, so the offsets ascend. "
-            "Train it again to get the order of acquisition."
-        )
+    cautions = list(card.schedule.assumptions) if card.schedule and plans else []
     if not all(plan.has_reference for plan in plans):
         cautions.append("The lists have no M0 frame. Acquire M0 as for the training scans.")
-    if card.m0_frames and card.schedule is None:
-        cautions.append("`predict` takes frames by their number for M0, so give it --m0-frames.")
     if card.m0_frames and any(f.is_m0 and f.normalises for plan in plans for f in plan.frames):
         cautions.append(
             "M0 frames are listed at the offsets that they had in training, and frames.csv says "

@@ -17,7 +17,10 @@ def write_coefficients(
     target_names: Sequence[str],
     labels: Sequence[Mapping[str, Cell]],
 ) -> None:
-    """`labels` say what each input is. All but their `kind` are numbers or None."""
+    """Write coefficients.csv and coefficients.mat, with a row for each input.
+
+    `labels` say what each input is. All their values but `kind` are numbers or None.
+    """
     given = [name not in model.left_out_maps for name in target_names]
     target_names = list(compress(target_names, given))
     matrix, intercept = model.coefficients[given].T.numpy(), model.intercept[given].numpy()

@@ -1,21 +1,19 @@
 """Model files: safetensors with a JSON card in the header. Nothing is unpickled."""
 
-import hashlib
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from cestlearn import __version__
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.paths import user_path
 from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import unit_of
-from cestlearn.core.schedule import Schedule
+from cestlearn.core.schedule import Frame, Schedule, SeriesPlan
+from cestlearn.io.tensor_files import read_tensors, write_tensors
 from cestlearn.io.text import require_file
 from cestlearn.io.user_modules import load_module_class
 from cestlearn.models.base import Model
@@ -30,13 +28,13 @@ FORMAT_VERSION = 4
 MODEL = "model.safetensors"
 MODELS = "models"
 """The folder in which a comparison leaves its models."""
-_CARD_KEY = "cestlearn"
-_CHECKSUM = "sha256"
 _PROBE = "probe"
 
 
 def save_model(path: Path, model: Model, card: ModelCard) -> None:
+    """Write a model's weights and its card as one file."""
     fields = asdict(card) | {
+        "schedule": card.recorded_schedule and card.recorded_schedule.to_dict(),
         "format_version": FORMAT_VERSION,
         "cestlearn_version": __version__,
         "architecture": "linear_projection",
@@ -49,25 +47,11 @@ def save_model(path: Path, model: Model, card: ModelCard) -> None:
         fields |= {"architecture": "network", "network": asdict(model.blueprint)}
         if model.blueprint.class_name:
             state[_PROBE] = model.probe()
-    # Copies, because safetensors refuses tied weights.
-    tensors = {name: tensor.contiguous().clone() for name, tensor in state.items()}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # `save_file` would make the file readable by its owner alone.
-    text = json.dumps(fields)
-    tensors[_CHECKSUM] = _checksum(text, tensors)
-    path.write_bytes(safetensors.torch.save(tensors, {_CARD_KEY: text}))
-
-
-def _checksum(card: str, tensors: dict[str, Tensor]) -> Tensor:
-    """safetensors has none, and a flipped bit in a weight still gives a plausible map."""
-    digest = hashlib.sha256(card.encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(name.encode() + tensor.flatten().view(torch.uint8).numpy().tobytes())
-    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+    write_tensors(path, state, fields)
 
 
 def model_path(path: Path) -> Path:
-    """The file itself, or the model of a run folder."""
+    """Return the path of a model file, given that file or its run folder."""
     several = sorted(path.glob(f"{MODELS}/*.safetensors"))
     if several and not (path / MODEL).exists():
         raise InputError(f"{path} has several models. Name one, such as {several[0]}.")
@@ -93,46 +77,71 @@ def read_whole_model(
     """Read a model file or a run folder for scoring. A user's own network needs its `module`."""
     path = model_path(path)
     require_file(path)
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            text = file.metadata()[_CARD_KEY]
-        fields = json.loads(text)
-        if fields["format_version"] > FORMAT_VERSION:
+
+    def needs_checksum(fields: dict[str, Any]) -> bool:
+        if (version := fields["format_version"]) > FORMAT_VERSION:
             raise InputError(
-                f"{path}: the model has format {fields['format_version']}, and this cestlearn "
-                f"reads up to {FORMAT_VERSION}. Upgrade cestlearn."
+                f"{path}: the model has format {version}, and this cestlearn reads up to "
+                f"{FORMAT_VERSION}. Upgrade cestlearn."
             )
-        tensors = safetensors.torch.load(path.read_bytes())
-        stored = tensors.pop(_CHECKSUM, None)
-        if stored is not None and not stored.equal(_checksum(text, tensors)):
-            raise InputError(f"{path}: the file is damaged, as its checksum shows. Copy it again.")
-        schedule = fields["schedule"] if fields["format_version"] > 1 else None
-        card = ModelCard(
-            name=fields["name"],
-            protocol=Protocol(tuple(Input(**entry) for entry in fields["protocol"]["inputs"])),
-            normalisation=fields["normalisation"],
-            m0_frames=tuple(fields["m0_frames"]),
-            target_names=tuple(fields["target_names"]),
-            pools=fields["pools"] and PoolTable.from_dict(fields["pools"]),
-            target_settings=fields["target_settings"],
-            training_subjects=fields["training_subjects"],
-            simulated=fields["simulated"],
-            schedule=schedule and Schedule.from_dict(schedule),
-        )
+        return bool(version >= 3)
+
+    try:
+        tensors, stored = read_tensors(path, needs_checksum)
+        # Format 2 added the schedule, and format 4 the sensitivity.
+        fields = {"schedule": None, "sensitivity": None} | stored
+        card = _card(fields)
         with about(path):
             model = _build(fields, tensors, module)
         model.card = card
-        if known := fields["format_version"] > 3 and fields["sensitivity"]:
+        if known := fields["sensitivity"]:
             left_out = tuple(known["left_out"])
             model.sensitivity = Sensitivity(known["shares"], known["leaks"], left_out)
     except InputError:
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{path}: this is not a cestlearn model, or it is damaged. Use the model.safetensors "
             "of a run folder."
         ) from error
     return model, card
+
+
+def _card(fields: dict[str, Any]) -> ModelCard:
+    protocol = Protocol(tuple(Input(**entry) for entry in fields["protocol"]["inputs"]))
+    schedule = fields["schedule"] and Schedule.from_dict(fields["schedule"])
+    if protocol.levels and not schedule:
+        schedule = _assumed_schedule(protocol, fields["normalisation"], bool(fields["m0_frames"]))
+    return ModelCard(
+        name=fields["name"],
+        protocol=protocol,
+        normalisation=fields["normalisation"],
+        m0_frames=tuple(fields["m0_frames"]),
+        target_names=tuple(fields["target_names"]),
+        pools=fields["pools"] and PoolTable.from_dict(fields["pools"]),
+        target_settings=fields["target_settings"],
+        training_subjects=fields["training_subjects"],
+        simulated=fields["simulated"],
+        schedule=schedule,
+    )
+
+
+def _assumed_schedule(protocol: Protocol, normalisation: str, numbers_m0: bool) -> Schedule:
+    """Make a schedule for format 1, which has none: ascending offsets without M0 frames."""
+
+    def frame(offset_ppm: float) -> Frame:
+        is_baseline = normalisation == "baseline" and 95 <= abs(offset_ppm) <= 105
+        return Frame(offset_ppm, is_m0=False, normalises=is_baseline)
+
+    levels = protocol.levels.items()
+    series = tuple(SeriesPlan(b1, tuple(map(frame, offsets.values()))) for b1, offsets in levels)
+    assumptions = [
+        "This model file does not record the order of its frames, so the offsets ascend. Train it "
+        "again to get the order of acquisition."
+    ]
+    if numbers_m0:
+        assumptions.append("Prediction takes frames by their number for M0, so give `m0_frames`.")
+    return Schedule(series, assumptions=tuple(assumptions))
 
 
 def _build(
@@ -144,7 +153,7 @@ def _build(
     if own and module is None:
         raise InputError(
             f"the model needs your class {own}, and model files hold no code. Name it as "
-            f"FILE.py:{own}, with --module (for evaluate and load_model: module=)."
+            f"FILE.py:{own}, with `module`."
         )
     if module is not None and not own:
         raise InputError("this is a built-in model, so it takes no module. Leave that out.")
@@ -177,4 +186,4 @@ def load_model(path: str | Path, module: str | ModuleClass | None = None) -> Mod
 
     Your own network needs its `module`: the class, or "FILE.py:Class".
     """
-    return read_model(Path(path), module)[0]
+    return read_model(user_path(path), module)[0]

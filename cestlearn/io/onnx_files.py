@@ -24,10 +24,12 @@ class _Outputs(nn.Module):
         self.model = copy.deepcopy(model).float()  # Many runtimes have no float64.
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Return the targets, with their SD and the outlier score if the model is calibrated."""
         return tuple(self.model.forward_with_trust(x)) if self.model.trust else (self.model(x),)
 
 
 def write_onnx(path: Path, model: Model, card: ModelCard) -> None:
+    """Write a model as a float32 graph of `x` (n_voxels, n_inputs), with its inputs described."""
     import onnx
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists what torchvision would add.

@@ -16,6 +16,7 @@ MAX_SEQUENCE_BYTES = 200_000_000
 
 
 def read_pulseq(path: Path) -> Header:
+    """Read the offsets, the M0 frames, the peak B1 and the timing of a sequence file."""
     sections: dict[str, list[list[str]]] = {"[DEFINITIONS]": [], "[RF]": []}
     rows = None
     for line in map(str.strip, read_text(path, MAX_SEQUENCE_BYTES).splitlines()):
@@ -49,7 +50,7 @@ def read_pulseq(path: Path) -> Header:
 
 
 def _saturation_peak_ut(pulses: list[list[str]]) -> float:
-    """The B1 keys are often left over from another sequence, but the pulses are what ran.
+    """Find the saturation's B1 in the pulses, as the B1 keys are often from another sequence.
 
     Unlike the readout's, the saturation's amplitude occurs at many frequencies.
     """

@@ -14,7 +14,7 @@ _MODULE_NAME = "cestlearn_user_module"
 
 
 def module_file(reference: str) -> Path:
-    """`reference` is FILE.py:Class."""
+    """Return the file of a reference such as "FILE.py:Class"."""
     file = reference.rpartition(":")[0]
     if not file.endswith(".py"):
         raise InputError(f"'{reference}' names no module. Write FILE.py:Class.")
@@ -24,6 +24,7 @@ def module_file(reference: str) -> Path:
 
 
 def load_module_class(reference: str) -> type[nn.Module]:
+    """Run the file of "FILE.py:Class", and return that class."""
     path, name = module_file(reference), reference.rpartition(":")[2]
     spec = spec_from_file_location(_MODULE_NAME, path)
     assert spec is not None and spec.loader is not None

@@ -30,6 +30,7 @@ def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) 
 
 
 def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> None:
+    """Write a volume (x, y, z, ...) as a gzipped NIfTI file."""
     placement = placement or Placement(np.eye(4), space_code=2, unit="unknown")
     # NIfTI-1 stores axis lengths in 16 bits, which a plain list of spectra can exceed.
     kind = nibabel.Nifti1Image if max(volume.shape) < 2**15 else nibabel.Nifti2Image
@@ -42,16 +43,18 @@ def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> Non
 
 
 def write_images(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
+    """Write each map as `<name>.nii.gz`."""
     run_tasks(lambda name: write_image(folder / f"{name}.nii.gz", maps[name], grid), maps.names)
 
 
 def write_maps(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
-    """One file for each map, and `status.nii.gz`."""
+    """Write one file for each map, and `status.nii.gz`."""
     write_images(folder, maps, grid)
     write_image(folder / "status.nii.gz", maps.status, grid, fill=int(Status.OUTSIDE_MASK))
 
 
 def write_offsets(path: Path, offsets_ppm: Tensor) -> None:
+    """Write offsets in ppm as a text list."""
     np.savetxt(path, offsets_ppm.numpy(), fmt="%g", header="offsets in ppm")
 
 
@@ -67,7 +70,7 @@ def write_csv(
 
 
 def write_records(path: Path, kind: type, records: Iterable[Any]) -> None:
-    """One row for each dataclass of this `kind`. With none, the header still stands."""
+    """Write a row for each dataclass of this `kind`, under a header of its fields."""
     write_csv(path, map(asdict, records), [field.name for field in fields(kind)])
 
 

@@ -14,16 +14,19 @@ UNSTATED = "unstated"
 
 @dataclass(frozen=True)
 class ModelCard:
+    """The description of a trained model: its inputs, its targets and its training data."""
+
     name: str
     """How the model was trained, such as "rowlasso"."""
     protocol: Protocol
     """Every input that training could choose from."""
     normalisation: str
-    """It is `UNSTATED` for matrices that came without it."""
+    """How frames became Z-spectra, or `UNSTATED` for matrices that came without it."""
     m0_frames: tuple[int, ...]
+    """The frames that the user named as M0, counted from 1."""
     target_names: tuple[str, ...]
     pools: PoolTable | None
-    """None if the targets came as a matrix."""
+    """The pools that were fitted, or None if the targets came as a matrix."""
     target_settings: dict[str, Any]
     """The corrections and the fit that made the targets."""
     training_subjects: dict[str, str]
@@ -31,7 +34,12 @@ class ModelCard:
     simulated: bool
     """Whether the training subjects came from the simulator."""
     schedule: Schedule | None = None
-    """The first training subject's frames. Format 1 and matrices without offsets have none."""
+    """The first training subject's frames, or None for matrices without offsets."""
+
+    @property
+    def recorded_schedule(self) -> Schedule | None:
+        """The schedule, if it is known to be how the training scans were acquired."""
+        return self.schedule if self.schedule and not self.schedule.assumptions else None
 
     @property
     def knows_b0(self) -> bool:
@@ -39,11 +47,11 @@ class ModelCard:
         return B0_SHIFT in self.target_names and bool(self.protocol.levels)
 
     def scan_time(self, columns: Sequence[int] | None = None) -> ScanTime | None:
-        """Of the scan that gives these inputs, or of the full scan. None without a schedule."""
+        """Return the length of the scan that gives these inputs, or of the full scan, if known."""
         inputs = None if columns is None else self.protocol.at(columns)
-        return self.schedule.time(inputs) if self.schedule else None
+        return self.recorded_schedule.time(inputs) if self.recorded_schedule else None
 
     def time_ratio(self, columns: Sequence[int]) -> float | None:
-        """How many times longer the full scan takes."""
+        """Return how many times longer the full scan takes than the one for these inputs."""
         time, full = self.scan_time(columns), self.scan_time()
         return time.speed_up(full) if time and full else None

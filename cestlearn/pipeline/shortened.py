@@ -22,8 +22,9 @@ _FRAMES_FOR_A_MASK = 3
 def load_for_model(
     files: SubjectFiles, reading: Reading, model: Model, card: ModelCard
 ) -> tuple[Scan, list[str]]:
-    """The scan with its shortened series marked as such, and cautions about them."""
-    levels, plans = card.protocol.levels, card.schedule.series if card.schedule else ()
+    """Load a scan, and return it with its shortened series marked, and cautions about them."""
+    levels = card.protocol.levels
+    plans = card.recorded_schedule.series if card.recorded_schedule else ()
 
     def make_mask(images: Tensor, offsets_ppm: Tensor) -> Tensor:
         if plans and len(offsets_ppm) < min(map(len, levels.values())):

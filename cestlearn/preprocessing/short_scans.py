@@ -19,7 +19,7 @@ from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM, find_m0_fra
 Role = float | None
 """A frame's offset, or None for M0 at whatever offset."""
 _CLEAR_MISFIT = 0.02
-"""Of the mean spectrum, relative to its height."""
+"""The RMS misfit of the mean spectrum, relative to its height, that shows a wrong order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +28,27 @@ class ExpectedSeries:
 
     plan: SeriesPlan
     needed: list[int]
-    """Positions in the plan."""
+    """The positions in the plan of the frames that the model needs."""
     mean_z: Mapping[float, float]
-    """At each offset that the model retains."""
+    """The mean Z in training, at each offset that the model retains."""
 
     def roles(self, positions: Sequence[int]) -> list[Role]:
+        """Return the offsets of the plan's frames at these positions, with None for M0."""
         frames = (self.plan.frames[position] for position in positions)
         return [None if frame.is_m0 else frame.offset_ppm for frame in frames]
 
     def offsets(self, series: Series) -> list[float]:
-        """The series' offsets, spelt as in the plan wherever they match it."""
+        """Return the series' offsets, spelt as in the plan wherever they match it."""
         known = series.offsets_ppm.new_tensor([frame.offset_ppm for frame in self.plan.frames])
         nearest, matched = match_offsets(series.offsets_ppm, known)
         return list(torch.where(matched, known[nearest], series.offsets_ppm).tolist())
 
     def is_exported(self, series: Series) -> bool:
+        """Tell whether the series has exactly the frames that `export` lists, in that order."""
         return self.offsets(series) == [self.plan.frames[p].offset_ppm for p in self.needed]
 
     def is_shortened(self, series: Series) -> bool:
+        """Tell whether the series is a shorter exported list, or lacks a saturated offset."""
         saturated = {frame.offset_ppm for frame in self.plan.frames if not frame.is_m0}
         cut = self.is_exported(series) and len(self.needed) < len(self.plan.frames)
         return cut or not saturated <= set(self.offsets(series))
@@ -54,7 +57,7 @@ class ExpectedSeries:
 def identify_frames(
     series: Series, level: ExpectedSeries, m0_frames: Sequence[int], normalised: bool
 ) -> tuple[ShortScanFrames, list[str]]:
-    """What the frames of a shortened series are, and cautions about it.
+    """Find each frame of a shortened series in the full protocol, and list any cautions.
 
     `m0_frames` are numbers in this series. `normalised` is the user's word that no M0 is needed.
     """
@@ -78,25 +81,25 @@ def identify_frames(
 
 
 def check_numbered_m0(series: Series, level: ExpectedSeries, numbers: Sequence[int]) -> None:
-    """A model's M0 frames go by number, which means another frame in another list."""
+    """Refuse a series in which a model's numbered M0 frame has another offset than in training."""
     for number, offset in enumerate(level.offsets(series), 1):
         moved = number in numbers and offset != level.plan.frames[number - 1].offset_ppm
         if moved and abs(offset) < M0_MIN_OFFSET_PPM:
             raise ProtocolError(
                 f"in training, frame {number} was M0, but here it is at {offset:g} ppm. Name this "
-                "scan's M0 frames with --m0-frames."
+                "scan's M0 frames with `m0_frames`."
             )
 
 
 def _locate(roles: Sequence[Role], level: ExpectedSeries, among: Sequence[int]) -> list[int] | None:
-    """The positions of `roles`, if they are frames of `among` in the same order."""
+    """Return the positions of `roles`, if they are frames of `among` in the same order."""
     remaining = zip(among, level.roles(among), strict=True)
     found = [next((p for p, planned in remaining if planned == role), -1) for role in roles]
     return None if -1 in found else found
 
 
 def _missing(roles: Sequence[Role], level: ExpectedSeries, needs_m0: bool) -> list[str]:
-    """A frame can be spared only if there is another like it."""
+    """Refuse a series that lacks a needed frame, and caution if it lacks only a repeat of one."""
     plan, missing = level.plan, Counter(level.roles(level.needed)) - Counter(roles)
     offsets = [role for role in missing if role is not None]
     if absent := [offset for offset in offsets if offset not in roles]:
@@ -105,10 +108,11 @@ def _missing(roles: Sequence[Role], level: ExpectedSeries, needs_m0: bool) -> li
     if needs_m0 and None not in roles and (m0_ppm or plan.m0_file):
         where = f"the M0 frames at {m0_ppm[0]:g} ppm" if m0_ppm else "an M0 image"
         raise ProtocolError(
-            f"the scan lacks {where}. Give M0 (see --m0 and --m0-frames), or --normalisation none "
-            "for images that are Z-spectra already."
+            f"the scan lacks {where}. Give M0 (see `m0` and `m0_frames`), or "
+            "`normalisation='none'` for images that are Z-spectra already."
         )
-    offsets += m0_ppm[:1] * (needs_m0 and None in missing)
+    if needs_m0 and None in missing:
+        offsets += m0_ppm[:1]
     if not offsets:
         return []
     listed = list_offsets(torch.tensor(offsets))
@@ -116,7 +120,7 @@ def _missing(roles: Sequence[Role], level: ExpectedSeries, needs_m0: bool) -> li
 
 
 def _order(series: Series, roles: Sequence[Role], level: ExpectedSeries) -> list[str]:
-    """A list that was sorted on its way to or from the scanner still names the right offsets."""
+    """Check the frames against the listed order, which sorting may have changed on the way."""
     listed = [role for role in roles if role is not None]
     exported = [role for role in level.roles(level.needed) if role is not None]
     if sorted(listed) != sorted(exported):

@@ -1,14 +1,17 @@
 """Each format, spelt out without the writers. Later releases must pass this with the same input."""
 
+import hashlib
 import json
 from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 
-from cestlearn import load_model
+from cestlearn import InputError, load_model
+from cestlearn.io.model_files import save_model
 from cestlearn.io.sidecars import m0_file_of, read_sidecar
 from references.scans import FRAME_OFFSETS, OFFSETS, load, raw_images, read_rows, save, save_offsets
 
@@ -94,7 +97,28 @@ def write_with_the_old_card(path, values):
     with safetensors.safe_open("old/model.safetensors", "pt") as file:
         metadata = file.metadata()
     tensors = {name: torch.tensor(value) for name, value in values.items()}
+    parts = [name.encode() + tensors[name].numpy().tobytes() for name in sorted(tensors)]
+    digest = hashlib.sha256(b"".join([metadata["cestlearn"].encode(), *parts])).digest()
+    tensors["sha256"] = torch.tensor(list(digest), dtype=torch.uint8)
     safetensors.torch.save_file(tensors, path, metadata)
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_later_model_without_its_checksum_is_refused(version):
+    write_version_1_run(Path("old"), format_version=version, schedule=None, sensitivity=None)
+    with pytest.raises(InputError, match="lost its checksum"):
+        load_model("old")
+
+
+def test_a_version_1_model_gains_no_order_or_time_by_being_saved_again(monkeypatch):
+    write_version_1_run(Path("old"), normalisation="baseline")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(Path.cwd()))
+    model = load_model("~/old")
+    save_model(Path("again.safetensors"), model, model.card)
+    card = load_model("again.safetensors").card
+    assert card == model.card and card.scan_time() is None
+    assert [f.offset_ppm for f in card.schedule.series[0].frames if f.normalises] == [-100, 100]
 
 
 def test_a_version_3_network_predicts_with_its_uncertainty():

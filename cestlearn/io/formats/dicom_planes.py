@@ -27,6 +27,8 @@ _FRAME_GROUPS = (
 
 @dataclass(frozen=True, eq=False)
 class Plane:
+    """One slice of one frame, with its position in mm in the patient's coordinates."""
+
     file: str
     window: tuple[int, slice, slice]
     """Its place in the file's pixels, as (frames, rows, columns)."""
@@ -46,10 +48,12 @@ class Plane:
 
     @property
     def order(self) -> tuple[float, ...]:
+        """The key that sorts a slice's planes in the order of their acquisition."""
         return (*self.volume, self.seconds or 0, *self.instance)
 
 
 def planes_of(file: str, dataset: Any) -> list[Plane]:
+    """Describe the planes of a DICOM dataset, without reading its pixels."""
     if frames := dataset.get("PerFrameFunctionalGroupsSequence"):
         shared = dataset.get("SharedFunctionalGroupsSequence") or []
         return [
@@ -73,7 +77,7 @@ def _groups(item: Any) -> list[Any]:
 
 
 def _plane(file: str, index: int, places: list[Any]) -> Plane:
-    """`places` hold the attributes, from the frame's own to the file's."""
+    """Describe one plane. `places` hold its attributes, from the frame's own to the file's."""
 
     def find(*keys: Any, default: Any = None) -> Any:
         found = (place[key] for key in keys for place in places if key in place)
@@ -116,7 +120,7 @@ def _plane(file: str, index: int, places: list[Any]) -> Plane:
 
 
 def _seconds(moment: Any) -> float | None:
-    """Anonymisers leave all kinds of text in times, and then the other numbers decide."""
+    """Convert a DICOM time to seconds, or to None if an anonymiser has left other text in it."""
     from pydicom.valuerep import DT
 
     try:

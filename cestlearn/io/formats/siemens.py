@@ -12,12 +12,13 @@ _PROTOCOL_TAGS = ((0x0029, 0x1020), (0x0021, 0x1019))
 
 
 def listed_offsets_hz(free_text: str) -> tuple[float, ...]:
-    """The CEST sequence WIP 816 lists them as `l:|-480|0|480|d:`."""
+    """Find the offsets in Hz that the CEST sequence WIP 816 lists as `l:|-480|0|480|d:`."""
     listed = re.search(r"l:[^|]*((?:\|\s*[-+]?\d+(?:\.\d*)?\s*)+)\|[^|]*?d:", free_text)
     return tuple(map(float, listed[1].split("|")[1:])) if listed else ()
 
 
 def protocol_offsets_hz(dataset: Any) -> tuple[float, ...]:
+    """Find the offsets in Hz in the scanner's protocol, which a DICOM dataset may embed."""
     for element in dataset.iterall():
         in_protocol = element.tag in _PROTOCOL_TAGS and isinstance(element.value, bytes)
         if in_protocol and (line := _FREE_TEXT.search(element.value)):
@@ -26,9 +27,8 @@ def protocol_offsets_hz(dataset: Any) -> tuple[float, ...]:
 
 
 def mosaic_layout(dataset: Any) -> tuple[int, NDArray[np.float64]] | None:
-    """The number of slices in a mosaic and the direction in which they follow, if it says."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The package calls its other readers experimental.
+    """Return a mosaic's number of slices and the direction (3,) in which they follow, if known."""
+    with warnings.catch_warnings(action="ignore"):  # It calls its other readers experimental.
         from nibabel.nicom import csareader
 
     reader: Any = csareader
