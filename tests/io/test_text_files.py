@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, strategies
 
 from cestlearn import InputError, Parameter
 from cestlearn.io.offsets import read_offsets
 from cestlearn.io.pool_files import load_pools
 from cestlearn.io.subjects import read_subjects
+from cestlearn.io.text import read_text
 from cestlearn.io.writers import write_csv
 from references.scans import read_rows
 
@@ -16,6 +18,13 @@ from references.scans import read_rows
 def saved(name, text):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return Path(name)
+
+
+@given(strategies.text("µü−±é#[,3 \n"))
+def test_unicode_is_never_misread_however_short(text):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        for sample in (text, text[:2], f",−{text}", f"# coding: cp1252\n{text}"):
+            assert read_text(saved("a.txt", sample.encode(encoding))) == sample
 
 
 def offsets_in(text, *options):
@@ -75,7 +84,7 @@ def test_hz_by_header_or_by_option():
         ("0:1e-9:5", (), "range"),
         ("# nothing", (), "no numbers"),
         ("0 " * 10_001, (), "limit"),
-        ("0\n1".encode("utf-16"), (), "UTF-8"),
+        (b"PK\x03\x04\x81\x00", (), "UTF-8"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -116,6 +125,15 @@ def test_rows_of_one_subject_are_its_b1_levels():
 )
 def test_tables_as_spreadsheets_save_them(text):
     assert subjects_in(text) == subjects_in(TABLE)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_text_as_windows_saves_it(encoding, line_end):
+    table = TABLE.replace("007", "Müller").replace("b1_ut", "B1 (µT)").replace("\n", line_end)
+    (subject,) = subjects_in(table.encode(encoding))
+    assert subject.subject == "Müller" and [s.b1_ut for s in subject.series] == [0.5, 1]
+    assert offsets_in(f"\u20133,5{line_end}0{line_end}3,5".encode(encoding)) == [-3.5, 0, 3.5]
 
 
 @pytest.mark.parametrize(
