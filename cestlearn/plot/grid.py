@@ -16,24 +16,29 @@ of matplotlib's costs more time than the map in it.
 """
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, zip_longest
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap
+from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
-from cestlearn.plot.figures import pixel_figure
+from cestlearn.plot.figures import FONT_SIZE, pixel_figure
 
 NO_VALUE = "#c8ccd0"
 # Lengths in pixels. A colour bar's room includes its labels.
-_PAGE, _LARGEST_SIDE, _SMALLEST_SIDE = 1250, 215, 130
-_GAP, _BAR, _BAR_ROOM, _TEXT_LINE, _LETTER = 8, 12, 78, 16, 8
+_PAGE, _SIDE, _SMALLEST_SIDE = 1250, 215, 130
+_GAP, _BAR, _BAR_ROOM, _TEXT_LINE, _LETTER = 8, 12, 82, 16, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +49,7 @@ class Scale:
     colours: str | Colormap = "viridis"
     label: str = ""
     ticks: Mapping[float, str] | None = None
-    """The colour bar's labels by their value. The default is round numbers."""
+    """The colour bar's labels by their value. None gives round numbers, and {} no bar."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,33 +62,44 @@ class Panel:
     title: str = ""
     pixel_aspect: float = 1
     """A pixel's height over its width."""
+    underlay: NDArray | None = None
+    """Anatomy (rows, columns), from 0 for black to 1 for white, shown where there is no value."""
+    outlined: NDArray[np.bool_] | None = None
+    """The pixels (rows, columns) around which a yellow line is drawn."""
 
 
-def gallery(panels: Sequence[Panel]) -> Figure:
-    """Draw the panels in as few rows of equal length as fit on a page."""
-    width = max(_size(panel, _LARGEST_SIDE)[0] for panel in panels) + _GAP + _BAR_ROOM
+def gallery(panels: Sequence[Panel], caption: str = "", side: int = _SIDE) -> Figure:
+    """Draw the panels in as few rows of equal length as fit on a page. See `map_grid`."""
+    width = max(_size(panel, side)[0] for panel in panels) + _GAP + _BAR_ROOM
     n_rows = math.ceil(len(panels) / max(1, _PAGE // width))
     length = math.ceil(len(panels) / n_rows)
-    return map_grid([panels[first : first + length] for first in range(0, len(panels), length)])
+    rows = [panels[first : first + length] for first in range(0, len(panels), length)]
+    return map_grid(rows, caption=caption, side=side)
 
 
 def map_grid(
     rows: Sequence[Sequence[Panel]],
     column_titles: Sequence[str] = (),
     row_labels: Sequence[str] = (),
+    caption: str = "",
+    side: int = _SIDE,
 ) -> Figure:
-    """Draw rows of panels. `column_titles` take the place of the first row's own titles."""
+    """Draw rows of panels, with a `caption` below them.
+
+    `column_titles` take the place of the first row's own titles. `side` is a panel's longer side
+    in pixels, and shrinks if a row would be wider than a page.
+    """
     titles = [[panel.title for panel in row] for row in rows]
     titles[0] = list(column_titles) or titles[0]
     ends = [[a.scale is not (b and b.scale) for a, b in zip_longest(r, r[1:])] for r in rows]
-    side = (_PAGE - _BAR_ROOM * max(map(sum, ends))) // max(map(len, rows)) - _GAP
-    side = min(max(side, _SMALLEST_SIDE), _LARGEST_SIDE)
+    room = (_PAGE - _BAR_ROOM * max(map(sum, ends))) // max(map(len, rows)) - _GAP
+    side = min(side, max(side * room // _size(rows[0][0], side)[0], _SMALLEST_SIDE))
     sizes = np.zeros((len(rows), max(map(len, rows)), 2), dtype=int)
     for r, row in enumerate(rows):
         for c, panel in enumerate(row):
             width, height = _size(panel, side)
-            title = _LETTER * max(map(len, titles[r][c].split("\n")))
-            sizes[r, c] = max(width + _BAR_ROOM * ends[r][c], title) + _GAP, height + 2 * _GAP
+            needed = _LETTER * max(map(len, titles[r][c].split("\n")))
+            sizes[r, c] = max(width + _BAR_ROOM * ends[r][c], needed) + _GAP, height + 2 * _GAP
     headers = [_TEXT_LINE * max(len(title.splitlines()) for title in row) for row in titles]
     heights = sizes[..., 1].max(axis=1)
     if row_labels:
@@ -91,18 +107,19 @@ def map_grid(
     lefts = list(accumulate(sizes[..., 0].max(axis=0), initial=3 * _GAP if row_labels else _GAP))
     tops = list(accumulate(heights + headers, initial=_GAP))
 
-    figure = pixel_figure(lefts[-1], tops[-1])
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, lefts[-1]), ylim=(tops[-1], 0))
+    lines = textwrap.wrap(caption, lefts[-1] // (_LETTER - 1))
+    bottom = tops[-1] + _TEXT_LINE * len(lines)
+    figure = pixel_figure(lefts[-1], bottom)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, lefts[-1]), ylim=(bottom, 0))
+    _text(axes, lefts[0], tops[-1] - 4, "\n".join(lines), va="top")
     axes.set_axis_off()
     for r, row in enumerate(rows):
         top = tops[r] + headers[r]
         for panel, left, title, has_bar in zip(row, lefts, titles[r], ends[r], strict=False):
             width, height = _size(panel, side)
-            _image(axes, panel.pixels, panel.scale, (left, left + width, top + height, top))
+            _draw_panel(axes, panel, (left, left + width, top + height, top))
             _text(axes, left, top - 4, title, va="bottom")
-            if np.isnan(panel.pixels).all():
-                _text(axes, left + width / 2, top + height / 2, "no map", ha="center")
-            if has_bar:
+            if has_bar and panel.scale.ticks != {}:
                 _colour_bar(axes, panel.scale, left + width + _GAP, top, height)
         if row_labels:
             _text(axes, 1.5 * _GAP, top + height / 2, row_labels[r], ha="center", rotation=90)
@@ -118,27 +135,83 @@ def _size(panel: Panel, side: int) -> tuple[int, int]:
     return round(growth * width), round(growth * height)
 
 
-def _image(axes: Axes, values: NDArray, scale: Scale, extent: tuple[int, int, int, int]) -> None:
-    colours = colormaps.get_cmap(scale.colours).with_extremes(bad=NO_VALUE)
-    low, high = scale.limits
-    axes.imshow(
-        values, colours, aspect="auto", interpolation="nearest", vmin=low, vmax=high, extent=extent
+def _draw_panel(axes: Axes, panel: Panel, extent: tuple[int, int, int, int]) -> None:
+    left, right, bottom, top = extent
+    if panel.underlay is not None:
+        _image(axes, panel.underlay, Scale((0, 1), "gray"), extent, "black")
+    elif np.isnan(panel.pixels).all():
+        _text(axes, (left + right) / 2, (top + bottom) / 2, "no map", ha="center")
+    _image(axes, panel.pixels, panel.scale, extent, NO_VALUE if panel.underlay is None else "none")
+    if panel.outlined is not None:
+        inside = np.pad(panel.outlined, 1)
+        x = np.linspace(left, right, inside.shape[1] - 1)
+        y = np.linspace(top, bottom, inside.shape[0] - 1)
+        rows, columns = np.diff(inside[:, 1:-1], axis=0).nonzero()
+        edges = [((x[c], y[r]), (x[c + 1], y[r])) for r, c in zip(rows, columns, strict=True)]
+        rows, columns = np.diff(inside[1:-1], axis=1).nonzero()
+        edges += [((x[c], y[r]), (x[c], y[r + 1])) for r, c in zip(rows, columns, strict=True)]
+        points = np.pad(edges, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
+        axes.plot(*points.T, color="gold", linewidth=0.8)
+
+
+class _Picture(AxesImage):
+    """An image that is coloured first and enlarged then, which takes a fraction of the time."""
+
+    def make_image(self, renderer: Any, magnification: float = 1, unsampled: bool = False) -> Any:
+        corners = np.multiply(self.get_window_extent().extents, magnification)
+        left, bottom, right, top = corners.round()
+        if unsampled or not (0 <= left < right and 0 <= bottom < top):  # Zoomed in, or flipped.
+            return super().make_image(renderer, magnification, unsampled)
+        (low, high), values = self.get_clim(), np.ma.asarray(self.get_array()).filled(np.nan)
+        colours = self.cmap((values[::-1] - low) / (high - low), bytes=True)
+        for axis, length in ((1, right - left), (0, top - bottom)):
+            nearest = np.arange(0.5, length) * colours.shape[axis] / length
+            colours = colours.take(nearest.astype(int), axis)
+        return colours, left / magnification, bottom / magnification, IdentityTransform()
+
+
+@cache
+def _named_colours(name: str) -> Colormap:
+    """Return a colour map whose table is built, so that its copies need not build it again."""
+    colours = colormaps[name]
+    colours(0)
+    return colours
+
+
+def _image(
+    axes: Axes, values: NDArray, scale: Scale, extent: tuple[int, int, int, int], missing: str
+) -> None:
+    colours = _named_colours(scale.colours) if isinstance(scale.colours, str) else scale.colours
+    image = _Picture(
+        axes,
+        cmap=colours.with_extremes(bad=missing),
+        norm=Normalize(*scale.limits),
+        interpolation="nearest",
+        origin="upper",
+        extent=extent,
     )
+    image.set_data(values)
+    axes.add_image(image)
 
 
-def _text(axes: Axes, x: float, y: float, text: str, va: str = "center", **style: object) -> None:
-    axes.text(x, y, text, {"size": 9, "va": va, "parse_math": False, **style})
+def _text(axes: Axes, x: float, y: float, text: str, va: str = "center", **style: Any) -> None:
+    if text:
+        style |= {"size": FONT_SIZE, "va": va, "parse_math": False, "transform": axes.transData}
+        axes.figure.text(x, y, text, **style)
 
 
 def _colour_bar(axes: Axes, scale: Scale, left: int, top: int, height: int) -> None:
     (low, high), right = scale.limits, left + _BAR
-    _image(axes, np.linspace(high, low, height)[:, None], scale, (left, right, top + height, top))
-    for value, label in (scale.ticks or round_ticks(low, high, height // 35)).items():
+    ramp = np.linspace(high, low, height)[:, None]
+    _image(axes, ramp, scale, (left, right, top + height, top), NO_VALUE)
+    ticks = scale.ticks or _round_ticks(low, high, height // 35)
+    for value, label in ticks.items():
         _text(axes, right, top + height * (high - value) / (high - low), f"- {label}")
-    _text(axes, left + _BAR_ROOM - _GAP, top + height / 2, scale.label, ha="center", rotation=90)
+    beside = min(right + _LETTER * (3 + max(map(len, ticks.values()))), left + _BAR_ROOM - _GAP)
+    _text(axes, beside, top + height / 2, scale.label, ha="center", rotation=90)
 
 
-def round_ticks(low: float, high: float, count: int) -> dict[float, str]:
+def _round_ticks(low: float, high: float, count: int) -> dict[float, str]:
     """Return at most `count` + 1 round values from `low` to `high`, with their labels."""
     values = MaxNLocator(max(count, 3), steps=[1, 2, 5, 10]).tick_values(low, high)
     decimals = max(0, -math.floor(math.log10(values[1] - values[0]) + 1e-6))

@@ -1,68 +1,97 @@
-"""Figures of maps."""
+"""Slices of maps, with the colours, limits and units that suit each map."""
 
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from matplotlib import colormaps
-from matplotlib.colors import Colormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap
+from matplotlib.figure import Figure
+from nibabel.orientations import io_orientation
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.core.scan import B0_SHIFT, Grid, unit_of
-from cestlearn.core.tensors import some_rows
-from cestlearn.plot.grid import NO_VALUE, Panel, Scale
+from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, unit_of
+from cestlearn.core.tensors import quantiles_of, some_rows
+from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
+from cestlearn.plot.grid import NO_VALUE, Panel, Scale, gallery
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.image import AxesImage
 
 _VOXELS_FOR_LIMITS = 40_000
+_DIRECTIONS = ("right", "anterior", "superior")
+_IN_UNITS_OF_Z = re.compile(r".*_amplitude|baseline|residual|noise|(ld|mtr_asym)_.*ppm")
+_FLAGGED_IN_RED = LinearSegmentedColormap.from_list(
+    "flagged", [(0, "#08203c"), (0.5, "#6f9fc8"), (0.5, "#e8262d"), (1, "#ffe14d")]
+)
 
 
 class Slicer:
-    """Shows the slice with the median voxel of the mask, or of `focus`, cropped to the mask."""
+    """Cuts one slice out of the maps on a grid, cropped to the mask unless `whole` is set.
 
-    def __init__(self, grid: Grid, focus: Tensor | None = None):
-        self.grid = grid
-        coordinates = grid.mask.nonzero()
-        shape = grid.mask.shape
-        self.axis = shape.index(1) if shape[2] > 1 and 1 in shape else 2
-        self.index = int(
-            (coordinates if focus is None else coordinates[focus])[:, self.axis].median()
-        )
-        self._window = tuple(
-            self.index if axis == self.axis else slice(int(along.min()), int(along.max()) + 1)
-            for axis, along in enumerate(coordinates.T)
-        )
-        self._rows = grid.to_volume(torch.arange(len(coordinates)), fill=-1)[self._window]
+    By default it is the slice with the median voxel of the mask, or of `focus` (n_voxels,).
+    Slices are turned as the affine says, so that right, anterior or superior is on the right and
+    at the top. Arrays without a position are shown as MATLAB shows them.
+    """
+
+    def __init__(
+        self, grid: Grid, focus: Tensor | None = None, index: int | None = None, whole: bool = False
+    ):
+        self.grid, mask = grid, grid.mask.numpy()
+        self.axis = mask.shape.index(1) if mask.shape[2] > 1 and 1 in mask.shape else 2
+        self.n_slices = mask.shape[self.axis]
+        places = mask.nonzero()
+        if index is None:
+            along = places[self.axis] if focus is None else places[self.axis][focus.numpy()]
+            index = int(np.bincount(along).cumsum().searchsorted(len(along) / 2))
+        self.index = index
+        self._window = [np.s_[:] if whole else np.s_[n.min() : n.max() + 1] for n in places]
+        self._window[self.axis] = np.s_[index : index + 1]
+
+        first, second = (axis for axis in range(3) if axis != self.axis)
+        self._up, self._across = (first, second) if grid.placement is None else (second, first)
+        self._signs, self.orientation = {self._up: -1 if grid.placement is None else 1}, ""
+        if grid.placement and grid.placement.space_code:
+            world, signs = io_orientation(grid.placement.affine).T.astype(int)
+            self._across, self._up = sorted((first, second), key=lambda axis: world[axis])
+            self._signs = dict(enumerate(signs))
+            right, top = (_DIRECTIONS[world[axis]] for axis in (self._across, self._up))
+            self.orientation = f"By the header, {top} is at the top and {right} on the right."
+
+        rows = np.full(mask.shape, -1)
+        rows[places] = np.arange(len(places[0]))
+        self._rows = self.cut(rows)
 
     @property
     def caption(self) -> str:
-        n_slices = self.grid.mask.shape[self.axis]
-        where = f"Slice {self.index + 1} of {n_slices}. " * (n_slices > 1)
-        return f"{where}Grey marks voxels without a value."
+        """The text that goes with a figure of this slice in a report."""
+        number = f"Slice {self.index + 1} of {self.n_slices}. " if self.n_slices > 1 else ""
+        return f"{number}Grey marks voxels without a value. {self.orientation}".strip()
 
     @property
     def aspect(self) -> float:
         """The picture's height over its width, within what suits a page."""
-        sizes = self.grid.voxel_size
-        first, second = (
-            (window.stop - window.start) * size
-            for window, size in zip(self._window, sizes or (1, 1, 1), strict=True)
-            if isinstance(window, slice)
-        )
-        return min(max(second / first if sizes else first / second, 0.6), 1.4)
+        return min(max(self.pixel_aspect * self._rows.shape[0] / self._rows.shape[1], 0.6), 1.4)
 
     @property
     def pixel_aspect(self) -> float:
-        across, up = np.delete(self.grid.voxel_size or (1, 1, 1), self.axis)
-        return float(up / across)
+        """A voxel's height over its width in the picture."""
+        sizes = self.grid.voxel_size or [1, 1, 1]
+        return sizes[self._up] / sizes[self._across]
+
+    def cut(self, volume: NDArray) -> NDArray:
+        """Return the slice of a volume (x, y, z) as (rows, columns) from the top left."""
+        plane = volume[tuple(self._window)].transpose(self.axis, self._up, self._across)[0]
+        return plane[:: -self._signs[self._up], :: self._signs.get(self._across, 1)]
 
     def plane(self, values: Tensor) -> NDArray[np.float32]:
-        """As NIfTI viewers show it, or without a position as MATLAB does."""
-        plane = values[self._rows].masked_fill(self._rows < 0, torch.nan).numpy()
-        return plane if self.grid.placement is None else plane.T[::-1]
+        """Return the slice of a map (n_voxels,), with NaN outside the mask."""
+        return np.where(self._rows < 0, np.nan, values.numpy()[self._rows])
 
     def panel(self, values: Tensor, scale: Scale, title: str = "") -> Panel:
         """Return the slice of a map (n_voxels,) as a panel for `map_grid` or `gallery`."""
@@ -71,10 +100,9 @@ class Slicer:
     def show(
         self, axes: "Axes", values: Tensor, limits: tuple[float, float], colours: str | Colormap
     ) -> "AxesImage":
+        """Draw the slice of a map (n_voxels,) into `axes`."""
         plane = self.plane(values)
         axes.set(xticks=[], yticks=[])
-        if np.isnan(plane).all():
-            axes.text(0.5, 0.5, "no map", transform=axes.transAxes, ha="center", va="center")
         return axes.imshow(
             plane,
             cmap=colormaps.get_cmap(colours).with_extremes(bad=NO_VALUE),
@@ -85,12 +113,36 @@ class Slicer:
         )
 
 
+def map_panel(slicer: Slicer, name: str, values: Tensor) -> Panel:
+    """Return the slice of a map (n_voxels,) under its name, with a colour bar of its own."""
+    return slicer.panel(values, Scale(*style_of(name, values), unit_label(name)), name)
+
+
+def map_gallery(
+    slicer: Slicer, maps: ParameterMaps | Mapping[str, Tensor], names: Sequence[str]
+) -> Figure:
+    """Draw one slice of each named map."""
+    return gallery([map_panel(slicer, name, maps[name]) for name in names])
+
+
+def label_map(slicer: Slicer, labels: Tensor) -> Figure:
+    """Draw one slice of the labels (n_voxels,), with a colour for each."""
+    present = np.unique(labels.numpy())
+    count, ranks = len(present), torch.from_numpy(present.searchsorted(labels.numpy()))
+    ticks = {float(rank): str(int(present[rank])) for rank in range(0, count, (count + 11) // 12)}
+    scale = Scale((-0.5, count - 0.5), colormaps["turbo"].resampled(count), ticks=ticks)
+    return gallery([slicer.panel(ranks.float(), scale, "label")])
+
+
+@lru_cache(maxsize=4)
+def _sample(n_voxels: int) -> NDArray[np.int64]:
+    return some_rows(torch.arange(n_voxels), _VOXELS_FOR_LIMITS).numpy()
+
+
 def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
-    """Limits that leave room for a small lesion, but not for outliers such as scalp."""
-    sample = some_rows(values, _VOXELS_FOR_LIMITS).numpy()
-    finite: NDArray[np.float32] = sample[np.isfinite(sample)]
-    percentiles = np.percentile(finite, [0.25, 5, 95, 99.75]) if finite.size else np.zeros(4)
-    lowest, low, high, highest = percentiles
+    """Return colour limits with room for a small lesion, but not for outliers such as scalp."""
+    sample = torch.from_numpy(values.numpy()[_sample(len(values))])
+    lowest, low, high, highest = np.nan_to_num(quantiles_of(sample, (0.0025, 0.05, 0.95, 0.9975)))
     low, high = max(lowest, 2 * low - high), min(highest, 2 * high - low)
     if symmetric:
         high = max(-low, high)
@@ -99,12 +151,25 @@ def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
     return float(low - margin), float(high + margin)
 
 
-def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], str]:
+def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], str | Colormap]:
+    """Return the colour limits and the colour map that suit the map of this name."""
+    if name in (OUTLIER_SCORE, OUTLIER):
+        return (0.0, 2.0 if name == OUTLIER_SCORE else 1.0), _FLAGGED_IN_RED
+    if name.endswith("_sd"):
+        return (0.0, value_range(values)[1]), "magma"
     signed = name == B0_SHIFT or name.startswith("mtr_asym")
     return value_range(values, signed), "RdBu_r" if signed else "viridis"
 
 
-def title_of(name: str) -> str:
+def unit_label(name: str) -> str:
+    """Return the unit of any map, or "" if it has none or none is known."""
+    name = name.removesuffix("_sd").removesuffix("_se")
     if name.endswith("_arex"):
-        return f"{name} (1/s)"
-    return f"{name} (ppm)" if unit_of(name.removesuffix("_sd")) == "ppm" else name
+        return "1/s"
+    return unit_of(name) if unit_of(name) == "ppm" or _IN_UNITS_OF_Z.fullmatch(name) else ""
+
+
+def title_of(name: str) -> str:
+    """Return a map's name, with its unit if that is ppm or 1/s."""
+    unit = unit_label(name)
+    return f"{name} ({unit})" if unit in ("ppm", "1/s") else name

@@ -6,14 +6,14 @@ from pathlib import Path
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.quality import Quality
-from cestlearn.plot.slices import Slicer, title_of
+from cestlearn.plot.slices import Slicer, map_gallery, title_of
 from cestlearn.report.page import Section, embed, write_page
-from cestlearn.report.panels import map_gallery
 from cestlearn.report.quality import scan_sections
 from cestlearn.report.tables import Table
 
 
 def field_table(maps: ParameterMaps) -> Table:
+    """Return the median and the 5th and 95th percentile of each field map."""
     shares = (0.05, 0.5, 0.95)
     rows = [
         [title_of(name), *(f"{value:.3f}" for value in quantiles_of(maps[name], shares))]
@@ -25,6 +25,7 @@ def field_table(maps: ParameterMaps) -> Table:
 def write_field_report(
     path: Path, maps: ParameterMaps, quality: Quality, steps: Sequence[str], cautions: Sequence[str]
 ) -> None:
+    """Write the page of one WASABI scan's B0 and B1 maps."""
     slicer = Slicer(quality.grid)
     gallery = [embed(map_gallery(slicer, maps, maps.names))]
     sections = [

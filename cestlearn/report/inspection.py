@@ -5,14 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from matplotlib.figure import Figure
 
 from cestlearn.core.scan import Spectra
 from cestlearn.core.status import Status
 from cestlearn.evaluation.quality import Quality
-from cestlearn.plot.figures import new_figure
-from cestlearn.plot.labels import level_name
-from cestlearn.plot.training import offset_axis
+from cestlearn.plot.spectra import mean_spectra
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import scan_sections
 from cestlearn.report.tables import Table
@@ -22,21 +19,25 @@ _SKETCH_ROWS, _SKETCH_WIDTH = 25, 40
 
 @dataclass
 class Inspection:
+    """What was found in one subject's files, and what is missing for a fit."""
+
     subject: str
     facts: Table = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     spectra: Sequence[Spectra] = ()
-    """The mean of each B1 level, as its one row."""
+    """The mean spectrum of each B1 level, from `mean_spectrum`."""
     quality: Quality | None = None
 
 
 def mean_spectrum(spectra: Spectra) -> Spectra:
+    """Return the mean over the voxels that have values, as spectra with one row."""
     mean = spectra.z[spectra.status == Status.OK].mean(dim=0, keepdim=True)
     return Spectra(mean, spectra.offsets_ppm, spectra.status[:1], spectra.b1_ut)
 
 
 def spectrum_sketch(mean: Spectra) -> Iterator[str]:
+    """Yield the lines of a text chart of a mean spectrum, for the terminal."""
     z = mean.z[0].nan_to_num(0)
     spread = torch.linspace(0, len(z) - 1, min(len(z), _SKETCH_ROWS)).round().long()
     yield "Mean spectrum" + (f" at {mean.b1_ut:g} µT" if mean.b1_ut else "")
@@ -46,22 +47,12 @@ def spectrum_sketch(mean: Spectra) -> Iterator[str]:
 
 
 def write_inspection_report(path: Path, inspections: Sequence[Inspection]) -> None:
+    """Write one page with the facts, mean spectra and quality of every subject."""
     sections, cautions = [], []
     for one in inspections:
-        figures = [embed(_spectra(one.spectra))] if one.spectra else []
+        figures = [embed(mean_spectra(one.spectra))] if one.spectra else []
         sections.append(Section(one.subject, table=one.facts, images=figures))
         sections += scan_sections(one.quality) if one.quality else []
         missing = [f"Missing: {entry}" for entry in one.missing]
         cautions += [f"{one.subject}: {caution}" for caution in missing + one.cautions]
     write_page(path, "cestlearn inspect", cautions, sections)
-
-
-def _spectra(means: Sequence[Spectra]) -> Figure:
-    figure = new_figure(7, 3.2)
-    axes = figure.add_subplot(xlabel="offset (ppm)", ylabel="mean Z", ylim=(0, 1.1))
-    for mean in means:
-        axes.plot(mean.offsets_ppm, mean.z[0], ".-", label=level_name(mean.b1_ut))
-    offset_axis(axes, [offset for mean in means for offset in mean.offsets_ppm.tolist()])
-    if len(means) > 1:
-        axes.legend(frameon=False)
-    return figure

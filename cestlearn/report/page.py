@@ -1,56 +1,49 @@
 """One self-contained HTML page: figures are embedded, and nothing is fetched."""
 
 import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
-from PIL import Image
+from matplotlib.figure import Figure
 
 from cestlearn import __version__
+from cestlearn.plot.png import png_of
 from cestlearn.report.tables import Table
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_TEMPLATES = jinja2.Environment(
+_PAGE = jinja2.Environment(
     loader=jinja2.PackageLoader("cestlearn.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-)
+).get_template("page.html")
 
 
 @dataclass(frozen=True)
 class Section:
+    """One part of a page: a heading, then its text, list items, table and images."""
+
     heading: str
     text: str = ""
     table: Table = field(default_factory=list)
     images: Sequence[str] = ()
-    """From `embed`."""
+    """Figures, as `embed` returns them."""
     items: Sequence[str] = ()
     folded: bool = False
     links_to_subjects: bool = False
     """Whether the table's first column names folders that have their own report."""
 
 
-def embed(figure: "Figure | Image.Image") -> str:
-    png = io.BytesIO()
-    if isinstance(figure, Image.Image):
-        figure.save(png, "png", compress_level=1)
-    else:
-        figure.savefig(png, format="png", metadata={"Software": None})
-    return base64.b64encode(png.getvalue()).decode("ascii")
+def embed(figure: Figure) -> str:
+    """Return a figure as a PNG in base64, for `Section.images`."""
+    return base64.b64encode(png_of(figure)).decode("ascii")
 
 
 def write_page(
     path: Path, title: str, cautions: Sequence[str], sections: Sequence[Section]
 ) -> None:
-    page = _TEMPLATES.get_template("page.html").render(
-        title=title, cautions=cautions, sections=sections, version=__version__
-    )
+    """Write a report, with its cautions above the sections."""
+    page = _PAGE.render(title=title, cautions=cautions, sections=sections, version=__version__)
     path.write_text(page, encoding="utf-8")

@@ -8,12 +8,11 @@ from torch import Tensor
 from cestlearn.core.scan import amplitude_names, headline_names
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.scan_maps import ScanMaps
-from cestlearn.plot.slices import Slicer
+from cestlearn.plot.slices import Slicer, label_map, map_gallery
+from cestlearn.plot.spectra import example_spectra
 from cestlearn.report.page import Section, embed, write_page
-from cestlearn.report.panels import label_map, map_gallery
 from cestlearn.report.quality import scan_sections, table_section
 from cestlearn.report.scan_trust import scan_trust_section
-from cestlearn.report.spectra import example_spectra
 from cestlearn.report.tables import Table, parameter_table, region_means_table
 
 _SHARED_SHAPES = (
@@ -89,6 +88,7 @@ def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
 def write_index(
     path: Path, title: str, medians: Table, qualities: Sequence[QualityRow], cautions: list[str]
 ) -> None:
+    """Write the page that lists the subjects of a table, with a link to each one's report."""
     text = "Medians over the mask. Each name leads to that subject's maps."
     write_page(
         path,

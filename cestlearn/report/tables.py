@@ -15,10 +15,12 @@ Table = list[list[str]]
 
 
 def format_share(share: float, digits: int = 0) -> str:
+    """Write a share from 0 to 1 as a percentage, and NaN as "n/a"."""
     return "n/a" if math.isnan(share) else f"{share:.{digits}%}"
 
 
 def median_table(subject: str, maps: ParameterMaps) -> Table:
+    """Return one row with the count of voxels that have values, and the headline maps' medians."""
     names = headline_names(maps.names)
     medians = [f"{float(maps[name].nanmedian()):.4f}" for name in names]
     voxels = f"{int(maps.usable.sum())} of {len(maps.status)}"
@@ -26,6 +28,7 @@ def median_table(subject: str, maps: ParameterMaps) -> Table:
 
 
 def parameter_table(maps: ParameterMaps) -> Table:
+    """Return each map's unit, median, and 5th and 95th percentile."""
     table = [["map", "unit", "median", "5th percentile", "95th percentile"]]
     for name in maps.names:
         quantiles = quantiles_of(maps[name], (0.5, 0.05, 0.95))
@@ -34,6 +37,7 @@ def parameter_table(maps: ParameterMaps) -> Table:
 
 
 def region_means_table(summaries: Sequence[RegionSummary], names: Sequence[str]) -> Table:
+    """Return a row for each region, with the mean ± standard deviation of each named map."""
     rows: dict[str, list[str]] = {}
     for entry in summaries:
         if entry.map in names:
@@ -43,6 +47,7 @@ def region_means_table(summaries: Sequence[RegionSummary], names: Sequence[str])
 
 
 def status_table(status: torch.Tensor) -> Table:
+    """Return how many voxels have each status code, and what the code means."""
     counts = count_statuses(status)
     rows = [[str(code.value), EXPLANATIONS[code], str(count)] for code, count in counts.items()]
     return [["status", "meaning", "voxels in the mask"], *rows]

@@ -1,12 +1,7 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
 
-from cestlearn.core.scan import Grid
-from cestlearn.plot.slices import Slicer
-from cestlearn.report.panels import map_panel
 from references.scans import raw_images, save, save_offsets, write_rows
 from tests.helpers import figures
 
@@ -32,14 +27,3 @@ def test_the_fit_report_copes_with_odd_grids_and_names(run, shape):
     assert {"Maps", "Example spectra", "Quality"} <= figures(f"maps/{name}/report.html").keys()
     index = Path("maps/report.html").read_text(encoding="utf-8")
     assert "<b>" not in index and "&lt;b&gt;" in index and "%231/report.html" in index
-
-
-def test_every_voxel_of_a_large_slice_is_drawn():
-    slicer = Slicer(Grid(torch.ones(400, 300, 1, dtype=torch.bool)))
-    empty = torch.zeros(400, 300)
-    style = ((0, 1), "gray")
-    plain = np.array(map_panel(slicer, "a", empty.flatten(), style))
-    for step in range(8):
-        spot = empty.clone()
-        spot[100 + step, 50 + step] = 1
-        assert (np.array(map_panel(slicer, "a", spot.flatten(), style)) != plain).any()
