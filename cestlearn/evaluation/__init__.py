@@ -1,1 +1,1 @@
-"""Splits and metrics."""
+"""Splits, error measures, and the records and means that judge scans and models."""

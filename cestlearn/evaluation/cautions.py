@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 
 from cestlearn.evaluation.lesion_contrast import REST, KeptContrast, mean_contrasts
-from cestlearn.evaluation.metrics import OUTLIER, Score, mean_over, whole_mask
+from cestlearn.evaluation.metrics import OUTLIER, Score
+from cestlearn.evaluation.summaries import score_table, target_means
 
 _MANY_FLAGGED = 0.1
 _LOW_COVERAGE = 0.8
+_MIN_R_SQUARED = 0.25
+_LITTLE_CONTRAST = 0.6
 
 
 def outlier_cautions(share: float, whose: str = "the") -> list[str]:
+    """Return a caution if the flagged `share` of a mask is over 10%."""
     if not share > _MANY_FLAGGED:
         return []
     return [
@@ -19,17 +23,12 @@ def outlier_cautions(share: float, whose: str = "the") -> list[str]:
 
 
 def trust_cautions(scores: Sequence[Score], targets: Sequence[str]) -> list[str]:
-    cautions, whole = [], whole_mask(scores)
-    worst: dict[str, Score] = {}
-    for entry in whole:
-        if entry.subject not in worst or entry.flagged > worst[entry.subject].flagged:
-            worst[entry.subject] = entry
-    for subject, entry in worst.items():
-        found = outlier_cautions(entry.flagged, f"the {entry.model} model's")
-        cautions += [f"{subject}: {caution}" for caution in found]
-    for model in dict.fromkeys(entry.model for entry in whole):
-        own = [entry for entry in whole if entry.model == model]
-        coverage = {target: mean_over(own, target, "coverage") for target in targets}
+    """Name the subjects with many flagged voxels, and the models whose intervals are too narrow."""
+    cautions, table = [], score_table(scores, targets)
+    worst = table.dropna(subset="flagged").groupby("subject", sort=False)["flagged"].idxmax()
+    for subject, model, flagged in table.loc[worst, ["subject", "model", "flagged"]].to_numpy():
+        cautions += [f"{subject}: {c}" for c in outlier_cautions(flagged, f"the {model} model's")]
+    for model, coverage in target_means(table, ["model"], "coverage").items():
         if low := [f"{t} ({c:.0%})" for t, c in coverage.items() if c < _LOW_COVERAGE]:
             cautions.append(
                 f"The {model} model's 90% intervals hold too few held-out voxels of "
@@ -38,24 +37,14 @@ def trust_cautions(scores: Sequence[Score], targets: Sequence[str]) -> list[str]
     return cautions
 
 
-_MIN_R_SQUARED = 0.25
-
-
 def unlearned_cautions(scores: Sequence[Score], targets: Sequence[str]) -> list[str]:
-    """A model that predicts the mean everywhere has smooth maps and a harmless-looking NRMSE."""
-    cautions = []
-    whole = whole_mask(scores)
-    for model in dict.fromkeys(entry.model for entry in whole):
-        own = [entry for entry in whole if entry.model == model]
-        if weak := [t for t in targets if mean_over(own, t, "r_squared") < _MIN_R_SQUARED]:
-            cautions.append(
-                f"The {model} model explains under {_MIN_R_SQUARED:.0%} of the variance of the "
-                f"fitted {', '.join(weak)}. Its maps of these say little more than their mean."
-            )
-    return cautions
-
-
-_LITTLE_CONTRAST = 0.6
+    """Name the models that explain little of a target, although their NRMSE may look harmless."""
+    return [
+        f"The {model} model explains under {_MIN_R_SQUARED:.0%} of the variance of the fitted "
+        f"{', '.join(weak)}. Its maps of these say little more than their mean."
+        for model, own in target_means(score_table(scores, targets), ["model"], "r_squared").items()
+        if (weak := [target for target, r_squared in own.items() if r_squared < _MIN_R_SQUARED])
+    ]
 
 
 def lost_contrast_cautions(contrasts: Sequence[KeptContrast]) -> list[str]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.scan import Grid
+from cestlearn.evaluation.error_measures import nrmse
 
 _WINDOW_SIGMA_VOXELS = 1.5
 _MIN_CONTRAST = 0.1
@@ -15,7 +16,7 @@ _STABILISERS = (0.01**2, 0.03**2)
 
 
 def ssim(first: Tensor, second: Tensor, grid: Grid) -> Tensor:
-    """The structural similarity around each voxel of images (n_voxels, n) whose range is 1.
+    """Return the structural similarity around each voxel of images (n_voxels, n) whose range is 1.
 
     The Gaussian window lies in the slice and holds voxels of the mask alone, so that an empty
     background adds no similarity.
@@ -42,31 +43,32 @@ def ssim(first: Tensor, second: Tensor, grid: Grid) -> Tensor:
 
 
 def psnr(first: Tensor, second: Tensor) -> float:
-    """In dB, for a peak value of 1."""
+    """Return the peak signal-to-noise ratio in dB, for a peak value of 1."""
     return float(-10 * (first - second).double().square().nanmean().log10())
 
 
 def mean_and_sd(values: Tensor) -> tuple[float, float]:
-    """In NumPy, which picks the finite values faster than torch."""
-    array = values.numpy(force=True)
+    """Return the mean and the sample standard deviation of the finite values."""
+    array = values.numpy(force=True)  # NumPy picks the finite values faster than torch.
     finite = array[np.isfinite(array)]
     mean = float(finite.mean(dtype=float)) if len(finite) else math.nan
     return mean, float(finite.std(ddof=1, dtype=float)) if len(finite) > 1 else math.nan
 
 
 def coefficient_of_variation(values: Tensor) -> float:
+    """Return the standard deviation over the magnitude of the mean (COV)."""
     mean, sd = mean_and_sd(values)
     return ratio(sd, abs(mean))
 
 
 def contrast_to_noise(lesion: Tensor, healthy: Tensor) -> float:
-    """The distance between the means, over the root of the two variances' sum."""
+    """Return the distance between two regions' means, over the root of their variances' sum."""
     (mean_a, sd_a), (mean_b, sd_b) = mean_and_sd(lesion), mean_and_sd(healthy)
     return ratio(abs(mean_a - mean_b), float(np.hypot(sd_a, sd_b)))
 
 
 def contrast_kept(values: Tensor, reference: Tensor, lesion: Tensor, healthy: Tensor) -> float:
-    """The lesion's mean minus the healthy region's, as a share of the same in `reference`.
+    """Return the lesion's mean minus the healthy region's, as a share of that in `reference`.
 
     It is NaN where the reference has next to no contrast.
     """
@@ -76,11 +78,13 @@ def contrast_kept(values: Tensor, reference: Tensor, lesion: Tensor, healthy: Te
     return ratio(float(found), float(true)) if visible else math.nan
 
 
-def nrmse(values: Tensor, reference: Tensor) -> float:
+def map_nrmse(values: Tensor, reference: Tensor) -> float:
+    """Return the NRMSE of a map (n_voxels,), over the voxels where both have values."""
     both = values.isfinite() & reference.isfinite()
     error = (values - reference)[both].double().square().mean().sqrt()
-    return ratio(float(error), abs(float(reference[both].mean())))
+    return nrmse(float(error), float(reference[both].mean()))
 
 
 def ratio(numerator: float, denominator: float) -> float:
+    """Divide two numbers, with NaN for a denominator of 0."""
     return numerator / denominator if denominator else math.nan

@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from cestlearn.core.scan import amplitude_names
 from cestlearn.evaluation.image_quality import contrast_kept
 from cestlearn.evaluation.metrics import Comparison
-from cestlearn.evaluation.trials import finite_mean
+from cestlearn.evaluation.summaries import (
+    finite_means,
+    pivot,
+    table_of,
+)
 
 REST = "rest"
 """As a healthy region, it is the mask without the lesion."""
@@ -15,7 +19,7 @@ REST = "rest"
 
 @dataclass(frozen=True)
 class KeptContrast:
-    """A row of `lesions.csv`."""
+    """A row of `lesions.csv`: the share of a lesion's contrast that one map keeps."""
 
     model: str
     subject: str
@@ -50,9 +54,5 @@ def mean_contrasts(
     contrasts: Sequence[KeptContrast], against: str
 ) -> dict[tuple[str, str, str], dict[str, float]]:
     """For each (lesion, healthy, model), average each target's share over the subjects."""
-    groups: dict[tuple[str, str, str], dict[str, list[float]]] = {}
-    for kept in contrasts:
-        if kept.against == against:
-            by_target = groups.setdefault((kept.lesion, kept.healthy, kept.model), {})
-            by_target.setdefault(kept.target, []).append(kept.contrast_kept)
-    return {key: {t: finite_mean(v) for t, v in own.items()} for key, own in groups.items()}
+    table = table_of((kept for kept in contrasts if kept.against == against), KeptContrast)
+    return pivot(finite_means(table, ["lesion", "healthy", "model", "target"])["contrast_kept"])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.scan import Grid, ParameterMaps, is_position
+from cestlearn.evaluation.error_measures import nrmse
 from cestlearn.evaluation.splits import Split
 
 WHOLE_MASK = "all"
@@ -20,15 +21,18 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """The maps that one model gives for one subject."""
+
     model: str
     n_inputs: int
     maps: ParameterMaps
     trust: ParameterMaps | None = None
-    """The maps of `trust_names`."""
+    """The standard deviations and outlier maps, as `trust_names` lists them."""
     left_out: frozenset[str] = frozenset()
     """The targets that the model is blind to. They are scored, but neither written nor drawn."""
 
     def leaving_out(self, names: Iterable[str]) -> "Prediction":
+        """Return a copy that leaves out these targets too."""
         return replace(self, left_out=self.left_out.union(names))
 
     def given(self, names: Sequence[str]) -> tuple[str, ...]:
@@ -65,7 +69,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Score:
-    """A row of `metrics.csv`."""
+    """A row of `metrics.csv`: one map's errors against one reference, in one region."""
 
     model: str
     n_inputs: int
@@ -89,20 +93,22 @@ class Score:
 
     @property
     def error(self) -> float:
-        """The paper's measure: RMSE in ppm for positions, and NRMSE for the rest."""
+        """The measure of Glang et al.: RMSE in ppm for centres and shifts, and else NRMSE."""
         return self.rmse if is_position(self.target) else self.nrmse
 
 
 def sd_names(targets: Sequence[str]) -> tuple[str, ...]:
+    """Name the maps of the targets' standard deviations."""
     return tuple(f"{name}_sd" for name in targets)
 
 
 def trust_names(targets: Sequence[str]) -> tuple[str, ...]:
+    """Name the maps that say how far a prediction of `targets` can be trusted."""
     return (*sd_names(targets), OUTLIER_SCORE, OUTLIER)
 
 
 def score(comparison: Comparison) -> Iterator[Score]:
-    """Every prediction against every reference, over the voxels where both have values."""
+    """Score every prediction against every reference, over the voxels where both have values."""
     regions = {WHOLE_MASK: torch.tensor(True), **comparison.regions}
     for prediction in comparison.predictions:
         for against, reference in comparison.references.items():
@@ -127,8 +133,7 @@ def _scores(
         flagged = float(trust[OUTLIER][voxels].nanmean())
     for column, target in enumerate(names):
         error, wanted = difference[:, column], expected[:, column]
-        rmse, mean = float(error.square().mean().sqrt()), abs(float(wanted.mean()))
-        variance = float(wanted.var(correction=0))
+        rmse, variance = float(error.square().mean().sqrt()), float(wanted.var(correction=0))
         yield Score(
             prediction.model,
             prediction.n_inputs,
@@ -137,7 +142,7 @@ def _scores(
             against,
             region,
             rmse=rmse,
-            nrmse=rmse / mean if mean and not is_position(target) else math.nan,
+            nrmse=math.nan if is_position(target) else nrmse(rmse, float(wanted.mean())),
             bias=float(error.mean()),
             r_squared=1 - rmse**2 / variance if variance else math.nan,
             n_voxels=len(wanted),
@@ -149,7 +154,7 @@ def _scores(
 
 
 def mean_over(scores: Sequence[Score], target: str, measure: str = "error") -> float:
-    """The mean of one measure of one target, with each score weighing the same."""
+    """Average one measure of one target, with each score weighing the same."""
     values = [getattr(entry, measure) for entry in scores if entry.target == target]
     return statistics.fmean(values) if values else math.nan
 
@@ -165,4 +170,5 @@ def standardised_error(scores: Sequence[Score], targets: Sequence[str]) -> float
 
 
 def whole_mask(scores: Sequence[Score], against: str = "fit") -> list[Score]:
+    """Keep the scores over the whole mask against one reference."""
     return [entry for entry in scores if (entry.against, entry.region) == (against, WHOLE_MASK)]

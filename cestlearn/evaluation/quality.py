@@ -14,7 +14,7 @@ from cestlearn.core.tensors import quantiles_of
 from cestlearn.physics.pools import PoolTable
 
 _ON_BOUND = 1e-4
-"""As a share of a parameter's range."""
+"""The distance within which a value is on its bound, as a share of the parameter's range."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +24,13 @@ class FrameSummary:
     b1_ut: float | None
     offsets_ppm: Tensor
     signal: Tensor
-    """The mean over the mask, as a share of the largest."""
+    """Each frame's mean over the mask, as a share of the largest."""
     suspects: Sequence[int]
-    """Counted from 1."""
+    """The numbers of the frames that look corrupted, counted from 1."""
 
     @property
     def described_suspects(self) -> list[str]:
+        """The suspect frames with their offsets, as in "7 (3.5 ppm)"."""
         return [f"{n} ({float(self.offsets_ppm[n - 1]):.3g} ppm)" for n in self.suspects]
 
 
@@ -44,21 +45,23 @@ class QualityRow:
     residual: float
     b0_shift: float
     b0_spread: float
-    """From the 5th to the 95th percentile."""
+    """The width in ppm of the B0 shifts, from their 5th to their 95th percentile."""
     relative_b1: float
     at_bound: float
-    """The share of all free parameters."""
+    """The share of all free parameters' values that lie on a bound."""
     motion_voxels: float
     n_suspect_frames: int
 
 
 @dataclass(frozen=True, eq=False)
 class Quality:
+    """The maps and frames from which a reader judges one scan."""
+
     subject: str
     grid: Grid
     backdrop: Tensor
     maps: Mapping[str, Tensor]
-    """Those that are known of b0_shift, b1_map, noise and residual."""
+    """The maps (n_voxels,) b0_shift, b1_map, noise and residual, as far as they are known."""
     status: Tensor
     at_bound: Mapping[str, tuple[float, float]]
     """For each free parameter, the shares of voxels on its lower and its upper bound."""
@@ -67,6 +70,8 @@ class Quality:
 
     @cached_property
     def row(self) -> QualityRow:
+        """The scan's row of `quality.csv`."""
+
         def percentile(name: str, share: float = 0.5) -> float:
             return quantiles_of(self.maps[name], [share])[0] if name in self.maps else math.nan
 
@@ -86,6 +91,7 @@ class Quality:
 
 
 def shares_at_bounds(maps: ParameterMaps, table: PoolTable) -> dict[str, tuple[float, float]]:
+    """Return the shares of fitted voxels on each free parameter's lower and upper bound."""
     shares, fitted = {}, maps.values[maps.usable]
     for name in table.free_names:
         values, limits = fitted[:, maps.names.index(name)], table.parameters[name]

@@ -13,7 +13,7 @@ from cestlearn.evaluation.image_quality import mean_and_sd, ratio
 
 @dataclass(frozen=True)
 class RegionSummary:
-    """A row of `regions.csv`."""
+    """A row of `regions.csv`: the statistics of one map's finite values in one region."""
 
     subject: str
     region: str
@@ -28,6 +28,7 @@ class RegionSummary:
 def summarise_regions(
     subject: str, maps: Mapping[str, Tensor], regions: Mapping[str, Tensor]
 ) -> Iterator[RegionSummary]:
+    """Summarise each map (n_voxels,) in each region, which is a mask (n_voxels,)."""
     voxels = {region: np.flatnonzero(inside.numpy()) for region, inside in regions.items()}
     columns = {name: np.ascontiguousarray(values.numpy()) for name, values in maps.items()}
     for region, rows in voxels.items():

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cestlearn.evaluation.splits import Split
-from cestlearn.evaluation.trials import finite_mean
+from cestlearn.evaluation.summaries import (
+    finite_means,
+    pivot,
+    table_of,
+)
+
+if TYPE_CHECKING:
+    from pandas import Series
 
 Matrix = dict[str, dict[str, float]]
-"""By the pool that changes, then by the pool whose amplitude map responds."""
+"""Shares by the pool that changes, then by the pool whose amplitude map responds."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +27,7 @@ class Response:
     subject: str
     split: Split
     pool: str
-    """The one that is halved."""
+    """The pool that is halved."""
     target: str
     share: float
     """The change in the model's map of `target`."""
@@ -27,26 +35,29 @@ class Response:
     """The change in the fit's map of `target`. It is 1 for the pool's own amplitude."""
 
 
+def mean_shares(responses: Iterable[Response], by: list[str]) -> "Series":
+    """Average the shares over subjects, indexed by the columns `by`, then `pool` and `map`.
+
+    Another pool's map has the leak: its share beyond the one that the fit shows there.
+    """
+    table = table_of(responses, Response)
+    table["map"] = table["target"].str.removesuffix("_amplitude")
+    table["share"] -= table["fit_share"].where(table["map"] != table["pool"], 0)
+    return finite_means(table, [*by, "pool", "map"])["share"]
+
+
 def mean_matrix(responses: Iterable[Response]) -> Matrix:
-    """Average over subjects. Off the diagonal stands the leak: the share beyond the fit's."""
-    cells: dict[str, dict[str, list[float]]] = {}
-    for row in responses:
-        shown = row.target.removesuffix("_amplitude")
-        value = row.share if shown == row.pool else row.share - row.fit_share
-        cells.setdefault(row.pool, {}).setdefault(shown, []).append(value)
-    return {
-        pool: {shown: finite_mean(values) for shown, values in row.items()}
-        for pool, row in cells.items()
-    }
+    """Return the `mean_shares` of one model as a matrix."""
+    return pivot(mean_shares(responses, []))
 
 
 def own_shares(matrix: Matrix) -> dict[str, float]:
-    """For each pool, the share of its change that its own map shows."""
+    """Return for each pool the share of its change that its own map shows."""
     return {pool: row[pool] for pool, row in matrix.items()}
 
 
 def largest_leaks(matrix: Matrix) -> dict[str, float]:
-    """For each pool, the largest share of its change that leaks into another map."""
+    """Return for each pool the largest share of its change that leaks into another map."""
     return {
         pool: max((abs(value) for shown, value in row.items() if shown != pool), default=0.0)
         for pool, row in matrix.items()

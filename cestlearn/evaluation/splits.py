@@ -19,8 +19,17 @@ class Split(StrEnum):
     TRAINED_ON = "trained_on"
 
 
+SPLIT_NAMES = {
+    Split.LEFT_OUT: "left out in turn",
+    Split.BLOCKED: "blocked hold-out",
+    Split.TEST: "test",
+    Split.TRAINED_ON: "trained on",
+}
+"""What tables and figures call each split."""
+
+
 def spatial_folds(grid: Grid, n_folds: int) -> list[tuple[Tensor, Tensor]]:
-    """Which of one subject's voxels each fold trains on, and which it holds out.
+    """Return the masks (n_voxels,) of one subject that each fold trains on and holds out.
 
     The mask is cut across its longest axis into 2 * n_folds slabs of about equal volume, and each
     fold holds out two distant ones. Voxels that touch them stay out of that fold's training set,
@@ -43,11 +52,3 @@ def spatial_folds(grid: Grid, n_folds: int) -> list[tuple[Tensor, Tensor]]:
             )
         folds.append((training, held_out))
     return folds
-
-
-SPLIT_NAMES = {
-    Split.LEFT_OUT: "left out in turn",
-    Split.BLOCKED: "blocked hold-out",
-    Split.TEST: "test",
-    Split.TRAINED_ON: "trained on",
-}

@@ -10,6 +10,8 @@ from cestlearn.core.protocol import Protocol
 
 @dataclass(frozen=True)
 class Stability:
+    """How many inputs the selections of different folds have in common."""
+
     n_in_all: int
     """The inputs that every fold retains."""
     shared: float
@@ -21,7 +23,7 @@ class Stability:
 
 
 def stability(protocol: Protocol, selections: Sequence[Sequence[int]]) -> Stability:
-    """Of two or more selections."""
+    """Measure the agreement of two or more selections, each a list of the protocol's inputs."""
     near = {column: {column} for column in range(len(protocol.inputs))}
     for offsets in protocol.levels.values():
         order = sorted(offsets, key=offsets.__getitem__)

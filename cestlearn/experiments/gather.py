@@ -1,7 +1,5 @@
 """`compare`: one table and report from many runs, which names those that have no results."""
 
-import csv
-import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -13,6 +11,7 @@ from cestlearn.evaluation.metrics import Score, whole_mask
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.sensitivity import Response
 from cestlearn.experiments import sweeps
+from cestlearn.io.dataframes import read_table
 from cestlearn.io.output_folders import (
     MANIFEST,
     METRICS,
@@ -26,6 +25,7 @@ from cestlearn.io.output_folders import (
 )
 from cestlearn.io.text import read_text
 from cestlearn.io.writers import write_csv
+from cestlearn.plot.labels import marked_title
 from cestlearn.report.runs import SHARED_BASELINE, Run, runs_table, write_runs_report
 from cestlearn.settings.scans import Output
 
@@ -35,6 +35,7 @@ Record = TypeVar("Record")
 
 
 def run(folders: Sequence[Path], output: Output) -> Outcome:
+    """Compare the runs and sweeps in `folders`, and write runs.csv, metrics.csv and a report."""
     found = {path.resolve(): (path, label) for f in folders for path, label in _run_folders(f)}
     configs: dict[Path, dict[str, Any]] = {}
     scores: dict[Path, list[Score]] = {}
@@ -46,7 +47,9 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
             if problem := _problem(path):
                 problems[path] = problem
             else:
-                scores[path] = _read_scores(path / METRICS)
+                scores[path] = _read_records(path / METRICS, Score)
+                if not scores[path]:
+                    raise InputError("it held nothing out, so it has no errors.")
                 configs[path] = dict(_flattened(sweeps.read_config(path)))
                 if (path / SENSITIVITY).is_file():
                     responses[path] = _read_records(path / SENSITIVITY, Response)
@@ -69,7 +72,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
     cautions = [run.complaint for run in runs if not run.scores]
     if not configs:
         raise InputError(f"there is no finished run to compare. {' '.join(cautions[:3])}")
-    if not _share_references(list(scores.values())):
+    if not _share_references([scores[path] for path in configs]):
         differing = {key for own in differences.values() for key in own}
         keys = sorted(key for key in differing if key.partition(".")[0] in _CHANGE_THE_TASK)
         cautions.append(
@@ -77,7 +80,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
             "are not against the same references."
         )
     simulated = any(config.get("data.name") == "simulated" for config in configs.values())
-    title = f"{len(configs)} of {len(runs)} runs" + " (simulated data)" * simulated
+    title = marked_title(f"{len(configs)} of {len(runs)} runs", simulated)
     with results_folder(output, "compare", {"folders": list(map(str, folders))}) as folder:
         statuses = ({key: getattr(run, key) for key in Run.COLUMNS} for run in runs)
         write_csv(folder / "runs.csv", statuses)
@@ -88,7 +91,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
 
 
 def _run_folders(folder: Path, nested: bool = False) -> Iterator[tuple[Path, str]]:
-    """A sweep's jobs, a run, or the runs and sweeps directly inside any other folder."""
+    """Yield a sweep's jobs, a run, or the runs and sweeps directly inside any other folder."""
     if (folder / sweeps.RECORD).is_file():
         jobs = sweeps.read_jobs(folder)
         earlier = (path.parent for path in sorted(folder.glob(f"[0-9]*/{MANIFEST}")))
@@ -102,7 +105,7 @@ def _run_folders(folder: Path, nested: bool = False) -> Iterator[tuple[Path, str
 
 
 def _problem(folder: Path) -> tuple[str, str] | None:
-    """A status and its reason. A failure counts first: older results may lie beside it."""
+    """Return why a folder has no results. A failure counts first: older ones may lie beside it."""
     if sweeps.failure_file(folder).is_file():
         failure, manifest = sweeps.failure_file(folder), folder / MANIFEST
         if not manifest.is_file() or manifest.stat().st_mtime <= failure.stat().st_mtime:
@@ -120,20 +123,13 @@ def _problem(folder: Path) -> tuple[str, str] | None:
 
 
 def _read_records(path: Path, kind: type[Record]) -> list[Record]:
-    """Columns that an earlier release did not write keep their defaults."""
+    """Read a table's rows. Columns that an earlier release did not write keep their defaults."""
     kinds: dict[str, Any] = kind.__annotations__
-    rows = csv.DictReader(io.StringIO(read_text(path)))
+    rows = read_table(path).to_dict("records")
     try:
         return [kind(**{key: kinds[key](row[key]) for key in kinds & row.keys()}) for row in rows]
     except (TypeError, ValueError) as error:
         raise InputError(f"{path.name} is damaged, or was saved by another program.") from error
-
-
-def _read_scores(path: Path) -> list[Score]:
-    scores = _read_records(path, Score)
-    if not scores:
-        raise InputError("it held nothing out, so it has no errors.")
-    return scores
 
 
 def _share_references(runs: Sequence[list[Score]]) -> bool:
@@ -158,14 +154,14 @@ def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _differences(configs: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
-    """Each run's settings that another run has too, with another value.
+    """Return each run's settings that another run has too, with another value.
 
-    The model's count only among runs of that model, as the table names the model anyway.
+    A model's settings count only among runs of that model, as the table names the model anyway.
     """
     values: dict[tuple[str, str], set[str]] = {}
 
     def group(config: dict[str, Any], key: str) -> tuple[str, str]:
-        return key, config.get("model.name", "") * key.startswith("model.")
+        return key, config.get("model.name", "") if key.startswith("model.") else ""
 
     for config in configs.values():
         for key, value in config.items():

@@ -1,37 +1,34 @@
 """Figures that set many models side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.patches import Rectangle
 
-from cestlearn.evaluation.metrics import Comparison, Score, standardised_error
-from cestlearn.evaluation.model_comparison import NO_DISTURBANCE, Robustness
+from cestlearn.evaluation.sensitivity import Matrix
 from cestlearn.evaluation.splits import SPLIT_NAMES
-from cestlearn.evaluation.trials import finite_mean
+from cestlearn.evaluation.summaries import subject_errors
+from cestlearn.plot.axes_grid import wrapped_axes
 from cestlearn.plot.figures import new_figure
-from cestlearn.plot.slices import Slicer, style_of, title_of
 
-_DISTURBANCES = {
-    "noise": "added noise (SD in Z)",
-    "b0_shift": "added B0 shift (ppm)",
-    "frame": "share of one frame's signal lost",
-}
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-def errors_by_subject(scores: Sequence[Score], names: Sequence[str]) -> Figure:
-    """One row for each model, and one mark for each subject."""
-    models = list(dict.fromkeys(entry.model for entry in scores))
-    groups: dict[tuple[str, str], list[Score]] = {}
-    for entry in scores:
-        groups.setdefault((entry.subject, entry.model), []).append(entry)
+def errors_by_subject(scores: "DataFrame") -> Figure:
+    """Draw a `score_table`'s standardised errors: a row for each model, a mark for each subject."""
+    errors = subject_errors(scores, ["split", "model"])
+    models = list(errors["model"].unique())
     figure = new_figure(10, 0.32 * len(models) + 1.3)
     axes = figure.add_subplot()
-    for number, (split, label) in enumerate(SPLIT_NAMES.items()):
-        if own := [group for group in groups.values() if group[0].split == split]:
-            errors = [standardised_error(group, names) for group in own]
-            rows = [models.index(group[0].model) for group in own]
-            axes.plot(errors, rows, f"C{number}{'osx+'[number]}", fillstyle="none", label=label)
+    for (split, label), style in zip(
+        SPLIT_NAMES.items(), ("C0o", "C1s", "C2x", "C3+"), strict=True
+    ):
+        if len(own := errors[errors["split"] == split]):
+            rows = list(map(models.index, own["model"]))
+            axes.plot(own["error"], rows, style, fillstyle="none", label=label)
     axes.set_yticks(range(len(models)), models, parse_math=False)
     axes.set_ylim(len(models) - 0.5, -0.5)
     low, high = axes.dataLim.intervalx
@@ -45,43 +42,23 @@ def errors_by_subject(scores: Sequence[Score], names: Sequence[str]) -> Figure:
     return figure
 
 
-def robustness_curves(rows: Sequence[Robustness]) -> Figure:
-    kinds = [k for k in _DISTURBANCES if any(row.disturbance == k for row in rows)] or ["noise"]
-    figure = new_figure(3.4 * len(kinds) + 1.8, 5.6)
-    panels = figure.subplots(2, len(kinds), sharex="col", squeeze=False)
-    for (top, bottom), kind in zip(panels.T, kinds, strict=True):
-        for model in dict.fromkeys(row.model for row in rows):
-            own = [r for r in rows if r.model == model and r.disturbance in (kind, NO_DISTURBANCE)]
-            levels = sorted({row.level for row in own})
-            for axes, measure in ((top, "error"), (bottom, "flagged")):
-                means = [
-                    finite_mean([getattr(r, measure) for r in own if r.level == n]) for n in levels
-                ]
-                axes.plot(levels, means, ".-", label=model)
-        top.set_ylim(bottom=0)
-        bottom.set(xlabel=_DISTURBANCES[kind], ylim=(-0.03, 1.03))
-        bottom.yaxis.set_major_formatter(PercentFormatter(1))
-        bottom.locator_params("x", nbins=5)
-    panels[0, 0].set_ylabel("standardised error")
-    panels[1, 0].set_ylabel("flagged")
-    figure.legend(*top.get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    return figure
-
-
-def model_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> Figure:
-    """One row for each target: the fit, then each model."""
-    fit = comparison.references["fit"]
-    shown = {"fit": fit} | {
-        f"{p.model}\n({p.n_inputs} inputs)": p.shown for p in comparison.predictions
-    }
-    figure = new_figure(1.4 * len(shown) + 1.2, 1.4 * max(slicer.aspect, 1.1) * len(names) + 0.5)
-    panels = figure.subplots(len(names), len(shown), squeeze=False)
-    for row, name in zip(panels, names, strict=True):
-        style = style_of(name, fit[name])
-        for axes, maps in zip(row, shown.values(), strict=True):
-            image = slicer.show(axes, maps[name], *style)
-        figure.colorbar(image, ax=row[-1], shrink=0.85)
-        row[0].set_ylabel(title_of(name), fontsize=9)
-    for axes, title in zip(panels[0], shown, strict=True):
-        axes.set_title(title, fontsize=9)
+def sensitivity_matrices(matrices: Mapping[str, Matrix]) -> Figure:
+    """Draw each model's sensitivity matrix, coloured by its distance from the ideal one."""
+    side = max(48 * max(len(row) for m in matrices.values() for row in m.values()), 170)
+    figure, panels = wrapped_axes(len(matrices), 4, (side, side - 40), gaps=(100, 95), left=100)
+    for axes, (model, matrix) in zip(panels, matrices.items(), strict=True):
+        pools, maps = list(matrix), list(next(iter(matrix.values())))
+        shares = np.array([[matrix[pool][name] for name in maps] for pool in pools])
+        ideal = np.equal.outer(pools, maps)
+        axes.imshow(np.abs(shares - ideal), cmap="Reds", vmin=0, vmax=0.5, aspect="auto")
+        for (row, column), share in np.ndenumerate(shares):
+            colour = "w" if abs(share - ideal[row, column]) > 0.3 else "k"
+            text = f"{round(100 * share)}%"
+            axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
+            if ideal[row, column]:
+                axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False))
+        axes.set_xticks(range(len(maps)), maps, fontsize=9, rotation=20)
+        axes.set_yticks(range(len(pools)), pools, fontsize=9)
+        axes.set(xlabel="map", ylabel="pool that changes")
+        axes.set_title(model, fontsize=10)
     return figure

@@ -1,4 +1,4 @@
-"""Figures over the frequency axis, and scatter plots."""
+"""Figures of trained models: their predictions, weights, retained offsets and progress."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ from cestlearn.core.scan import is_position
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
-from cestlearn.plot.figures import new_figure
+from cestlearn.plot.axes_grid import add_legend, axes_grid, wrapped_axes
 from cestlearn.plot.labels import format_error, level_name, short_name
 from cestlearn.plot.slices import title_of, value_range
 
@@ -21,7 +21,7 @@ _SCATTER_POINTS = 6000
 
 
 def offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
-    """Positive offsets on the left, as in NMR. Far offsets are compressed logarithmically."""
+    """Put positive offsets on the left, as in NMR, and compress far offsets logarithmically."""
     low, high = min(offsets_ppm), max(offsets_ppm)
     if max(-low, high) > _MAX_LINEAR_PPM:
         axes.set_xscale("asinh", linear_width=2.5)
@@ -34,10 +34,9 @@ def offset_axis(axes: Axes, offsets_ppm: Sequence[float]) -> None:
 def scatter(
     comparisons: Sequence[Comparison], scores: Sequence[Score], names: Sequence[str]
 ) -> Figure:
-    """Prediction against fit, pooled over subjects. `scores` are their whole-mask ones."""
+    """Draw prediction against fit for a sample of voxels, labelled with whole-mask `scores`."""
     models = [prediction.model for prediction in comparisons[0].predictions]
-    figure = new_figure(2.4 * len(names) + 0.3, 2.4 * len(models) + 0.3)
-    panels = figure.subplots(len(models), len(names), squeeze=False)
+    figure, panels = axes_grid((len(models), len(names)), (185, 185), gaps=(55, 35))
     generator, each = torch.Generator().manual_seed(0), 1 + _SCATTER_POINTS // len(comparisons)
     shown = [
         (c, torch.randperm(c.grid.n_voxels, generator=generator)[:each].clone())
@@ -51,7 +50,7 @@ def scatter(
             predicted = torch.cat([c.predictions[index].maps[name][rows] for c, rows in shown])
             axes.plot(fit, predicted, f"C{index}.", markersize=1.5, alpha=0.3)
             axes.plot(limits, limits, "k", linewidth=0.7)
-            axes.set(xlim=limits, ylim=limits, aspect="equal")
+            axes.set(xlim=limits, ylim=limits)
             axes.tick_params(labelsize=8)
             error = mean_over([entry for entry in scores if entry.model == model], name)
             measure = "RMSE" if is_position(name) else "NRMSE"
@@ -67,10 +66,10 @@ def scatter(
 def coefficients(
     card: ModelCard, models: Mapping[str, LinearProjection], names: Sequence[str]
 ) -> Figure:
-    """One row per target and one column per B1 level, with the mean spectrum behind."""
+    """Draw the models' weights, with a row for each target and a column for each B1 level."""
     levels = card.protocol.levels
-    figure = new_figure(12 if len(levels) > 1 else 9, 1.6 * len(names) + 0.7)
-    panels = figure.subplots(len(names), len(levels), sharex=True, sharey="row", squeeze=False)
+    shape, size = (len(names), len(levels)), (min(800, 1080 // len(levels)), 140)
+    figure, panels = axes_grid(shape, size, (35, 15), legend=True, sharex=True, sharey="row")
     mean_input = models["linear"].input_mean
     for column, (b1_ut, offsets) in zip(panels.T, levels.items(), strict=True):
         for axes, name in zip(column, names, strict=True):
@@ -80,31 +79,28 @@ def coefficients(
             axes.plot(list(offsets.values()), 0.95 * height, label="mean spectrum", **behind)
             for index, (label, model) in enumerate(models.items()):
                 row = model.coefficients[card.target_names.index(name)].tolist()
-                points = [
-                    (offsets[i], value)
-                    for i, value in zip(model.inputs, row, strict=True)
-                    if i in offsets and (value or index == 0)
-                ]
+                weights = dict(zip(model.inputs, row, strict=True))
+                drawn = [i for i in weights if i in offsets and (weights[i] or index == 0)]
+                x, y = [offsets[i] for i in drawn], [weights[i] for i in drawn]
                 style = "C0.-" if index == 0 else "C1o"
-                x, y = [point[0] for point in points], [point[1] for point in points]
                 axes.plot(x, y, style, markersize=3.5, linewidth=0.8, label=label)
         column[0].set_title(level_name(b1_ut), fontsize=10)
         column[-1].set_xlabel("offset (ppm)")
     offset_axis(panels[0, 0], [w for offsets in levels.values() for w in offsets.values()])
     for axes, name in zip(panels[:, 0], names, strict=True):
         axes.set_ylabel(short_name(name), fontsize=9)
-    figure.legend(
-        *panels[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
-    )
+    add_legend(panels[0, 0])
     return figure
 
 
 def retained_offsets(
     protocol: Protocol, mean_input: torch.Tensor, retained: list[int], folds: Sequence[list[int]]
 ) -> Figure:
+    """Mark the retained inputs on the mean spectrum, with the share of `folds` that retain each."""
     levels = protocol.levels
-    figure = new_figure(12, 2.4 * len(levels) + 0.7)
-    panels = figure.subplots(len(levels), sharex=True, squeeze=False)[:, 0]
+    figure, panels = wrapped_axes(
+        len(levels), 1, (1050, 220), gaps=(0, 20), legend=True, sharex=True
+    )
     for axes, (b1_ut, offsets) in zip(panels, levels.items(), strict=True):
         axes.plot(
             list(offsets.values()), mean_input[list(offsets)], ".-", color="0.7", label="acquired"
@@ -117,22 +113,20 @@ def retained_offsets(
             axes.vlines(
                 list(offsets.values()), 0, heights, "C0", label="share of folds that retain it"
             )
-            scale = axes.secondary_yaxis("right", functions=(lambda z: 4 * z, lambda s: s / 4))
-            scale.set_yticks([0, 1], ["no fold", "all folds"], color="C0")
+            axes.secondary_yaxis("right").set_yticks([0, 0.25], ["0", "1"], color="C0")
         axes.set(ylabel=f"mean Z, {level_name(b1_ut)}", ylim=(0, 1.1))
     offset_axis(panels[0], [w for offsets in levels.values() for w in offsets.values()])
     panels[-1].set_xlabel("offset (ppm)")
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
-    )
+    add_legend(panels[0])
     return figure
 
 
 def learning(history: Sequence[Mapping[str, float]]) -> Figure:
-    figure = new_figure(9, 2.8)
+    """Draw a network's training loss and validation error against the epochs."""
+    figure, panels = wrapped_axes(2, 2, (350, 190))
     epochs = [row["epoch"] for row in history]
     best = min(history, key=lambda row: row["validation_error"])
-    for axes, key in zip(figure.subplots(1, 2), ("training_loss", "validation_error"), strict=True):
+    for axes, key in zip(panels, ("training_loss", "validation_error"), strict=True):
         axes.plot(epochs, [row[key] for row in history], ".-")
         axes.axvline(best["epoch"], color="0.6", linestyle=":", label="the epoch that is kept")
         axes.set(xlabel="epoch", ylabel=key.replace("_", " "), xlim=(0, len(epochs) + 1))
@@ -143,8 +137,8 @@ def learning(history: Sequence[Mapping[str, float]]) -> Figure:
 
 def steps(history: Sequence[Mapping[str, float]]) -> Figure:
     """Draw rowLASSO's loss and its number of active inputs against the proximal steps."""
-    figure = new_figure(9, 2.8)
-    for axes, key in zip(figure.subplots(1, 2), ("loss", "active_inputs"), strict=True):
+    figure, panels = wrapped_axes(2, 2, (350, 190))
+    for axes, key in zip(panels, ("loss", "active_inputs"), strict=True):
         axes.plot([row["step"] for row in history], [row[key] for row in history], "C1.-")
         axes.set(xlabel="step", ylabel=key.replace("_", " "))
         axes.set_xlim(left=0)

@@ -1,8 +1,10 @@
 """The reports of `train` and `evaluate`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from cestlearn.core.protocol import FRAME
 from cestlearn.core.scan import headline_names
@@ -16,7 +18,7 @@ from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.plot import training as plots
 from cestlearn.plot.comparisons import comparison_maps
-from cestlearn.plot.labels import level_name
+from cestlearn.plot.labels import level_name, marked_title
 from cestlearn.plot.slices import Slicer
 from cestlearn.report.errors import error_table, region_table
 from cestlearn.report.page import Section, embed, write_page
@@ -31,6 +33,8 @@ _MAX_DRAWN_TARGETS = 10
 
 @dataclass(frozen=True, eq=False)
 class ExperimentReport:
+    """Everything that the report of `train` or `evaluate` shows, besides the scores."""
+
     title: str
     card: ModelCard
     models: Mapping[str, Model]
@@ -48,6 +52,7 @@ class ExperimentReport:
 
     @property
     def selects(self) -> bool:
+        """Whether the final model selects among the inputs."""
         model = self.models[self.card.name]
         if isinstance(model, LinearProjection):
             return self.card.name != "linear"
@@ -55,24 +60,24 @@ class ExperimentReport:
 
     @property
     def reference(self) -> str:
+        """What the errors are measured against, in words."""
         return "the Lorentzian fit" if self.card.pools else "the given targets"
 
     @property
     def notes(self) -> list[str]:
-        """What the selection saves, and how stable it is."""
+        """The sentences on what the selection saves, and on how stable it is."""
         if not self.selects:
             return []
-        inputs = self.models[self.card.name].inputs
-        notes = [savings_sentence(self.card, inputs)]
-        return notes + (
-            [stability_sentence(self.card, self.fold_inputs)] if self.fold_inputs else []
-        )
+        notes = [savings_sentence(self.card, self.models[self.card.name].inputs)]
+        if self.fold_inputs:
+            notes.append(stability_sentence(self.card, self.fold_inputs))
+        return notes
 
 
 def write_experiment_report(
     path: Path, report: ExperimentReport, scores: Sequence[Score], fit_scores: Sequence[Score]
 ) -> None:
-    """`fit_scores` are the conventional fit's errors against the truth, where that is known."""
+    """Write the page. `fit_scores` are the fit's own errors against a simulated truth."""
     card = report.card
     names = drawn_names(card.target_names)
     sections = [
@@ -100,29 +105,42 @@ def write_experiment_report(
     if scores:
         text = "Errors against the fit. metrics.csv has every target."
         sections.append(Section("Subjects and regions", text, region_table(scores), folded=True))
-    sections += cohort_sections(report.qualities)
-    sections.append(Section("Method", items=method_facts(card, report.steps)))
-    write_page(
-        path, report.title + " (simulated data)" * report.simulated, report.cautions, sections
-    )
+    sections += [*cohort_sections(report.qualities), method_section(card, report.steps)]
+    write_page(path, marked_title(report.title, report.simulated), report.cautions, sections)
 
 
 def drawn_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Choose the targets that figures show: the first ten of the headline maps."""
     return headline_names(names)[:_MAX_DRAWN_TARGETS]
 
 
-def method_facts(card: ModelCard, steps: Sequence[str]) -> list[str]:
+def method_section(card: ModelCard, steps: Sequence[str]) -> Section:
+    """List the training subjects, and how the inputs and the targets were made."""
     n_inputs, n_targets = len(card.protocol.inputs), len(card.target_names)
-    trained_on = f"Trained on: {', '.join(card.training_subjects)}"
+    facts = [f"Trained on: {', '.join(card.training_subjects)}"]
     if card.pools is None:
-        return [trained_on, f"Matrices with {n_inputs} inputs and {n_targets} targets (the 'fit')"]
-    return [
-        trained_on,
-        f"Inputs: {n_inputs}, normalised ({card.normalisation}) but uncorrected",
-        f"FitSettings: {n_targets}, from a {card.target_settings['method']} fit of "
-        f"{card.target_settings['pools']}",
-        f"Before the first subject's fit: {'; '.join(steps) or 'no corrections'}",
-    ]
+        facts.append(f"Matrices with {n_inputs} inputs and {n_targets} targets (the 'fit')")
+    else:
+        facts += [
+            f"Inputs: {n_inputs}, normalised ({card.normalisation}) but uncorrected",
+            f"Targets: {n_targets}, from a {card.target_settings['method']} fit of "
+            f"{card.target_settings['pools']}",
+            f"Before the first subject's fit: {'; '.join(steps) or 'no corrections'}",
+        ]
+    return Section("Method", items=facts)
+
+
+def maps_section(
+    comparison: Comparison,
+    names: Sequence[str],
+    folded: bool = False,
+    draw: Callable[[Slicer, Comparison, Sequence[str]], Figure] = comparison_maps,
+) -> Section:
+    """Show one slice of a subject's maps of `names`, beside their references."""
+    slicer = Slicer(comparison.grid)
+    heading = f"Maps of {comparison.subject} ({SPLIT_NAMES[comparison.split]})"
+    figure = draw(slicer, comparison, names)
+    return Section(heading, slicer.caption, images=[embed(figure)], folded=folded)
 
 
 def _errors(
@@ -133,13 +151,13 @@ def _errors(
             f"Error against {reference}",
             "NRMSE is the root mean square error over the mask, divided by the reference's mean. "
             "A shift in ppm has its RMSE. Each figure is a mean over subjects.",
-            error_table(scores, "fit"),
+            error_table(scores),
         )
         yield Section(
             "Variance explained",
             "R² against the fit. At 0, a model does no better than each subject's mean. Noise in "
             "the fit lowers it too.",
-            error_table(scores, "fit", "r_squared"),
+            error_table(scores, measure="r_squared"),
         )
     if fit_scores:
         yield Section(
@@ -164,13 +182,7 @@ def _subjects(
         figure = embed(plots.scatter(group, own, names))
         yield Section(f"Prediction against fit ({label})", text, images=[figure])
         for position, comparison in enumerate(images[:_MAPS_PER_SPLIT]):
-            slicer = Slicer(comparison.grid)
-            yield Section(
-                f"Maps of {comparison.subject} ({label})",
-                slicer.caption,
-                images=[embed(comparison_maps(slicer, comparison, names))],
-                folded=position > 0,
-            )
+            yield maps_section(comparison, names, folded=position > 0)
 
 
 def _retained(report: ExperimentReport) -> Section:

@@ -1,32 +1,37 @@
 """The table and the report of `compare`."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
+
+import pandas as pd
 
 from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.metrics import Score, mean_over, standardised_error, whole_mask
+from cestlearn.evaluation.metrics import Score
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.sensitivity import Response
-from cestlearn.evaluation.splits import SPLIT_NAMES, Split
-from cestlearn.evaluation.trials import finite_mean
-from cestlearn.plot.labels import format_error, short_name
+from cestlearn.evaluation.splits import SPLIT_NAMES
+from cestlearn.evaluation.summaries import score_table, summarise_scores, target_means
+from cestlearn.plot.labels import format_error, format_number, short_name
 from cestlearn.plot.model_errors import errors_by_subject
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import table_section
-from cestlearn.report.sensitivity import MEANING, lowest_sensitivity
+from cestlearn.report.sensitivity import LOWEST, lowest_sensitivities
 from cestlearn.report.tables import Table, format_share
 
 SHARED_BASELINE = "A linear baseline that several runs share stands once."
 _MAX_DRAWN = 60
+_ROW = ["split", "run", "model"]
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One run folder: its results, or its `status` and the `reason` why it has none."""
+
     COLUMNS: ClassVar = ("run", "settings", "status", "reason")
-    """Of `runs.csv`."""
+    """The fields that `runs.csv` holds."""
     run: str
     settings: str
     status: str = "finished"
@@ -36,36 +41,31 @@ class Run:
 
     @property
     def complaint(self) -> str:
-        settings = f" ({self.settings})" * bool(self.settings)
+        """The caution about a run that has no results."""
+        settings = f" ({self.settings})" if self.settings else ""
         return f"{self.run}{settings}, {self.status}: {self.reason}"
 
 
-class _Entry(NamedTuple):
-    run: Run
-    model: str
-    split: Split
-    scores: list[Score]
-    """Of the run's headline targets, against the fit over the whole mask."""
-
-
 def runs_table(runs: Sequence[Run]) -> Table:
-    entries = list(_entries(runs))
-    targets = list(dict.fromkeys(score.target for entry in entries for score in entry.scores))
+    """Tabulate the errors of each run's models, by split and then in the order of the runs."""
+    scores = _headline_scores(runs)
+    targets, errors = list(scores["target"].unique()), target_means(scores, _ROW)
+    lowest = [lowest_sensitivities(run.responses) for run in runs]
     header = ["run", "subjects", "model", "inputs", "error", *map(short_name, targets)]
     table = [[*header, "sensitivity", "coverage", "settings"]]
-    for run, model, split, scores in entries:
-        error = standardised_error(scores, targets)
+    for row in summarise_scores(scores, _ROW).reset_index().to_dict("records"):
+        split, number, model = key = tuple(row[column] for column in _ROW)
         table.append(
             [
-                run.run,
-                f"{len({score.subject for score in scores})} ({SPLIT_NAMES[split]})",
+                runs[number].run,
+                f"{row['n_subjects']} ({SPLIT_NAMES[split]})",
                 model,
-                str(max(score.n_inputs for score in scores)),
-                "n/a" if math.isnan(error) else f"{error:.3f}",
-                *(format_error(target, mean_over(scores, target)) for target in targets),
-                lowest_sensitivity(run.responses, model, split),
-                format_share(finite_mean([score.coverage for score in scores])),
-                run.settings,
+                str(row["n_inputs"]),
+                format_number(row["error"], ".3f"),
+                *(format_error(target, errors[key][target]) for target in targets),
+                lowest[number].get((split, model), "n/a"),
+                format_share(row["coverage"]),
+                runs[number].settings,
             ]
         )
     return table
@@ -78,23 +78,24 @@ def write_runs_report(
     runs: Sequence[Run],
     qualities: Sequence[QualityRow],
 ) -> None:
-    drawn = [
-        replace(score, model=f"{entry.run.run[-25:]}: {entry.model} {entry.run.settings[:40]}")
-        for entry in list(_entries(runs))[:_MAX_DRAWN]
-        for score in entry.scores
-        if math.isfinite(score.standardised)
-    ]
-    names = list({score.target for score in drawn})
+    """Write the page that compares the runs, and lists those without results."""
+    scores = _headline_scores(runs)
+    drawn = scores[scores.groupby(_ROW, sort=False).ngroup() < _MAX_DRAWN].dropna(
+        subset="standardised"
+    )
+    pairs = zip(drawn["run"], drawn["model"], strict=True)
+    drawn = drawn.assign(
+        model=[f"{runs[n].run[-25:]}: {m} {runs[n].settings[:40]}" for n, m in pairs]
+    )
     sections = [
         Section(
             "Error against the fit",
             "The error is standardised: the RMS over the listed targets, each in its standard "
             "deviation in training. The targets have their NRMSE, or for a shift its RMSE. "
-            f"{MEANING} The table has each model's lowest. "
-            "Coverage is that of the 90% intervals. All are means over subjects. "
+            f"{LOWEST} Coverage is that of the 90% intervals. All are means over subjects. "
             + SHARED_BASELINE,
             runs_table(runs),
-            [embed(errors_by_subject(drawn, names))] if drawn else [],
+            [embed(errors_by_subject(drawn))] if len(drawn) else [],
         ),
         Section(
             "Runs",
@@ -105,19 +106,16 @@ def write_runs_report(
     write_page(path, title, cautions, sections)
 
 
-def _entries(runs: Sequence[Run]) -> Iterator[_Entry]:
-    """By split, then in the order of the runs."""
-    for split in SPLIT_NAMES:
-        baselines = set()
-        for run in runs:
-            own = [score for score in whole_mask(run.scores) if score.split == split]
-            names = headline_names(tuple(dict.fromkeys(score.target for score in own)))
-            models = dict.fromkeys(score.model for score in own)
-            for model in models:
-                scores = [s for s in own if s.model == model and s.target in names]
-                if model == "linear":
-                    errors = tuple(f"{score.rmse:.4g} {score.standardised:.3g}" for score in scores)
-                    if errors in baselines and len(models) > 1:
-                        continue
-                    baselines.add(errors)
-                yield _Entry(run, model, split, scores)
+def _headline_scores(runs: Sequence[Run]) -> pd.DataFrame:
+    """Join the runs' `score_table`s, split by split. `run` is the position in `runs`."""
+    shown, baselines = [], set()
+    for split, (number, run) in product(SPLIT_NAMES, enumerate(runs)):
+        if own := [score for score in run.scores if score.split == split]:
+            table = score_table(own, headline_names(tuple(dict.fromkeys(s.target for s in own))))
+            is_linear = table["model"] == "linear"
+            linear = table.loc[is_linear, ["rmse", "standardised"]].to_numpy()
+            errors = (split, *(f"{rmse:.4g} {standardised:.3g}" for rmse, standardised in linear))
+            repeats = errors in baselines and not is_linear.all()
+            shown.append((table[~is_linear] if repeats else table).assign(run=number))
+            baselines.add(errors)
+    return pd.concat(shown, ignore_index=True)

@@ -7,7 +7,7 @@ from cestlearn.models.card import ModelCard
 
 
 def savings_sentence(card: ModelCard, inputs: Sequence[int]) -> str:
-    """The paper's ratio counts B1 maps and no M0 frames, so the ratio of time stands beside it."""
+    """State the ratio of inputs, as Glang et al. count it, and the ratio of scan time."""
     total = len(card.protocol.inputs)
     text = f"The model retains {len(inputs)} of {total} inputs (ratio {total / len(inputs):.2f})."
     time, full = card.scan_time(inputs), card.scan_time()
@@ -23,10 +23,12 @@ def savings_sentence(card: ModelCard, inputs: Sequence[int]) -> str:
 
 
 def stability_sentence(card: ModelCard, folds: Sequence[Sequence[int]]) -> str:
+    """State how many of the inputs that the folds select they have in common."""
     found = stability(card.protocol, folds)
-    adjacent = f", or {found.shared_or_adjacent:.0%} with adjacent offsets"
+    shared = f"{found.shared:.0%} of their selected inputs in common"
+    if card.protocol.levels:
+        shared += f", or {found.shared_or_adjacent:.0%} if adjacent offsets count"
     return (
-        f"Inputs that all {len(folds)} folds retain: {found.n_in_all}. Two folds share "
-        f"{found.shared:.0%} of theirs{adjacent * bool(card.protocol.levels)}; chance gives "
-        f"{found.by_chance:.0%}."
+        f"Inputs that all {len(folds)} folds retain: {found.n_in_all}. On average, two folds have "
+        f"{shared}; chance gives {found.by_chance:.0%}."
     )

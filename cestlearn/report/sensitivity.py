@@ -1,27 +1,22 @@
 """Sensitivity and lesion contrast, in tables, figures and sentences."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
-
-import numpy as np
+from collections.abc import Iterator, Mapping, Sequence
 
 from cestlearn.evaluation.lesion_contrast import KeptContrast, mean_contrasts
 from cestlearn.evaluation.metrics import Score
-from cestlearn.evaluation.sensitivity import Matrix, Response, mean_matrix, own_shares
+from cestlearn.evaluation.sensitivity import Matrix, Response, mean_shares, own_shares
 from cestlearn.evaluation.splits import SPLIT_NAMES, Split
+from cestlearn.evaluation.summaries import pivot
 from cestlearn.models.sensitivity import Sensitivity
-from cestlearn.plot.figures import new_figure
 from cestlearn.plot.labels import short_name
+from cestlearn.plot.model_errors import sensitivity_matrices
 from cestlearn.report.errors import error_table
 from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table, format_share
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 MEANING = "Sensitivity is the share of a change in one pool that the pool's own map shows."
-_MATRICES_PER_ROW = 4
+LOWEST = f"{MEANING} The table has each model's lowest."
 
 
 def sensitivity_sentences(sensitivity: Sensitivity | None) -> list[str]:
@@ -35,26 +30,27 @@ def sensitivity_sentences(sensitivity: Sensitivity | None) -> list[str]:
     ]
 
 
-def lowest_sensitivity(responses: Iterable[Response], model: str, split: Split) -> str:
-    """Format the sensitivity of the pool that a model sees worst, as in "82% amide"."""
-    shares = own_shares(mean_matrix(r for r in responses if (r.model, r.split) == (model, split)))
-    pool = min(shares, key=shares.__getitem__, default=None)
-    return "n/a" if pool is None else f"{shares[pool]:.0%} {pool}"
+def lowest_sensitivities(responses: Sequence[Response]) -> dict[tuple[Split, str], str]:
+    """Format the sensitivity of the pool that is seen worst, as "82% amide", by split and model."""
+    shares = mean_shares(responses, ["split", "model"]).dropna().reset_index()
+    own = shares[shares["pool"] == shares["map"]]
+    lowest = own.sort_values("share", kind="stable").drop_duplicates(["split", "model"])
+    return {(split, model): f"{v:.0%} {pool}" for split, model, pool, _, v in lowest.to_numpy()}
 
 
-def contrast_range(contrasts: Sequence[KeptContrast], model: str) -> str:
-    """Format the lowest and highest share of a lesion's contrast that a model keeps."""
-    means = _means(contrasts)
-    own = [shares.values() for (_, _, name), shares in means.items() if name == model]
-    known = [share for shares in own for share in shares if not math.isnan(share)]
-    return f"{min(known):.0%} to {max(known):.0%}" if known else "n/a"
+def contrast_ranges(contrasts: Sequence[KeptContrast]) -> dict[str, str]:
+    """Format the lowest and the highest share of a lesion's contrast that each model keeps."""
+    known: dict[str, list[float]] = {kept.model: [] for kept in contrasts}
+    for (_, _, model), shares in _means(contrasts).items():
+        known[model] += (share for share in shares.values() if not math.isnan(share))
+    return {model: f"{min(own):.0%} to {max(own):.0%}" for model, own in known.items() if own}
 
 
 def overview_table(
     scores: Sequence[Score], responses: Sequence[Response], contrasts: Sequence[KeptContrast]
 ) -> Table:
     """Set each model's sensitivity and the contrast that it keeps under its errors."""
-    header, *errors = error_table(scores, "fit")
+    header, *errors = error_table(scores)
     maps, table = header[3:], [["measure", *header], *(["error", *row] for row in errors)]
     for model, matrix in _matrices(responses).items():
         subjects, _, n_inputs, *_ = next(row for row in errors if row[1] == model)
@@ -82,7 +78,7 @@ def lesion_sections(
             "of that change which its own map shows, and should be 100%. The other cells are "
             "what leaks into the other maps, beyond what the fit shows there, and should be 0%. "
             "The colour is the distance from that ideal. sensitivity.csv has each subject.",
-            images=[embed(_matrix_figure(matrices))],
+            images=[embed(sensitivity_matrices(matrices))],
         )
     if means := _means(contrasts):
         maps = list(map(short_name, next(iter(means.values()))))
@@ -113,35 +109,6 @@ def _cells(shares: Mapping[str, float], maps: Sequence[str]) -> list[str]:
 
 
 def _matrices(responses: Sequence[Response]) -> dict[str, Matrix]:
-    """For each model, over the cross-validation, or without one over the test subjects."""
-    by_model: dict[str, list[Response]] = {}
-    for row in responses:
-        if row.split == responses[0].split:
-            by_model.setdefault(row.model, []).append(row)
-    return {model: mean_matrix(rows) for model, rows in by_model.items()}
-
-
-def _matrix_figure(matrices: Mapping[str, Matrix]) -> "Figure":
-    from matplotlib.patches import Rectangle  # `predict` uses this module, and draws no figure.
-
-    n_columns = min(len(matrices), _MATRICES_PER_ROW)
-    n_rows = math.ceil(len(matrices) / n_columns)
-    side = max(1.2 + 0.5 * max(len(row) for m in matrices.values() for row in m.values()), 2.6)
-    figure = new_figure(side * n_columns, 0.9 * side * n_rows)
-    for position, (model, matrix) in enumerate(matrices.items(), 1):
-        axes = figure.add_subplot(n_rows, n_columns, position)
-        pools, maps = list(matrix), list(next(iter(matrix.values())))
-        shares = np.array([[matrix[pool][name] for name in maps] for pool in pools])
-        ideal = np.equal.outer(pools, maps)
-        axes.imshow(np.abs(shares - ideal), cmap="Reds", vmin=0, vmax=0.5, aspect="auto")
-        for (row, column), share in np.ndenumerate(shares):
-            colour = "w" if abs(share - ideal[row, column]) > 0.3 else "k"
-            text = f"{round(100 * share)}%"
-            axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
-            if ideal[row, column]:
-                axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False))
-        axes.set_xticks(range(len(maps)), maps, fontsize=9, rotation=30, ha="right")
-        axes.set_yticks(range(len(pools)), pools, fontsize=9)
-        axes.set(xlabel="map", ylabel="pool that changes")
-        axes.set_title(model, fontsize=10)
-    return figure
+    """Return each model's matrix over the cross-validation, or else over the test subjects."""
+    shares = mean_shares((r for r in responses if r.split == responses[0].split), ["model"])
+    return {model: pivot(shares[model]) for model in shares.index.unique("model")}

@@ -1,84 +1,66 @@
-"""Uncertainty and outliers, in the reports of experiments and of `predict`."""
+"""Uncertainty and outliers, in the reports of experiments."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import torch
-from matplotlib.ticker import MaxNLocator
+from matplotlib.figure import Figure
 
-from cestlearn.core.scan import ParameterMaps, headline_names
-from cestlearn.evaluation.metrics import OUTLIER_SCORE, Comparison, Score, sd_names, whole_mask
+from cestlearn.core.scan import headline_names
+from cestlearn.evaluation.metrics import OUTLIER_SCORE, Comparison, Score, sd_names
 from cestlearn.evaluation.splits import SPLIT_NAMES, Split
-from cestlearn.evaluation.trials import finite_mean
+from cestlearn.evaluation.summaries import finite_means, pivot, score_table
 from cestlearn.models.card import ModelCard
-from cestlearn.plot.figures import new_figure
+from cestlearn.plot.grid import Scale, map_grid
 from cestlearn.plot.slices import Slicer, title_of
 from cestlearn.report.errors import error_table
 from cestlearn.report.page import Section, embed
 from cestlearn.report.scan_trust import MEANING, trust_style
-from cestlearn.report.tables import Table, format_share
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from cestlearn.report.tables import format_share
 
 
 def trust_sections(
     comparisons: Sequence[Comparison], scores: Sequence[Score], names: Sequence[str]
 ) -> Iterator[Section]:
-    """The maps are of the first test subject, if there is one."""
+    """Yield the intervals' coverage and the flagged shares, with a test subject's maps if any."""
     calibrated = [c for c in comparisons if any(p.trust for p in c.predictions)]
     if not calibrated:
         return
     yield Section(
         "Coverage of the 90% intervals",
         "The share of voxels whose interval holds the fit, as a mean over subjects.",
-        error_table(scores, "fit", "coverage"),
+        error_table(scores, measure="coverage"),
     )
     images, text = [], f"The share of each mask that is flagged. {MEANING}"
     shown = min(calibrated, key=lambda comparison: comparison.split != Split.TEST)
     if shown.grid.is_image:
-        trusts = {p.model: p.blanked(p.trust) for p in shown.predictions if p.trust}
-        images = [embed(_trust_maps(Slicer(shown.grid), trusts, names))]
+        images = [embed(_trust_maps(shown, names))]
         text += f" The maps are of {shown.subject}."
-    yield Section("Outside the training data", text, _flagged_table(scores), images)
+    flagged = pivot(finite_means(score_table(scores), ["subject", "model"])["flagged"])
+    table = [["subject", *next(iter(flagged.values()), ())]]
+    table += [[name, *(format_share(v, 1) for v in row.values())] for name, row in flagged.items()]
+    yield Section("Outside the training data", text, table, images)
 
 
 def trust_sentences(scores: Sequence[Score], card: ModelCard) -> list[str]:
-    names, sentences = headline_names(card.target_names), []
-    own = [s for s in whole_mask(scores) if s.model == card.name and s.target in names]
-    for split, label in SPLIT_NAMES.items():
-        if group := [entry for entry in own if entry.split == split and entry.coverage >= 0]:
-            sentences.append(
-                f"{card.name} ({label}): the 90% intervals hold "
-                f"{finite_mean([entry.coverage for entry in group]):.0%} of the voxels, and "
-                f"{finite_mean([entry.flagged for entry in group]):.1%} of the mask is flagged as "
-                "outside the training data."
-            )
-    return sentences
-
-
-def _flagged_table(scores: Sequence[Score]) -> Table:
-    shares = {(entry.subject, entry.model): entry.flagged for entry in whole_mask(scores)}
-    subjects, models = (list(dict.fromkeys(keys)) for keys in zip(*shares, strict=True))
-    rows = [
-        [s, *(format_share(shares.get((s, m), torch.nan), 1) for m in models)] for s in subjects
+    """State the coverage and the flagged share of the card's model, for each split."""
+    table = score_table(scores, headline_names(card.target_names)).dropna(subset="coverage")
+    means = finite_means(table[table["model"] == card.name], ["split"])
+    return [
+        f"{card.name} ({label}): the 90% intervals hold {means['coverage'][split]:.0%} of the "
+        f"voxels, and {means['flagged'][split]:.1%} of the mask is flagged as outside the training "
+        "data."
+        for split, label in SPLIT_NAMES.items()
+        if split in means.index
     ]
-    return [["subject", *models], *rows]
 
 
-def _trust_maps(slicer: Slicer, trusts: dict[str, ParameterMaps], names: Sequence[str]) -> "Figure":
-    """One row for each model. A column shares its colours."""
-    columns = [*sd_names(names), OUTLIER_SCORE]
-    figure = new_figure(1.9 * len(columns) + 0.4, 1.8 * slicer.aspect * len(trusts) + 1.3)
-    panels = figure.subplots(len(trusts), len(columns), squeeze=False)
-    for column, name in zip(panels.T, columns, strict=True):
-        limits, colours = trust_style(name, torch.cat([trust[name] for trust in trusts.values()]))
-        for axes, trust in zip(column, trusts.values(), strict=True):
-            image = slicer.show(axes, trust[name], limits, colours)
-        bar = figure.colorbar(image, ax=column[-1], location="bottom", shrink=0.85)
-        bar.ax.tick_params(labelsize=8)
-        bar.set_ticks(MaxNLocator(2))
-        column[0].set_title(title_of(name), fontsize=9)
-    for axes, label in zip(panels[:, 0], trusts, strict=True):
-        axes.set_ylabel(label)
-    return figure
+def _trust_maps(comparison: Comparison, names: Sequence[str]) -> Figure:
+    """Draw one row for each model. The maps of a column share their scale."""
+    trusts = {p.model: p.blanked(p.trust) for p in comparison.predictions if p.trust}
+    scales = {
+        name: Scale(*trust_style(name, torch.cat([trust[name] for trust in trusts.values()])))
+        for name in (*sd_names(names), OUTLIER_SCORE)
+    }
+    slicer = Slicer(comparison.grid)
+    rows = [[slicer.panel(t[name], scales[name]) for name in scales] for t in trusts.values()]
+    return map_grid(rows, list(map(title_of, scales)), list(trusts))

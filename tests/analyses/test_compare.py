@@ -65,7 +65,7 @@ def test_paired_differences_are_scipys(compared):
     ours, baseline = errors("exchange"), errors("linear")
     assert float(row["mean_difference"]) == pytest.approx(np.mean(ours - baseline), abs=1e-5)
     assert float(row["p_value"]) == pytest.approx(ttest_rel(ours, baseline).pvalue, rel=1e-2)
-    assert int(row["n_better"]) == np.sum(ours < baseline)
+    assert int(row["n_lower"]) == np.sum(ours < baseline)
 
 
 def test_the_lesion_contrast_is_that_of_the_maps(compared, cohort):

@@ -45,7 +45,8 @@ def test_a_study_gives_the_measures_of_the_maps_that_fit_writes(run, without_fig
     assert np.isnan(column(rows, "nrmse")).all()
 
     pairs = column(rows, "cov", map="amide_amplitude").reshape(3, 2).T
-    p_value = column(read_rows(Path("a/paired_tests.csv")), "p_value", measure="cov", **kale)
+    test = {"model": "kale", "target": "amide_amplitude", "measure": "cov"}
+    p_value = column(read_rows(Path("a/paired_tests.csv")), "p_value", **test)
     assert p_value == pytest.approx(stats.ttest_rel(*pairs).pvalue, rel=0.01)
 
 

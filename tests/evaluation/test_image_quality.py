@@ -3,12 +3,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from cestlearn.core.scan import Grid
 from cestlearn.evaluation import image_quality
-from cestlearn.evaluation.trials import paired_t_test
 
 
 def two_images(shape):
@@ -46,12 +44,4 @@ def test_region_measures_skip_missing_values():
     assert cnr == pytest.approx(8 / math.sqrt(2 + 4))
     assert image_quality.contrast_kept(values, reference, lesion, ~lesion) == pytest.approx(0.8)
     assert math.isnan(image_quality.contrast_kept(values, reference + 200, lesion, ~lesion))
-    assert image_quality.nrmse(values, reference) == pytest.approx(math.sqrt(22 / 5) / 8)
-
-
-def test_the_paired_test_matches_scipy():
-    first, second = two_images(6)
-    assert paired_t_test(list(first - second)) == pytest.approx(
-        stats.ttest_rel(first, second).pvalue
-    )
-    assert math.isnan(paired_t_test([0.1])) and math.isnan(paired_t_test([0.0, 0.0]))
+    assert image_quality.map_nrmse(values, reference) == pytest.approx(math.sqrt(22 / 5) / 8)

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
+from cestlearn.analyses.clustering.records import ClusteringTrial
 from cestlearn.analyses.clustering.report import sweep_table, write_clustering_report
 from cestlearn.core import progress
 from cestlearn.core.errors import about
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.evaluation.image_quality import psnr, ssim
 from cestlearn.evaluation.quality import Quality
-from cestlearn.evaluation.trials import ClusteringTrial
 from cestlearn.experiments.cohort import acquire, members, reading_of
 from cestlearn.fitting.contrasts import WATER_REFERENCE, lorentzian_difference
 from cestlearn.fitting.input_checks import included
@@ -25,6 +25,7 @@ from cestlearn.pipeline.conventional import (
     warm_up,
 )
 from cestlearn.pipeline.quality import assess, write_quality
+from cestlearn.plot.labels import marked_title
 from cestlearn.settings.analyses import ClusteringSweep
 from cestlearn.settings.data_sources import SimulatedData
 from cestlearn.settings.experiments import Train
@@ -32,6 +33,7 @@ from cestlearn.settings.scans import FitSettings
 
 
 def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
+    """Fit each subject at every K, R_S and R_N, and write `clustering.csv` and the report."""
     reading = reading_of(settings.data)
     targets = settings.targets.model_copy(update={"pca": None, "method": "kale_groupwise"})
     water = replace(WATER_REFERENCE, exclude_ppm=())  # Resampling may use every frame.
@@ -48,7 +50,7 @@ def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
                 trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
         write_csv(folder / "clustering.csv", map(asdict, trials))
-        title = "KALE's clustering" + " (simulated data)" * isinstance(settings.data, SimulatedData)
+        title = marked_title("KALE's clustering", isinstance(settings.data, SimulatedData))
         write_quality(folder, qualities)
         write_clustering_report(folder / REPORT, title, trials, qualities)
     return Outcome(
@@ -68,7 +70,7 @@ def _points(targets: FitSettings, analysis: ClusteringSweep) -> Iterator[tuple[s
 
 
 def _trial(scan: Scan, spectra: Spectra, sweep: str, targets: FitSettings) -> ClusteringTrial:
-    """As in the paper: the groupwise water fit against the data, at the offsets that it fits."""
+    """Compare the groupwise water fit with the data at its offsets, as the KALE paper does."""
     z = spectra.z.to(available_device(targets.device))
     start = time.perf_counter()
     fit = lorentzian_difference(

@@ -3,37 +3,30 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
+from cestlearn.analyses.compare.figures import model_maps, robustness_curves
+from cestlearn.analyses.compare.records import BASELINE, Robustness, Timing
+from cestlearn.analyses.shared import HeldOutReport
 from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.curves import STANDARDISED
-from cestlearn.evaluation.lesion_contrast import KeptContrast
-from cestlearn.evaluation.metrics import (
-    Comparison,
-    Score,
-    mean_over,
-    standardised_error,
-    whole_mask,
-)
-from cestlearn.evaluation.model_comparison import BASELINE, Difference, Robustness, Timing
-from cestlearn.evaluation.quality import Quality
-from cestlearn.evaluation.sensitivity import Response
+from cestlearn.evaluation.error_measures import STANDARDISED
+from cestlearn.evaluation.image_quality import ratio
+from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.evaluation.splits import SPLIT_NAMES, Split
-from cestlearn.evaluation.trials import finite_mean
-from cestlearn.models.card import ModelCard
-from cestlearn.plot.labels import short_name
-from cestlearn.plot.model_errors import errors_by_subject, model_maps, robustness_curves
-from cestlearn.plot.slices import Slicer
-from cestlearn.report.errors import error_table
-from cestlearn.report.experiment import drawn_names, method_facts
-from cestlearn.report.page import Section, embed, write_page
-from cestlearn.report.quality import cohort_sections
-from cestlearn.report.sensitivity import (
-    MEANING,
-    contrast_range,
-    lesion_sections,
-    lowest_sensitivity,
+from cestlearn.evaluation.summaries import (
+    pivot,
+    score_table,
+    summarise_scores,
+    table_of,
+    target_means,
 )
+from cestlearn.plot.labels import format_number, short_name
+from cestlearn.plot.model_errors import errors_by_subject
+from cestlearn.report.errors import error_table
+from cestlearn.report.experiment import drawn_names, maps_section
+from cestlearn.report.page import Section, embed
+from cestlearn.report.sensitivity import lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table, format_share
 from cestlearn.report.trust import trust_sections
 
@@ -42,51 +35,38 @@ _CLEARLY_WORSE = 1.05
 
 
 @dataclass(frozen=True, eq=False)
-class ModelComparisonReport:
-    card: ModelCard
-    comparisons: Sequence[Comparison]
-    scores: Sequence[Score]
+class ModelComparisonReport(HeldOutReport):
+    """Everything that `analysis=compare` has measured."""
+
+    TOPIC = "Linear or neural"
     timings: Sequence[Timing]
     robustness: Sequence[Robustness]
-    responses: Sequence[Response]
-    contrasts: Sequence[KeptContrast]
-    differences: Sequence[Difference]
-    steps: list[str]
-    cautions: list[str]
-    qualities: Sequence[Quality]
-
-    @property
-    def title(self) -> str:
-        return "Linear or neural" + " (simulated data)" * self.card.simulated
+    differences: Sequence[PairedTest]
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The targets that the standardised error covers."""
         return headline_names(self.card.target_names)
 
     @property
     def models(self) -> list[str]:
+        """The models' labels, with the linear baseline first."""
         return [prediction.model for prediction in self.comparisons[0].predictions]
 
     @property
     def split(self) -> Split:
-        """The cross-validation, or without one the test subjects."""
+        """The split of the cross-validation, or without one that of the test subjects."""
         return self.comparisons[0].split
-
-    def scores_of(self, model: str, split: Split, against: str = "fit") -> list[Score]:
-        """Of the headline targets, over the whole mask."""
-        wanted = (model, split)
-        whole = whole_mask(self.scores, against)
-        return [s for s in whole if (s.model, s.split) == wanted and s.target in self.names]
 
     @property
     def notes(self) -> list[str]:
+        """The sentences that explain the summary table, and name the best model."""
         notes = [
             f"The error is standardised: the RMS over {', '.join(map(short_name, self.names))}, "
             "each in its standard deviation in training. It is against the fit, so copying the "
-            "fit's noise lowers it too."
+            "fit's noise lowers it too.",
+            *super().notes,
         ]
-        if self.responses:
-            notes.append(f"{MEANING} The table has each model's lowest.")
         own = [d for d in self.differences if (d.split, d.target) == (self.split, STANDARDISED)]
         best = min(own, key=lambda difference: difference.mean_difference, default=None)
         if best is None:
@@ -96,143 +76,114 @@ class ModelComparisonReport:
         test = "" if math.isnan(best.p_value) else f" (paired t test: p = {best.p_value:.2g})"
         return [
             *notes,
-            f"{best.model} has the lowest error. It beats the linear model in {best.n_better} of "
+            f"{best.model} has the lowest error. It beats the linear model in {best.n_lower} of "
             f"{best.n_subjects} subjects{test}.",
         ]
 
 
 def summary_table(report: ModelComparisonReport) -> Table:
-    table = [["subjects", "model", "inputs", "error", "of linear", "sensitivity"]]
-    table[0] += [
-        "contrast kept",
-        "coverage",
-        "flagged",
-        "training",
-        "100,000 voxels",
-        *["against truth"] * report.card.simulated,
-        "worse than linear for",
-    ]
-    for split in dict.fromkeys(comparison.split for comparison in report.comparisons):
-        baseline = standardised_error(report.scores_of(BASELINE, split), report.names)
-        subjects = {c.subject for c in report.comparisons if c.split == split}
-        for model in report.models:
-            scores = report.scores_of(model, split)
-            error = standardised_error(scores, report.names)
-            true = standardised_error(report.scores_of(model, split, "truth"), report.names)
-            final = split == Split.TEST
-            timings = [t for t in report.timings if (t.model, t.fold == "final") == (model, final)]
+    """Tabulate each model's error, sensitivity, trust and speed, for each split."""
+    contrasts = {
+        s: report.contrast_ranges(s) for s in dict.fromkeys(c.split for c in report.comparisons)
+    }
+    by, keys = ["split", "model"], list(product(contrasts, report.models))
+    scores = score_table(report.scores, report.names)
+    summary, rmse = summarise_scores(scores, by).reindex(keys), target_means(scores, by, "rmse")
+    truth = summarise_scores(score_table(report.scores, report.names, "truth"), by)["error"]
+    lowest, timings = lowest_sensitivities(report.responses), table_of(report.timings, Timing)
+    rows = []
+    for (split, model), own in zip(keys, summary.to_dict("records"), strict=True):
+        # Test subjects are scored by the final model, and the others by the folds' models.
+        in_split = (timings["fold"] == "final") == (split == Split.TEST)
+        timing = timings[in_split & (timings["model"] == model)]
+        row = {
+            "subjects": SPLIT_NAMES[split],
+            "model": model,
+            "inputs": str(timing["n_inputs"].max()),
+            "error": format_number(own["error"], ".3f"),
+            "of linear": format_number(
+                ratio(own["error"], summary["error"][split, BASELINE]), ".2f"
+            ),
+            "sensitivity": lowest.get((split, model), "n/a"),
+            "contrast kept": contrasts[split].get(model, "n/a"),
+            "coverage": format_share(own["coverage"]),
+            "flagged": format_share(own["flagged"], 1),
+            "training": f"{timing['training_s'].mean():.2f} s",
+            "100,000 voxels": f"{1000 * timing['prediction_s'].mean():.0f} ms",
+        }
+        if report.card.simulated:
+            row["against truth"] = format_number(truth.get((split, model), math.nan), ".3f")
+        # One target can win the overall error alone.
+        errors, linear = (rmse.get((split, name), {}) for name in (model, BASELINE))
+        worse = [t for t in linear if errors.get(t, math.nan) > _CLEARLY_WORSE * linear[t]]
+        rows.append(row | {"worse than linear for": " ".join(map(short_name, worse))})
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+def write_compare_report(path: Path, report: ModelComparisonReport) -> None:
+    """Write the page that sets the models side by side."""
+    report.write(path, _sections(report))
+
+
+def _sections(report: ModelComparisonReport) -> Iterator[Section]:
+    names, scores = drawn_names(report.card.target_names), report.scores
+    yield Section(
+        "Summary",
+        f"{' '.join(report.notes)} Coverage is that of the 90% intervals. Worse means by over 5%.",
+        summary_table(report),
+        [embed(errors_by_subject(score_table(scores, report.names)))],
+    )
+    yield from lesion_sections(report.responses, report.contrasts)
+    text = "NRMSE over the mask, or RMSE for a shift, as a mean over subjects."
+    yield Section("Error against the fit", text, error_table(scores))
+    if report.card.simulated:
+        yield Section("Error against the simulated truth", table=error_table(scores, "truth"))
+    yield Section(
+        "Paired differences",
+        "Each model's standardised error minus the linear model's, over subjects. Folds share "
+        "training subjects, so p is too small. paired_tests.csv has each target.",
+        _difference_table(report.differences),
+    )
+    if any(comparison.regions for comparison in report.comparisons):
+        text = "Standardised error / coverage / share flagged."
+        yield Section("Regions", text, _region_table(report))
+    yield Section(
+        "Robustness",
+        "Held-out voxels with more noise, with their spectra shifted up or down, or with one "
+        "frame too dark. That frame is the one that hurts each model most. The reference is "
+        "the fit of the undisturbed scan. Models with the same inputs flag the same voxels.",
+        images=[
+            embed(robustness_curves([r for r in report.robustness if r.split == report.split]))
+        ],
+    )
+    yield from trust_sections(report.comparisons, scores, names)
+    first, *others = report.comparisons
+    tested = [comparison for comparison in others if comparison.split == Split.TEST]
+    for comparison in [first, *tested[:_MAX_MAPPED_TEST_SUBJECTS]]:
+        if comparison.grid.is_image:
+            yield maps_section(comparison, names, draw=model_maps)
+
+
+def _difference_table(differences: Sequence[PairedTest]) -> Table:
+    table = [["subjects", "model", "mean difference", "better in", "p"]]
+    for d in differences:
+        if d.split and d.target == STANDARDISED:
+            better, p_value = f"{d.n_lower} of {d.n_subjects}", format_number(d.p_value, ".2g")
             table.append(
-                [
-                    SPLIT_NAMES[split],
-                    model,
-                    str(max(timing.n_inputs for timing in timings)),
-                    f"{error:.3f}",
-                    f"{error / baseline:.2f}" if baseline else "n/a",
-                    lowest_sensitivity(report.responses, model, split),
-                    contrast_range([c for c in report.contrasts if c.subject in subjects], model),
-                    format_share(finite_mean([entry.coverage for entry in scores])),
-                    format_share(finite_mean([entry.flagged for entry in scores]), 1),
-                    f"{finite_mean([timing.training_s for timing in timings]):.2f} s",
-                    f"{1000 * finite_mean([timing.prediction_s for timing in timings]):.0f} ms",
-                    *[f"{true:.3f}"] * report.card.simulated,
-                    " ".join(_worse_targets(report, model, split)),
-                ]
+                [SPLIT_NAMES[d.split], d.model, f"{d.mean_difference:+.3f}", better, p_value]
             )
     return table
 
 
-def _worse_targets(report: ModelComparisonReport, model: str, split: Split) -> Iterator[str]:
-    """One target can win the overall error alone."""
-    own, linear = (report.scores_of(name, split) for name in (model, BASELINE))
-    for target in report.names:
-        if mean_over(own, target, "rmse") > _CLEARLY_WORSE * mean_over(linear, target, "rmse"):
-            yield short_name(target)
-
-
-def write_compare_report(path: Path, report: ModelComparisonReport) -> None:
-    names, scores = drawn_names(report.card.target_names), report.scores
-    against_truth = error_table(scores, "truth")
-    robustness = [entry for entry in report.robustness if entry.split == report.split]
-    sections = [
-        Section(
-            "Summary",
-            " ".join(report.notes)
-            + " Coverage is that of the 90% intervals. Worse means by over 5%.",
-            summary_table(report),
-            [embed(errors_by_subject(whole_mask(scores), report.names))],
-        ),
-        *lesion_sections(report.responses, report.contrasts),
-        Section(
-            "Error against the fit",
-            "NRMSE over the mask, or RMSE for a shift, as a mean over subjects.",
-            error_table(scores, "fit"),
-        ),
-        *[Section("Error against the simulated truth", table=against_truth)]
-        * report.card.simulated,
-        Section(
-            "Paired differences",
-            "Each model's standardised error minus the linear model's, over subjects. Folds share "
-            "training subjects, so p is too small. paired_tests.csv has each target.",
-            _difference_table(report.differences),
-        ),
-        *_regions(report),
-        Section(
-            "Robustness",
-            "Held-out voxels with more noise, with their spectra shifted up or down, or with one "
-            "frame too dark. That frame is the one that hurts each model most. The reference is "
-            "the fit of the undisturbed scan. Models with the same inputs flag the same voxels.",
-            images=[embed(robustness_curves(robustness))],
-        ),
-        *trust_sections(report.comparisons, scores, names),
-        *_maps(report.comparisons, names),
-        *cohort_sections(report.qualities),
-        Section("Method", items=method_facts(report.card, report.steps)),
-    ]
-    write_page(path, report.title, report.cautions, sections)
-
-
-def _difference_table(differences: Sequence[Difference]) -> Table:
-    return [["subjects", "model", "mean difference", "better in", "p"]] + [
-        [
-            SPLIT_NAMES[d.split],
-            d.model,
-            f"{d.mean_difference:+.3f}",
-            f"{d.n_better} of {d.n_subjects}",
-            "n/a" if math.isnan(d.p_value) else f"{d.p_value:.2g}",
-        ]
-        for d in differences
-        if d.target == STANDARDISED
-    ]
-
-
-def _regions(report: ModelComparisonReport) -> Iterator[Section]:
-    if not any(comparison.regions for comparison in report.comparisons):
-        return
-    groups: dict[tuple[str, str], dict[str, list[Score]]] = {}
-    for s in report.scores:
-        if s.against == "fit" and s.target in report.names:
-            groups.setdefault((SPLIT_NAMES[s.split], s.region), {}).setdefault(s.model, []).append(
-                s
-            )
-    table = [["subjects", "region", *report.models]]
-    for labels, by_model in groups.items():
+def _region_table(report: ModelComparisonReport) -> Table:
+    scores = score_table(report.scores, report.names, regions=True)
+    summary = summarise_scores(scores, ["split", "region", "model"])
+    errors, coverage, flagged = (pivot(summary[key]) for key in ("error", "coverage", "flagged"))
+    table = [["subjects", "region", *scores["model"].unique()]]
+    for key, own in errors.items():
         cells = [
-            f"{standardised_error(own, report.names):.2f} / "
-            f"{format_share(finite_mean([entry.coverage for entry in own]))} / "
-            f"{format_share(finite_mean([entry.flagged for entry in own]))}"
-            for own in (by_model.get(model, []) for model in report.models)
+            f"{own[m]:.2f} / {format_share(coverage[key][m])} / {format_share(flagged[key][m])}"
+            for m in table[0][2:]
         ]
-        table.append([*labels, *cells])
-    yield Section("Regions", "Standardised error / coverage / share flagged.", table)
-
-
-def _maps(comparisons: Sequence[Comparison], names: Sequence[str]) -> Iterator[Section]:
-    tested = [comparison for comparison in comparisons[1:] if comparison.split == Split.TEST]
-    for comparison in [comparisons[0], *tested[:_MAX_MAPPED_TEST_SUBJECTS]]:
-        if comparison.grid.is_image:
-            slicer = Slicer(comparison.grid)
-            yield Section(
-                f"Maps of {comparison.subject} ({SPLIT_NAMES[comparison.split]})",
-                slicer.caption,
-                images=[embed(model_maps(slicer, comparison, names))],
-            )
+        table.append([SPLIT_NAMES[key[0]], key[1], *cells])
+    return table

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from cestlearn.analyses.compare.records import NO_DISTURBANCE, Robustness
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.scan import B0_SHIFT, headline_names
-from cestlearn.evaluation.model_comparison import NO_DISTURBANCE, Robustness
+from cestlearn.evaluation.error_measures import standardised_error
 from cestlearn.experiments.folds import Fold
 from cestlearn.experiments.parts import Part, sample
 from cestlearn.experiments.scoring import Models
-from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.settings.analyses import ModelComparison
 from cestlearn.training.augmentation import shifted
@@ -22,9 +22,15 @@ N_VOXELS = 1000
 def disturbed_errors(
     fold: Fold, models: Models, card: ModelCard, analysis: ModelComparison, seed: int
 ) -> Iterator[Robustness]:
-    """All models get the same voxels and the same draws."""
-    headline = [card.target_names.index(name) for name in headline_names(card.target_names)]
-    scale = fold.moments.target_scale
+    """Score a fold's models under each disturbance, all on the same voxels and draws."""
+    headline = torch.tensor(
+        [name in headline_names(card.target_names) for name in card.target_names]
+    )
+
+    def error_of(predicted: Tensor, wanted: Tensor) -> float:
+        squared = (predicted - wanted).double().square().mean(dim=0)
+        return float(standardised_error(squared, fold.moments.target_scale, weights=headline))
+
     for subject in fold.scored:
         if not len((part := Part(subject, fold.voxels)).rows):
             continue
@@ -33,15 +39,16 @@ def disturbed_errors(
         for label, model in models.items():
             cases = [(kind, level, z[:, model.inputs], wanted) for kind, level, z, wanted in common]
             for loss in analysis.frame_errors:
-                damaged = _with_worst_frame(model, card, x, y, loss, headline, scale)
-                cases.append(("frame", loss, damaged, y))
+                damaged = _with_a_dark_frame(x, model.inputs, card, loss)
+                worst = max(damaged, key=lambda inputs: error_of(model.predict(inputs), y))
+                cases.append(("frame", loss, worst, y))
             for kind, level, inputs, wanted in cases:
                 if model.trust:
                     values, _, outlier_score = model.assess(inputs)
                     flagged = float((outlier_score > 1).float().mean())
                 else:
                     values, flagged = model.predict(inputs), torch.nan
-                error = float(_error(values, wanted, headline, scale))
+                error = error_of(values, wanted)
                 yield Robustness(label, subject.name, fold.split, kind, level, error, flagged)
 
 
@@ -60,21 +67,10 @@ def _disturbed(
         yield "b0_shift", shift_ppm, shifted(x, card.protocol, signs * shift_ppm), moved
 
 
-def _with_worst_frame(
-    model: Model,
-    card: ModelCard,
-    x: Tensor,
-    y: Tensor,
-    loss: float,
-    headline: list[int],
-    scale: Tensor,
-) -> Tensor:
-    """The model's inputs, with the share `loss` taken from the frame where that hurts it most."""
-    can_fail = torch.tensor([e.kind not in B1_MAPS for e in card.protocol.at(model.inputs)])
-    own = x[:, model.inputs]
-    damaged = (own * (1 - loss * frame) for frame in torch.diag(can_fail.float()))
-    return max(damaged, key=lambda inputs: float(_error(model.predict(inputs), y, headline, scale)))
-
-
-def _error(predicted: Tensor, y: Tensor, headline: list[int], scale: Tensor) -> Tensor:
-    return ((predicted - y) / scale)[:, headline].square().mean().sqrt()
+def _with_a_dark_frame(
+    x: Tensor, inputs: list[int], card: ModelCard, loss: float
+) -> Iterator[Tensor]:
+    """Yield the columns `inputs` of `x`, with the share `loss` taken from each frame in turn."""
+    can_fail = torch.tensor([entry.kind not in B1_MAPS for entry in card.protocol.at(inputs)])
+    own = x[:, inputs]
+    return (own * (1 - loss * frame) for frame in torch.diag(can_fail.float()))

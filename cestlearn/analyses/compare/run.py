@@ -2,6 +2,7 @@
 
 import time
 
+from cestlearn.analyses.compare.records import BASELINE, Robustness, Timing, model_tests
 from cestlearn.analyses.compare.report import (
     ModelComparisonReport,
     summary_table,
@@ -11,13 +12,7 @@ from cestlearn.analyses.compare.robustness import disturbed_errors
 from cestlearn.core import progress
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.cautions import lost_contrast_cautions, trust_cautions, unlearned_cautions
-from cestlearn.evaluation.model_comparison import (
-    BASELINE,
-    Difference,
-    Robustness,
-    Timing,
-    paired_differences,
-)
+from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.experiments.folds import (
     Fold,
     blind_fold_cautions,
@@ -42,6 +37,7 @@ _TIMED_VOXELS = 100_000
 
 
 def run(settings: Train, analysis: ModelComparison) -> Outcome:
+    """Train every model in every fold, and write the models, maps, tables and report."""
     check_trainer(settings)
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
         study = load_study(settings)
@@ -79,7 +75,7 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
             robustness=robustness,
             responses=held_out_responses(trained),
             contrasts=contrasts,
-            differences=list(paired_differences(scores, names)),
+            differences=model_tests(scores, names),
             steps=study.subjects[0].steps,
             cautions=cautions,
             qualities=study.qualities,
@@ -88,7 +84,7 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
         write_records(folder / "timing.csv", Timing, timings)
         write_records(folder / "robustness.csv", Robustness, robustness)
         write_lesion_tables(folder, report.responses, contrasts)
-        write_records(folder / "paired_tests.csv", Difference, report.differences)
+        write_records(folder / "paired_tests.csv", PairedTest, report.differences)
         progress.say("Drawing the report")
         write_compare_report(folder / REPORT, report)
     return Outcome(

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cestlearn.analyses.methods.report import Example, summary_table, write_methods_report
+from cestlearn.analyses.methods.records import Example, Trial, method_tests
+from cestlearn.analyses.methods.report import summary_table, write_methods_report
 from cestlearn.core import progress
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Scan, Spectra, amplitude_names
 from cestlearn.evaluation import image_quality
+from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.evaluation.quality import Quality
-from cestlearn.evaluation.trials import PairedTest, Trial, paired_tests
 from cestlearn.experiments.cohort import acquire, members, reading_of
 from cestlearn.experiments.simulate import ideal_scan
 from cestlearn.fitting.result import Fit
@@ -39,6 +40,7 @@ from cestlearn.pipeline.derived import (
     r_squared_against,
 )
 from cestlearn.pipeline.quality import assess, write_quality
+from cestlearn.plot.labels import marked_title
 from cestlearn.settings.analyses import MethodComparison
 from cestlearn.settings.data_sources import SimulatedData
 from cestlearn.settings.experiments import Train
@@ -59,6 +61,7 @@ _PCA_COMPONENTS = 11
 
 
 def run(settings: Train, analysis: MethodComparison) -> Outcome:
+    """Fit each subject by every method at every noise level, and write the tables and report."""
     table, reading = load_pools(settings.targets.pools), reading_of(settings.data)
     plain = settings.targets.model_copy(update={"pca": None})
     denoised = plain.model_copy(update={"pca": settings.targets.pca or _PCA_COMPONENTS})
@@ -95,11 +98,11 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
                     examples[kind, sd] = Example(scan.subject, scan.grid, lesion, maps)
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
 
-        tests = list(paired_tests(trials, baseline=analysis.methods[0]))
+        tests = method_tests(trials, baseline=analysis.methods[0])
         write_records(folder / "methods.csv", Trial, trials)
         write_records(folder / "paired_tests.csv", PairedTest, tests)
         cautions = _region_cautions(regions, analysis)
-        title = "Fitting methods" + " (simulated data)" * isinstance(settings.data, SimulatedData)
+        title = marked_title("Fitting methods", isinstance(settings.data, SimulatedData))
         write_quality(folder, qualities)
         write_methods_report(folder / REPORT, title, cautions, trials, tests, examples, qualities)
     return Outcome(title, summary_table(trials), cautions, settings.out / REPORT)
@@ -130,7 +133,7 @@ def _is_better_example(scan: Scan, current: Example | None, analysis: MethodComp
 def _noise_levels(
     levels: list[Spectra], analysis: MethodComparison, generator: np.random.Generator
 ) -> Iterator[tuple[str, float, list[Spectra]]]:
-    """As in the paper, noise is added to Z, before the corrections."""
+    """Add each noise to Z before the corrections, as the KALE paper does."""
     yield "none", 0.0, levels
     for kind in analysis.noise_kinds:
         for sd in analysis.added_noise:
@@ -185,7 +188,7 @@ def _measure(
                 r_squared=float(entry.r_squared[shared].mean()),
                 n_clusters=None if fit.clusters is None else int(fit.clusters.max()),
                 n_voxels=int(shared.sum()),
-                nrmse=image_quality.nrmse(values, truth),
+                nrmse=image_quality.map_nrmse(values, truth),
                 contrast_kept=image_quality.contrast_kept(values, truth, lesion, healthy),
                 contrast=float(values[lesion].nanmean() - values[healthy].nanmean()),
                 cov=image_quality.coefficient_of_variation(values[healthy]),

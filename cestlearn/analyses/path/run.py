@@ -6,10 +6,11 @@ from dataclasses import fields, replace
 import torch
 from torch import Tensor
 
+from cestlearn.analyses.path.records import Curve
 from cestlearn.analyses.path.report import PathReport, summary_table, write_path_report
 from cestlearn.core import progress
 from cestlearn.core.scan import is_position
-from cestlearn.evaluation.curves import STANDARDISED, Curve
+from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Score, score
 from cestlearn.evaluation.sensitivity import Response
@@ -50,6 +51,7 @@ _PAPER_SHARES = (55 / 110, PAPER_SHARE_OF_INPUTS, 3 / 110)
 
 
 def run(settings: Train, analysis: PathAnalysis) -> Outcome:
+    """Select every size by every method in each fold, and write the tables and report."""
     assert isinstance(settings.model, Selection)
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
         study = load_study(settings)

@@ -5,11 +5,8 @@ from dataclasses import asdict, replace
 
 import torch
 
-from cestlearn.analyses.undersampling.report import (
-    Acceleration,
-    summary_table,
-    write_undersampling_report,
-)
+from cestlearn.analyses.undersampling.records import Acceleration
+from cestlearn.analyses.undersampling.report import summary_table, write_undersampling_report
 from cestlearn.core import progress
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import match_offsets
@@ -34,6 +31,7 @@ from cestlearn.models.card import ModelCard
 from cestlearn.physics.pools import PoolTable
 from cestlearn.pipeline.conventional import correct_and_fit, correct_scan, fit_corrected
 from cestlearn.pipeline.quality import write_quality
+from cestlearn.plot.labels import marked_title
 from cestlearn.selection.budgets import size_within_inputs
 from cestlearn.selection.path import SelectionPath
 from cestlearn.settings.analyses import Undersampling
@@ -46,6 +44,7 @@ _PATTERNS = {1.5: ("011", "101", "110"), 2.0: ("10", "01"), 3.0: ("100", "010", 
 
 
 def run(settings: Train, analysis: Undersampling) -> Outcome:
+    """Fit each pattern of offsets, select as many inputs, and write the tables and report."""
     assert isinstance(settings.model, Selection)
     with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
         study = load_study(settings, keep_scans=True)
@@ -84,7 +83,7 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         write_csv(folder / METRICS, _rows(accelerations))
         contrasts = lesion_contrasts(analysis, learned)
         write_lesion_tables(folder, responses, contrasts)
-        title = "Fewer offsets: fitted, or learned" + " (simulated data)" * card.simulated
+        title = marked_title("Fewer offsets: fitted, or learned", card.simulated)
         write_quality(folder, study.qualities)
         write_undersampling_report(
             folder / REPORT, title, cautions, accelerations, responses, contrasts, study.qualities
