@@ -11,10 +11,10 @@ from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.evaluation.summaries import finite_means, pivot, score_table
 from cestlearn.models.card import ModelCard
 from cestlearn.plot.grid import Scale, map_grid
-from cestlearn.plot.slices import Slicer, title_of
+from cestlearn.plot.slices import Slicer, style_of, title_of
 from cestlearn.report.errors import error_table
 from cestlearn.report.page import Section, embed
-from cestlearn.report.scan_trust import MEANING, trust_style
+from cestlearn.report.scan_trust import MEANING
 from cestlearn.report.tables import format_share
 
 
@@ -58,7 +58,7 @@ def _trust_maps(comparison: Comparison, names: Sequence[str]) -> Figure:
     """Draw one row for each model. The maps of a column share their scale."""
     trusts = {p.model: p.blanked(p.trust) for p in comparison.predictions if p.trust}
     scales = {
-        name: Scale(*trust_style(name, torch.cat([trust[name] for trust in trusts.values()])))
+        name: Scale(*style_of(name, torch.cat([trust[name] for trust in trusts.values()])))
         for name in (*sd_names(names), OUTLIER_SCORE)
     }
     slicer = Slicer(comparison.grid)
