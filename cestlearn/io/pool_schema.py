@@ -1,6 +1,7 @@
 """The layout of a pool file as pydantic models, with their errors in a user's words."""
 
 import re
+import reprlib
 from collections.abc import Mapping
 from dataclasses import astuple
 from typing import Annotated, Any
@@ -101,7 +102,7 @@ def _explain(problem: Any) -> str:
         return f"{name} has no key '{key}'. {suggest(key, keys)}"
     name, keys = _entry_at(place)
     if kind.startswith("float"):
-        return f"{name} is {repr(value)[:32]}. Give a number such as 0.5."
+        return f"{name} is {reprlib.repr(value)}. Give a number such as 0.5."
     if kind.startswith("bool"):
         return f"{name} must be true or false."
     if kind == "value_error":

@@ -31,8 +31,11 @@ LAYOUTS = {
 }
 
 
-def train(run, layout, *overrides):
-    """Train on one drifting scan, and return its images, its offsets and `predict`'s options."""
+def train(run, layout, *overrides, model="exchange"):
+    """Train on one drifting scan, and return its images, its offsets and `predict`'s options.
+
+    Virtual lesions and rowLASSO's steps take time, and have no say in which frames are listed.
+    """
     offsets, unsaturated, reading = LAYOUTS[layout]
     offsets, generator = np.array(offsets, dtype=float), np.random.default_rng(1)
     z = random_spectra((12, 10, 5))[..., abs(offsets[:, None] - OFFSETS).argmin(axis=1)]
@@ -48,11 +51,10 @@ def train(run, layout, *overrides):
     }
     row |= {"m0": save("m0.nii", m0)} if layout == "m0_file" else {}
     write_rows(Path("study.csv"), [row])
-    run(
-        "train", "data=study", "data.table=study.csv", "split=none", "out=run", *reading, *overrides
-    )
+    study = ("data=study", "data.table=study.csv", "split=none", "cache=null", "out=run")
+    run("train", *study, f"model={model}", "model.pathology=0", *reading, *overrides)
     run("export", "run", "--out=lists")
-    return images, offsets, ["--m0=m0.nii"] * (layout == "m0_file")
+    return images, offsets, ["--m0=m0.nii"] if layout == "m0_file" else []
 
 
 def exported_frames(b1_ut=""):
@@ -87,9 +89,9 @@ def assert_same_maps(first, second):
 @pytest.mark.parametrize(
     "selection",
     [
-        "model=exchange model.n_inputs=12 model.leave_out=[0]",
-        "model.n_inputs=2 model.keep=[0,0.4] model.pathology=0",  # Nothing but dark frames.
-        "model.n_inputs=3 model.keep=[-50,20,50] model.pathology=0",  # They look like Hz.
+        "model.n_inputs=12 model.leave_out=[0]",
+        "model.n_inputs=2 model.keep=[0,0.4]",  # Nothing but dark frames.
+        "model.n_inputs=3 model.keep=[-50,20,50]",  # They look like Hz.
     ],
 )
 def test_a_scan_cut_to_the_exported_frames_gives_the_same_maps(run, layout, selection):
@@ -208,7 +210,7 @@ def test_two_levels_in_hz_give_the_maps_of_the_run(cohort, run, constraint):
 
 
 def test_the_coefficients_give_the_maps_from_raw_units(run):
-    images, offsets, _ = train(run, "normalised", "model=lasso", "model.n_inputs=4")
+    images, offsets, _ = train(run, "normalised", "model.n_inputs=4", model="lasso")
     run("predict", "run", "full.nii", "--offsets=full.txt", "--out=maps")
     z, expected = images[1:].astype("f4"), load("maps/noe_amplitude.nii.gz")[1:]
 
