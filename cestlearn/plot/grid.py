@@ -35,7 +35,7 @@ from numpy.typing import NDArray
 
 from cestlearn.plot.figures import FONT_SIZE, pixel_figure
 
-NO_VALUE = "#c8ccd0"
+_NO_VALUE = "#c8ccd0"
 # Lengths in pixels. A colour bar's room includes its labels.
 _PAGE, _SIDE, _SMALLEST_SIDE = 1250, 215, 130
 _GAP, _BAR, _BAR_ROOM, _TEXT_LINE, _LETTER = 8, 12, 82, 16, 8
@@ -141,7 +141,7 @@ def _draw_panel(axes: Axes, panel: Panel, extent: tuple[int, int, int, int]) -> 
         _image(axes, panel.underlay, Scale((0, 1), "gray"), extent, "black")
     elif np.isnan(panel.pixels).all():
         _text(axes, (left + right) / 2, (top + bottom) / 2, "no map", ha="center")
-    _image(axes, panel.pixels, panel.scale, extent, NO_VALUE if panel.underlay is None else "none")
+    _image(axes, panel.pixels, panel.scale, extent, _NO_VALUE if panel.underlay is None else "none")
     if panel.outlined is not None:
         inside = np.pad(panel.outlined, 1)
         x = np.linspace(left, right, inside.shape[1] - 1)
@@ -151,7 +151,7 @@ def _draw_panel(axes: Axes, panel: Panel, extent: tuple[int, int, int, int]) -> 
         rows, columns = np.diff(inside[1:-1], axis=1).nonzero()
         edges += [((x[c], y[r]), (x[c], y[r + 1])) for r, c in zip(rows, columns, strict=True)]
         points = np.pad(edges, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
-        axes.plot(*points.T, color="gold", linewidth=0.8)
+        axes.plot(*points.T, color="gold", linewidth=0.7, solid_capstyle="butt")
 
 
 class _Picture(AxesImage):
@@ -162,7 +162,8 @@ class _Picture(AxesImage):
         left, bottom, right, top = corners.round()
         if unsampled or not (0 <= left < right and 0 <= bottom < top):  # Zoomed in, or flipped.
             return super().make_image(renderer, magnification, unsampled)
-        (low, high), values = self.get_clim(), np.ma.asarray(self.get_array()).filled(np.nan)
+        low, high = self.get_clim()
+        values: NDArray = np.ma.asarray(self.get_array()).filled(np.nan)
         colours = self.cmap((values[::-1] - low) / (high - low), bytes=True)
         for axis, length in ((1, right - left), (0, top - bottom)):
             nearest = np.arange(0.5, length) * colours.shape[axis] / length
@@ -203,7 +204,7 @@ def _text(axes: Axes, x: float, y: float, text: str, va: str = "center", **style
 def _colour_bar(axes: Axes, scale: Scale, left: int, top: int, height: int) -> None:
     (low, high), right = scale.limits, left + _BAR
     ramp = np.linspace(high, low, height)[:, None]
-    _image(axes, ramp, scale, (left, right, top + height, top), NO_VALUE)
+    _image(axes, ramp, scale, (left, right, top + height, top), _NO_VALUE)
     ticks = scale.ticks or _round_ticks(low, high, height // 35)
     for value, label in ticks.items():
         _text(axes, right, top + height * (high - value) / (high - low), f"- {label}")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,11 +16,7 @@ from torch import Tensor
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, unit_of
 from cestlearn.core.tensors import quantiles_of, some_rows
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
-from cestlearn.plot.grid import NO_VALUE, Panel, Scale, gallery
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.image import AxesImage
+from cestlearn.plot.grid import Panel, Scale, gallery
 
 _VOXELS_FOR_LIMITS = 40_000
 _DIRECTIONS = ("right", "anterior", "superior")
@@ -74,11 +69,6 @@ class Slicer:
         return f"{number}Grey marks voxels without a value. {self.orientation}".strip()
 
     @property
-    def aspect(self) -> float:
-        """The picture's height over its width, within what suits a page."""
-        return min(max(self.pixel_aspect * self._rows.shape[0] / self._rows.shape[1], 0.6), 1.4)
-
-    @property
     def pixel_aspect(self) -> float:
         """A voxel's height over its width in the picture."""
         sizes = self.grid.voxel_size or [1, 1, 1]
@@ -96,21 +86,6 @@ class Slicer:
     def panel(self, values: Tensor, scale: Scale, title: str = "") -> Panel:
         """Return the slice of a map (n_voxels,) as a panel for `map_grid` or `gallery`."""
         return Panel(self.plane(values), scale, title, self.pixel_aspect)
-
-    def show(
-        self, axes: "Axes", values: Tensor, limits: tuple[float, float], colours: str | Colormap
-    ) -> "AxesImage":
-        """Draw the slice of a map (n_voxels,) into `axes`."""
-        plane = self.plane(values)
-        axes.set(xticks=[], yticks=[])
-        return axes.imshow(
-            plane,
-            cmap=colormaps.get_cmap(colours).with_extremes(bad=NO_VALUE),
-            vmin=limits[0],
-            vmax=limits[1],
-            aspect=self.pixel_aspect if min(plane.shape) > 1 else "auto",
-            interpolation="nearest",
-        )
 
 
 def map_panel(slicer: Slicer, name: str, values: Tensor) -> Panel:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.evaluation.metrics import OUTLIER_SCORE, sd_names
 from cestlearn.evaluation.trust import flagged_share
-from cestlearn.plot.slices import Slicer, map_gallery, style_of
+from cestlearn.plot.slices import Slicer, map_gallery
 from cestlearn.report.page import Section, embed
 
-trust_style = style_of
 MEANING = (
     "A value ± 1.645 sd is a 90% interval for what the Lorentzian fit would give. A voxel whose "
     "outlier score is above 1 (red to yellow) is flagged: 99% of held-out training voxels lie "
