@@ -21,7 +21,7 @@ def axes_grid(
     legend: bool = False,
     **sharing: Any,
 ) -> tuple[Figure, NDArray]:
-    """Return a figure and its axes (n_rows, n_columns), with room for `add_legend` if asked.
+    """Return a figure and its axes (n_rows, n_columns), with room for `legend_on_top` if asked.
 
     Each chart's `size` and the `gaps` between charts are (across, down) in pixels.
     """
@@ -48,7 +48,7 @@ def wrapped_axes(
     return figure, list(grid.flat[:count])
 
 
-def add_legend(axes: Axes) -> None:
+def legend_on_top(axes: Axes) -> None:
     """Name the curves of `axes` in one line at the top of its figure."""
     handles, labels = axes.get_legend_handles_labels()
     axes.figure.legend(handles, labels, loc="upper center", ncols=len(labels), frameon=False)

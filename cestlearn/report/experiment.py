@@ -86,12 +86,8 @@ def write_experiment_report(
         *trust_sections(report.comparisons, scores, names),
         *_subjects(report.comparisons, scores, names),
     ]
-    if report.history and isinstance(report.models[card.name], LinearProjection):
-        text = "The final model's proximal steps, from weights of zero. A refit follows them."
-        sections.append(Section("Training", text, images=[embed(plots.steps(report.history))]))
-    elif report.history:
-        text = "The final network, before its refit on all training subjects."
-        sections.append(Section("Training", text, images=[embed(plots.learning(report.history))]))
+    if report.history:
+        sections.append(_training(report.history))
     if card.protocol.levels:
         text = (
             "The change in each target per unit of Z, for the linear models trained on all "
@@ -183,6 +179,19 @@ def _subjects(
         yield Section(f"Prediction against fit ({label})", text, images=[figure])
         for position, comparison in enumerate(images[:_MAPS_PER_SPLIT]):
             yield maps_section(comparison, names, folded=position > 0)
+
+
+def _training(history: Sequence[Mapping[str, float]]) -> Section:
+    if "active_inputs" in history[0]:
+        text = "The final model's proximal steps, from weights of zero. A refit follows them."
+        figure = plots.progress(history, "step", ("loss", "active_inputs"))
+    else:
+        kept = min(history, key=lambda row: row["validation_error"])["epoch"]
+        text = (
+            f"The final network, before its refit on all training subjects. Epoch {kept:g} is kept."
+        )
+        figure = plots.progress(history, "epoch", ("training_loss", "validation_error"))
+    return Section("Training", text, images=[embed(figure)])
 
 
 def _retained(report: ExperimentReport) -> Section:

@@ -20,8 +20,11 @@ def compared(cohort, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compared")
     options = ["data=study", f"data.table={cohort}/subjects.csv", "cache=null", f"out={folder}"]
     options += ["analysis.lesion=4", "analysis.healthy=1", "analysis.models.rowlasso.n_inputs=20"]
+    options += [f"analysis.models.{network}.hidden=[8]" for network in MODELS[3:]]
+    options += ["analysis.models.exchange.n_inputs=12", "analysis.frame_errors=[0.3]"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cestlearn.training.network_module._MIN_STEPS_PER_EPOCH", 5)
+        patch.setattr("cestlearn.training.rowlasso.PATIENCE", 100)
         patch.setattr("cestlearn.analyses.compare.robustness.N_VOXELS", 100)
         patch.setattr("cestlearn.analyses.compare.run._TIMED_VOXELS", 1000)
         assert main(["train", "experiment=compare", "trainer.max_epochs=1", *options]) == 0

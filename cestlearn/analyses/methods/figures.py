@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cestlearn.analyses.methods.records import MEASURES, OF_THE_FIT, Example, mean_measures
-from cestlearn.plot.axes_grid import add_legend, axes_grid
+from cestlearn.plot.axes_grid import axes_grid, legend_on_top
 from cestlearn.plot.grid import Scale, map_grid
 from cestlearn.plot.labels import short_name
 from cestlearn.plot.slices import Slicer, value_range
@@ -65,7 +65,7 @@ def noise_curves(trials: pd.DataFrame) -> Figure:
         _label(axes, axes.yaxis, name, measure)
     for axes in panels[-1]:
         axes.set_xlabel("added noise")
-    add_legend(panels[0, 0])
+    legend_on_top(panels[0, 0])
     return figure
 
 

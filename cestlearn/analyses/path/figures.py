@@ -17,7 +17,7 @@ from cestlearn.evaluation.summaries import (
     table_of,
 )
 from cestlearn.models.sensitivity import MIN_SHARE
-from cestlearn.plot.axes_grid import add_legend, wrapped_axes
+from cestlearn.plot.axes_grid import legend_on_top, wrapped_axes
 from cestlearn.plot.figures import new_figure
 from cestlearn.plot.labels import level_name, short_name
 
@@ -45,7 +45,7 @@ def error_curves(by_method: Mapping[str, Sequence[Curve]], names: Sequence[str])
         label_errors(axes, name)
         axes.set_xlabel("inputs")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    add_legend(axes)
+    legend_on_top(axes)
     return figure
 
 
@@ -72,7 +72,7 @@ def sensitivity_curves(responses: Sequence[Response]) -> Figure:
         axes.grid(alpha=0.3)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    add_legend(axes)
+    legend_on_top(axes)
     return figure
 
 

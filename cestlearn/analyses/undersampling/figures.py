@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from cestlearn.analyses.shared import label_errors
 from cestlearn.analyses.undersampling.records import LEARNED, Acceleration
 from cestlearn.evaluation.splits import Split
-from cestlearn.plot.axes_grid import add_legend, wrapped_axes
+from cestlearn.plot.axes_grid import legend_on_top, wrapped_axes
 
 
 def errors_by_factor(accelerations: Sequence[Acceleration], split: Split) -> Figure:
@@ -26,5 +26,5 @@ def errors_by_factor(accelerations: Sequence[Acceleration], split: Split) -> Fig
             axes.plot([r for r, _ in points], [e[index] for _, e in points], style, label=label)
         label_errors(axes, name)
         axes.set(xticks=[r for r, _ in learned], xlabel="reduction factor R")
-    add_legend(axes)
+    legend_on_top(axes)
     return figure

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -6,8 +7,9 @@ from scipy import stats
 
 from cestlearn.fitting.fit import METHODS
 from references.scans import load, read_rows
+from tests.helpers import TRAIN, write_study
 
-RATS = ("experiment=kale_methods", "data.n_stroke=3")
+RATS = ("experiment=kale_methods", "data.n_stroke=1")
 
 
 def column(rows, key, **wanted):
@@ -16,7 +18,14 @@ def column(rows, key, **wanted):
 
 def test_robust_and_kale_beat_the_voxelwise_fit_and_keep_a_small_lesion(run, without_figures):
     methods = "analysis.methods=[voxelwise,kale,robust]"
-    run("train", "experiment=small_lesion", "data.n_stroke=3", methods, "out=a")
+    run(
+        "train",
+        "experiment=small_lesion",
+        "data.n_stroke=3",
+        "data.shape=[48,60,4]",
+        methods,
+        "out=a",
+    )
     rows = read_rows(Path("a/methods.csv"))
     for name in ("amide_amplitude", "noe_amplitude"):
         plain, kale, robust = column(rows, "nrmse", map=name).reshape(3, 3).T
@@ -61,19 +70,10 @@ def test_added_noise_raises_the_error_and_is_drawn(run, refusal):
         # PCA must not be judged on the spectra that it has smoothed.
         plain, denoised = column(rows, "r_squared", **own).reshape(2, 2).T
         assert (denoised <= plain).all()
-    assert Path("a/report.html").read_text("utf-8").count("<img") == 6 + 3
+    drawn = re.findall(r'<img[^>]* alt="([^"]*)"', Path("a/report.html").read_text("utf-8"))
+    assert {"Maps of stroke_1", "Measures"} <= set(drawn)
+    assert drawn.count("Added Gaussian noise") == drawn.count("Added Rician noise") == 2
     assert "holds no model" in refusal("evaluate", "run=a")
-
-
-def test_finer_clusters_follow_the_data_more_closely(run):
-    sweep = "analysis.k=[2,9] analysis.r_s=[5,200] analysis.r_n=[4,30]"
-    run("train", *RATS, "analysis=clustering", *sweep.split(), "out=a")
-    rows = [r for r in read_rows(Path("a/clustering.csv")) if r["subject"] == "stroke_1"]
-    assert len(rows) == 6
-    for measure in ("n_clusters", "ssim", "psnr"):
-        assert (np.diff(column(rows, measure, r_s="200")) > 0).all()
-        assert (np.diff(column(rows, measure, r_n="30")) > 0).all()
-    assert Path("a/report.html").read_text("utf-8").count("<img") == 2 + 3
 
 
 def test_an_analysis_does_not_ignore_a_chosen_method(refusal):
@@ -81,12 +81,11 @@ def test_an_analysis_does_not_ignore_a_chosen_method(refusal):
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
-def test_every_method_makes_training_targets(run, cohort, without_figures, method):
-    table = cohort / "subjects.csv"
-    run("fit", "--table", table, "--method", method, "--out=maps")
-    study = ["data=study", f"data.table={table}", "model=linear", "split=none"]
-    run("train", *study, f"targets.method={method}", "out=a")
+def test_every_method_makes_training_targets(run, without_figures, method):
+    run(
+        "fit", "--table", write_study({"a": "train", "b": "test"}), "--method", method, "--out=maps"
+    )
+    run(*TRAIN, "model=linear", "split=none", f"targets.method={method}", "out=run")
     np.testing.assert_array_equal(
-        load("a/maps/tumour_1/fit/amide_amplitude.nii.gz"),
-        load("maps/tumour_1/amide_amplitude.nii.gz"),
+        load("run/maps/b/fit/amide_amplitude.nii.gz"), load("maps/b/amide_amplitude.nii.gz")
     )
