@@ -62,9 +62,8 @@ def coefficients(
     for column, (b1_ut, offsets) in zip(columns, levels.items(), strict=True):
         for axes, name in zip(column, names, strict=True):
             axes.axhline(0, color="0.6", linewidth=0.6)
-            height = mean_input[list(offsets)]
-            behind = {"transform": axes.get_xaxis_transform(), "color": "0.85", "zorder": 0}
-            axes.plot(list(offsets.values()), 0.95 * height, label="mean spectrum", **behind)
+            behind = (list(offsets.values()), 0.95 * mean_input[list(offsets)], "0.85")
+            axes.plot(*behind, transform=axes.get_xaxis_transform(), label="mean spectrum")
             for index, (label, model) in enumerate(models.items()):
                 row = model.coefficients[card.target_names.index(name)].tolist()
                 weights = dict(zip(model.inputs, row, strict=True))
@@ -94,7 +93,7 @@ def retained_offsets(
         if folds:
             axes, counts = next(rows), [sum(i in inputs for inputs in folds) for i in offsets]
             axes.vlines(ppm, 0, counts, "C0")
-            axes.set(ylabel="folds that\nretain it", ylim=(0, len(folds)), yticks=[0, len(folds)])
+            axes.set(ylabel="in folds", ylim=(0, len(folds)), yticks=[0, len(folds)])
     axes.set_xlabel(offset_axis(axes, [w for own in levels.values() for w in own.values()]))
     add_legend(panels[0], panels[0].lines)
     return figure
