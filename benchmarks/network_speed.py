@@ -19,6 +19,7 @@ COHORT = ["data.n_healthy=11", "data.n_tumour=0", "data.shape=[66,80,10]"]
 
 
 def main() -> None:
+    """Print the time and the held-out error of the linear model and of deepCEST."""
     with tempfile.TemporaryDirectory() as folder:
         ((_, settings, _),) = compose_jobs(
             "train", Train, [*COHORT, "model=deepcest", f"out={folder}"]

@@ -34,7 +34,7 @@ RELATIVE_LAMBDA = 0.01
 
 
 def write_data(folder: Path) -> None:
-    """Simulated 7 T subjects with their five selection targets, in float32."""
+    """Save simulated 7 T subjects with their five selection targets, in float32."""
     ((_, settings, _),) = compose_jobs("train", Train, ["data.n_healthy=11", "data.n_tumour=0"])
     study = load_study(settings)
     pairs = zip(*(subject.pairs() for subject in study.subjects), strict=True)
@@ -45,7 +45,7 @@ def write_data(folder: Path) -> None:
 
 
 def memory_ratio(folder: Path) -> float:
-    """How far loading the input and computing the path raise the peak, in sizes of the input."""
+    """Return how far loading the input and computing the path raise the peak, in input sizes."""
 
     def peak_bytes() -> int:
         unit = 1 if sys.platform == "darwin" else 1024
@@ -58,6 +58,7 @@ def memory_ratio(folder: Path) -> float:
 
 
 def compare_least_squares(x: np.ndarray, y: np.ndarray) -> None:
+    """Print the time and the agreement of least squares here, in NumPy and in scikit-learn."""
     # The peers get their data in float64, untimed. In float32 their predictions are off.
     inputs, targets = x.astype(float), y.astype(float)
     design = np.column_stack([inputs, np.ones(len(x))])
@@ -80,6 +81,7 @@ def compare_least_squares(x: np.ndarray, y: np.ndarray) -> None:
 
 
 def compare_selection(x: np.ndarray, y: np.ndarray) -> None:
+    """Print the time and the optimality of the whole path, and of two peers' single solves."""
     # The peers get standardised data in their own layout, and that is not timed.
     inputs, targets = (np.asfortranarray(scale(values.astype(float))) for values in (x, y))
     moments = (torch.tensor(a.T @ inputs / len(x)) for a in (inputs, targets))

@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,62 +21,75 @@ from cestlearn.io.user_modules import load_module_class, module_file
 from cestlearn.models.card import ModelCard
 from cestlearn.models.network import Blueprint, Network, check_voxelwise
 from cestlearn.selection.goal import Goal
-from cestlearn.selection.moments import Moments
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.learners import Custom, Dense, InputChoice, Neural, Selection, Trainer
+from cestlearn.settings.training import HIDDEN
 from cestlearn.training import runner, starts
+from cestlearn.training.data import Examples, VoxelDataModule
 from cestlearn.training.network_module import NetworkModule
 from cestlearn.training.objectives import Objective, Reconstruction, Selective, Supervised
-from cestlearn.training.plan import LOGS, Plan, Progress
+from cestlearn.training.plan import LOGS, Plan
 from cestlearn.training.pruning import Pruning
 
 _REFIT_SHARE = 0.25
-"""Of the epochs and of the learning rate."""
-_SELECTOR = Blueprint(hidden=(100, 100, 100))
+"""The refit's share of the epochs and of the learning rate."""
 
 
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
+    """A fold's network, with what its calibration and its report need."""
+
     network: Network
     stopped_early: Network
-    """As it was before it saw the validation voxels."""
+    """The network as it was before it saw the validation voxels."""
     validation: InnerFold
     seconds: float
     history: list[dict[str, float]]
     logs: dict[str, Path]
-    """By stage."""
+    """The folder of each stage's log."""
 
 
 class _Stages:
     """Runs the stages of one training, each from its checkpoint if it has one."""
 
     def __init__(self, folder: Path, label: str, trainer: Trainer):
-        self._folder, self._label = folder, label
-        ddp = trainer.devices > 1 or trainer.strategy == "ddp"
-        self._runtime = runner.Runtime(trainer.accelerator, trainer.devices, ddp, trainer.logger)
-        self.plan = Plan(
-            trainer.max_epochs,
-            trainer.patience,
-            trainer.batch_size,
-            trainer.learning_rate,
-            trainer.seed,
-        )
+        self._folder, self._label, self._trainer = folder, label, trainer
         self.seconds = 0.0
         self.logs: dict[str, Path] = {}
 
-    def run(self, stage: str, module: NetworkModule) -> Progress:
+    def run(
+        self,
+        stage: str,
+        network: Network,
+        objective: Objective,
+        examples: Examples,
+        callbacks: Sequence[Pruning] = (),
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+    ) -> runner.Outcome:
+        """Train `network` in place. The epochs and the learning rate default to the trainer's."""
+        trainer = self._trainer
+        epochs, learning_rate = epochs or trainer.max_epochs, learning_rate or trainer.learning_rate
+        module = NetworkModule(
+            network, objective=objective, learning_rate=learning_rate, seed=trainer.seed
+        )
+        data = VoxelDataModule(batch_size=trainer.batch_size)
+        data.examples = examples
+        ddp = trainer.devices > 1 or trainer.strategy == "ddp"
+        plan = Plan(
+            epochs, trainer.patience, trainer.accelerator, trainer.devices, ddp, trainer.logger
+        )
         # On another computer, rounding could break a tie between inputs the other way.
-        inputs = content_hash([], module.network.inputs)[:8]
-        folder = self._folder.with_suffix(f".{inputs}") / stage
+        folder = self._folder.with_suffix(f".{content_hash([], network.inputs)[:8]}") / stage
 
         def announce(n_epochs: int) -> None:
             progress.say(f"  {self._label}: resuming the {stage} after epoch {n_epochs}")
 
-        with progress.bar(f"{self._label}, {stage}", module.plan.epochs, "epoch") as bar:
+        with progress.bar(f"{self._label}, {stage}", epochs, "epoch") as bar:
             done = runner.run(
-                module, self._runtime, folder, lambda n: bar.update(n - bar.n), announce
+                module, data, plan, folder, callbacks, lambda n: bar.update(n - bar.n), announce
             )
-        self.seconds += done.seconds
+        self.seconds += sum(row["seconds"] for row in done.history)
         self.logs[stage] = folder / LOGS
         return done
 
@@ -83,11 +97,12 @@ class _Stages:
 def train_network(
     fold: Fold, model: Neural, label: str, settings: Train, card: ModelCard
 ) -> TrainedNetwork:
+    """Choose a network's inputs, train it until it stops early, and refit it on the whole fold."""
     trainer, seed = settings.trainer, settings.trainer.seed
     stages = _Stages(settings.out / UNFINISHED / _key(fold, model, settings), label, trainer)
     goal, validation = goal_of(model, card, fold.moments), fold.inner[-1 - seed % len(fold.inner)]
     columns = _choose_inputs(fold, model, goal, settings, card, stages)
-    moments = _own_moments(fold, model)
+    moments = pooled(fold.parts, model.pathology)
 
     reconstructs = model.loss == "reconstruction"
     training_set = TrainingSet(
@@ -109,27 +124,23 @@ def train_network(
         starts.start_from_projection(network, pooled(validation.training, model.pathology))
 
     examples = training_set.examples(validation.training, columns, seed, validation.held_out)
-    done = stages.run("training", NetworkModule(network, objective, examples, stages.plan))
+    done = stages.run("training", network, objective, examples)
     stopped_early = copy.deepcopy(network)
 
     # The linear models learn from every training subject, and so must the network.
-    gentle = replace(
-        stages.plan,
+    stages.run(
+        "refit",
+        network,
+        objective,
+        training_set.examples(fold.parts, columns, seed),
         epochs=math.ceil(_REFIT_SHARE * done.best_epoch),
         learning_rate=_REFIT_SHARE * trainer.learning_rate,
     )
-    examples = training_set.examples(fold.parts, columns, seed)
-    stages.run("refit", NetworkModule(network, objective, examples, gentle))
-    if isinstance(model, Custom):  # Once more, as untrained weights of zero can hide it.
+    if isinstance(model, Custom):  # Here too, for a run whose checkpoints were all complete.
         check_voxelwise(network.body, len(columns))
     return TrainedNetwork(
         network, stopped_early, validation, stages.seconds, done.history, stages.logs
     )
-
-
-def _own_moments(fold: Fold, model: Neural) -> Moments:
-    """Pool what the network will see, with targets that have a unit variance there."""
-    return replace(pooled(fold.parts, model.pathology), target_unit=None)
 
 
 def _new_network(model: Neural, columns: list[int], n_targets: int, seed: int) -> Network:
@@ -165,21 +176,21 @@ def _choose_inputs(
     if n_groups in (0, len(goal.groups)):
         return allowed if n_groups else sorted(goal.keep)
     # A plain network selects for any model, because whitening would mix the first layer's columns.
-    selector = Network(allowed, len(goal.weights), replace(_SELECTOR, seed=stages.plan.seed))
-    moments = _own_moments(fold, model)
+    seed = settings.trainer.seed
+    selector = Network(allowed, len(goal.weights), Blueprint(HIDDEN, seed=seed))
+    moments = pooled(fold.parts, model.pathology)
     starts.standardise_inputs(selector, moments, whiten=False)
     starts.standardise_targets(selector, moments)
     training_set = TrainingSet(fold.parts, model, card, settings.out)
-    examples = training_set.examples(fold.parts, allowed, stages.plan.seed)
+    examples = training_set.examples(fold.parts, allowed, seed)
     pruning = Pruning([[allowed.index(c) for c in group] for group in goal.groups], n_groups)
     objective = Selective(0, torch.tensor(goal.weights))
-    stages.run("selection", NetworkModule(selector, objective, examples, stages.plan, pruning))
-    survivors = pruning.groups[pruning.alive].flatten().tolist()
-    return sorted([*goal.keep, *(allowed[position] for position in survivors)])
+    stages.run("selection", selector, objective, examples, [pruning])
+    return sorted([*goal.keep, *(allowed[position] for position in pruning.survivors)])
 
 
 def _key(fold: Fold, model: Neural, settings: Train) -> str:
-    """Of all that decides the result, so that a checkpoint never resumes another training."""
+    """Hash all that decides the result, so that a checkpoint never resumes another training."""
     where = {"accelerator", "devices", "strategy", "logger"}
     described = [
         __version__,

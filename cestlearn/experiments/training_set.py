@@ -17,16 +17,19 @@ from cestlearn.pipeline.conventional import correct_scan
 from cestlearn.settings.learners import Neural
 from cestlearn.settings.scans import FitSettings
 from cestlearn.training.augmentation import shifted
-from cestlearn.training.network_module import Examples
+from cestlearn.training.data import Examples, Pairs
 from cestlearn.training.sampling import draw_rows
 
-Pairs = tuple[Tensor, Tensor]
 _VOXELS_PER_BATCH = 8192
 _MAX_VALIDATION_VOXELS = 200_000
 
 
 class TrainingSet:
-    """One fold's voxels, with what the network's outputs are compared with."""
+    """Makes a network's examples from one fold's voxels, and keeps them on disk near `folder`.
+
+    The examples' `y` holds the fitted targets. With `corrections` it holds the corrected spectra
+    instead, for the reconstruction loss.
+    """
 
     def __init__(
         self,
@@ -36,10 +39,9 @@ class TrainingSet:
         folder: Path,
         corrections: FitSettings | None = None,
     ):
-        """With `corrections`, those are the corrected spectra, and otherwise the targets."""
         self._model, self._card = model, card
         self.offsets_ppm = torch.zeros(0)
-        """Of the spectra that the reconstruction loss wants."""
+        """The offsets of the spectra that the reconstruction loss wants."""
         self._folder, store = folder, DiskStore(folder)
         self._spectra = {
             part.subject: store.put(self._corrected(part.subject, corrections))
@@ -48,7 +50,7 @@ class TrainingSet:
         }
 
     def measured(self, parts: Sequence[Part]) -> Pairs:
-        """Like all that this class returns, they are mapped from disk."""
+        """Return `x` and `y` of the measured voxels of `parts`, mapped from disk."""
         return self._joined(map(self._measured, parts))
 
     def examples(
@@ -77,7 +79,7 @@ class TrainingSet:
         )
 
     def _validation(self, parts: Sequence[Part], columns: list[int]) -> Pairs:
-        """With virtual lesions too, or early stopping would prefer a network that ignores them."""
+        """Draw voxels and virtual lesions, lest early stopping prefer a network blind to them."""
         x, y, blocks = self._with_lesions(parts)
         count = min(len(x), _MAX_VALIDATION_VOXELS)
         rows = draw_rows(blocks, count, torch.Generator().manual_seed(0))

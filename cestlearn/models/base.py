@@ -18,6 +18,8 @@ _VOXELS_PER_BATCH = 8192
 
 
 class Assessment(NamedTuple):
+    """Predictions (..., n_targets) with their uncertainty, and each voxel's outlier score (...)."""
+
     values: Tensor
     sd: Tensor
     """Scaled so that values ± 1.645 sd held 90% of held-out training voxels."""
@@ -26,7 +28,9 @@ class Assessment(NamedTuple):
 
 
 class Model(nn.Module):
-    """y = target_mean + target_scale * f((x - input_mean) / input_scale).
+    """Predicts parameter maps from uncorrected spectra, and carries its own standardisation.
+
+    y = target_mean + target_scale * f((x - input_mean) / input_scale)
 
     `inputs` lists the columns of the full input matrix that `x` must hold.
     """
@@ -47,12 +51,12 @@ class Model(nn.Module):
             self.register_buffer(f"{side}_scale", torch.ones(size, dtype=dtype))
 
     def estimate(self, standardised: Tensor) -> tuple[Tensor, Tensor | None]:
-        """f, and the model's own standard deviation of it, if it has one."""
+        """Return f (..., n_targets), and the model's own standard deviation of it or None."""
         raise NotImplementedError
 
     @property
     def dependence(self) -> Tensor:
-        """(n_targets, n_inputs): whether each input can change each target."""
+        """Whether each input can change each target, as (n_targets, n_inputs)."""
         return (self.target_scale > 0)[:, None].expand(-1, len(self.inputs))
 
     @property
@@ -61,18 +65,24 @@ class Model(nn.Module):
         return self.sensitivity.left_out_maps if self.sensitivity else set()
 
     def standardise(self, x: Tensor) -> Tensor:
+        """Return the inputs (..., n_inputs) in standard deviations from their training mean."""
         return (x.to(self.input_mean.dtype) - self.input_mean) / self.input_scale
 
+    def standardise_targets(self, y: Tensor) -> Tensor:
+        """Return the targets (..., n_targets) in the units of f. A constant target becomes 0."""
+        return ((y - self.target_mean) / self.target_scale).nan_to_num(0, 0, 0)
+
     def forward(self, x: Tensor) -> Tensor:
-        """From (..., n_inputs) to (..., n_targets), both in their own units."""
+        """Map inputs (..., n_inputs) to targets (..., n_targets), both in their own units."""
         self._check_shape(x)
         return self.target_mean + self.target_scale * self.estimate(self.standardise(x))[0]
 
     def forward_with_trust(self, x: Tensor) -> Assessment:
+        """Return what `assess` does, for a tensor on the model's device, and with gradients."""
         if self.trust is None:
             raise InputError(
-                "the model is not calibrated, so it has no uncertainty. Train it with train.py of "
-                "cestlearn 0.4 or later."
+                "the model is not calibrated, so it has no uncertainty. Train it with "
+                "cestlearn.train or train.py, which calibrate it on held-out voxels."
             )
         standardised = self.standardise(x)
         values, own_sd = self.estimate(standardised)
@@ -81,13 +91,13 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def predict(self, x: ArrayLike | Tensor) -> Tensor:
-        """Like calling the model, but for any array, without gradients and in `x`'s precision."""
+        """Predict the targets of any array (..., n_inputs), in its precision, without gradients."""
         x = as_float_tensor(x)
         return _joined([self(batch) for batch in self._batches(x)], x)
 
     @torch.no_grad()
     def assess(self, x: ArrayLike | Tensor) -> Assessment:
-        """`predict`, with the uncertainty of each value and the outlier score of each voxel."""
+        """Predict the targets, with the uncertainty of each and the outlier score of each voxel."""
         x = as_float_tensor(x)
         batches = map(self.forward_with_trust, self._batches(x))
         return Assessment(*(_joined(parts, x) for parts in zip(*batches, strict=True)))

@@ -26,13 +26,19 @@ class Blueprint:
     bounded: bool = False
     """Whether each target stays within target_mean ± target_scale."""
     class_name: str | None = None
-    """Of a user's own body. It serves messages alone, and is never looked up."""
+    """The name of a user's own class. It serves messages alone, and is never looked up."""
     options: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
-    """A user's body may draw numbers that it does not save."""
+    """The seed of the first weights. It is kept, as a user's body may draw unsaved numbers too."""
 
 
 class Network(Model):
+    """A neural model, whose `body` is dense or is made by a user's `module_class`.
+
+    The body maps whitened inputs to standardised targets, followed by their standard deviations
+    if the blueprint asks for them. A new network has means of 0 and scales of 1.
+    """
+
     whitening: Tensor
     projection: Tensor
     output_mixing: Tensor
@@ -47,7 +53,7 @@ class Network(Model):
     ):
         super().__init__(inputs, n_targets, torch.float32)
         self.blueprint, self.n_targets = blueprint, n_targets
-        sizes = (len(inputs), n_targets * (1 + blueprint.predicts_sd))
+        sizes = (len(inputs), 2 * n_targets if blueprint.predicts_sd else n_targets)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(blueprint.seed)
             if module_class is None:
@@ -63,6 +69,7 @@ class Network(Model):
         self.eval()
 
     def estimate(self, standardised: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the standardised targets, and their standard deviations or None."""
         # A user's module is promised rows.
         rows = self.body((standardised @ self.whitening).reshape(-1, len(self.inputs)))
         outputs = rows.reshape((*standardised.shape[:-1], rows.shape[-1]))
@@ -77,11 +84,12 @@ class Network(Model):
 
     @torch.no_grad()
     def probe(self) -> Tensor:
-        """Outputs for fixed inputs. Edited code can take the old weights, and give wrong maps."""
+        """Return outputs for fixed inputs, which expose edited code that takes the old weights."""
         outputs = self.estimate(_probe_inputs(len(self.inputs)).to(self.whitening))
         return torch.column_stack([output for output in outputs if output is not None]).cpu()
 
     def gives(self, probe: Tensor) -> bool:
+        """Tell whether the network still gives the outputs of an earlier `probe`."""
         return torch.allclose(self.probe(), probe, rtol=1e-3, atol=1e-3)
 
 
@@ -92,7 +100,7 @@ def _probe_inputs(n_inputs: int) -> Tensor:
 
 @torch.no_grad()
 def check_voxelwise(body: nn.Module, n_inputs: int) -> None:
-    """Otherwise a voxel's value would depend on the mask."""
+    """Refuse a body that mixes voxels, since its maps would depend on the mask."""
     x = _probe_inputs(n_inputs)
     together, apart = body(x), torch.cat([body(rows) for rows in x.split(2)])
     if not torch.allclose(together, apart, rtol=1e-3, atol=1e-4, equal_nan=True):

@@ -10,6 +10,8 @@ MIN_SHARE = 0.6
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """How much of a change in each pool a model's amplitude maps show."""
+
     shares: dict[str, float]
     """For each pool, the share of a change in it that its amplitude map shows."""
     leaks: dict[str, float]
@@ -19,8 +21,10 @@ class Sensitivity:
 
     @property
     def blind(self) -> list[str]:
+        """The pools whose maps show less than `MIN_SHARE` of a change."""
         return [pool for pool, share in self.shares.items() if share < MIN_SHARE]
 
     @property
     def left_out_maps(self) -> set[str]:
+        """The names of the maps of the pools that are left out."""
         return {f"{pool}_{quantity}" for pool in self.left_out for quantity in QUANTITIES}

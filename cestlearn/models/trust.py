@@ -24,7 +24,7 @@ class Domain(nn.Module):
         self.register_buffer("limit", torch.ones(()))
 
     def forward(self, standardised: Tensor) -> Tensor:
-        """(..., n_clusters): the RMS Mahalanobis distances, as multiples of `limit`."""
+        """Return the RMS Mahalanobis distances (..., n_clusters), as multiples of `limit`."""
         x = standardised.to(self.centres.dtype)
         squares = [
             ((x - centre) @ whitening).square().mean(dim=-1)
@@ -57,7 +57,9 @@ class Disease(nn.Module):
 
 
 class Trust(nn.Module):
-    """sd = scale * spread * max(1, outlier score, factor of disease), in the targets' own units.
+    """Gives each prediction a standard deviation in its units, and each voxel an outlier score.
+
+    sd = scale * spread * max(1, outlier score, factor of disease)
 
     The spread is the model's own standard deviation. For a model without one it is learned from
     the residuals, as a power law of the distances to the domain's clusters.
@@ -77,6 +79,7 @@ class Trust(nn.Module):
 
     @staticmethod
     def features(distances: Tensor) -> Tensor:
+        """Return the terms (..., n_clusters + 1) in which the logarithm of the spread is linear."""
         return torch.cat([(distances + 0.1).log(), torch.ones_like(distances[..., :1])], dim=-1)
 
     def forward(

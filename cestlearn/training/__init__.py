@@ -1,1 +1,1 @@
-"""Lightning modules and optimisers."""
+"""Lightning modules and their data, the proximal optimiser, virtual lesions and calibration."""

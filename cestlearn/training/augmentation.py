@@ -8,7 +8,7 @@ from cestlearn.preprocessing.b0 import apply_shift
 
 
 def shifted(x: Tensor, protocol: Protocol, shift_ppm: Tensor) -> Tensor:
-    """The inputs (n_voxels, n_inputs) as if each voxel's water dip lay `shift_ppm` higher."""
+    """Return the inputs (n_voxels, n_inputs) as if each water dip lay `shift_ppm` higher."""
     moved = x.clone()
     for level in protocol.levels.values():
         offsets, order = torch.tensor(list(level.values()), dtype=torch.float64).sort()

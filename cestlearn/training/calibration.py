@@ -35,10 +35,10 @@ class _Estimates(NamedTuple):
 
 @one_thread()
 def fit_domain(x: Tensor, splits: Iterable[Pairs]) -> Domain:
-    """From standardised inputs. Each of `splits` has some to learn from, and held-out ones.
+    """Describe the standardised training inputs `x` (n_voxels, n_inputs) by clusters.
 
-    The limit comes from the held-out voxels, because a new subject lies further out than those
-    that made the clusters.
+    Each of `splits` has inputs to learn from, and held-out ones. The limit comes from the held-out
+    voxels, because a new subject lies further out than those that made the clusters.
     """
     n_clusters = min(max(len(x) // (_VOXELS_PER_INPUT_AND_CLUSTER * x.shape[1]), 1), _MAX_CLUSTERS)
     distances = [_clusters(known, n_clusters)(held).amin(dim=1) for known, held in splits]
@@ -48,7 +48,7 @@ def fit_domain(x: Tensor, splits: Iterable[Pairs]) -> Domain:
 
 
 def _clusters(x: Tensor, n_clusters: int) -> Domain:
-    """k-means on the leading components, which hold tissue, B0 and B1."""
+    """Cluster by k-means on the leading components, which hold tissue, B0 and B1."""
     x, n_inputs = x.float(), x.shape[1]
     centred = x - x.mean(dim=0)
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
@@ -73,7 +73,7 @@ def _clusters(x: Tensor, n_clusters: int) -> Domain:
 
 
 def _halves(points: Tensor, n_clusters: int) -> Tensor:
-    """Groups halved along one axis after another: a start that no order of rows changes."""
+    """Halve groups along one axis after another: a start that no order of rows changes."""
     cluster = torch.zeros(len(points), dtype=torch.long)
     for new in range(1, n_clusters):
         depth = new.bit_length()
@@ -137,16 +137,16 @@ def _grow(
 
 
 def _estimates(model: Model, held_out: HeldOut) -> tuple[_Estimates, Tensor]:
-    """Return what the stand-ins estimate, in the units of `model`, and their absolute errors."""
+    """Return the held-out estimates, in the units of `model`, and their absolute errors."""
     inputs, predictions, errors, own_sds = [], [], [], []
-    for stand_in, (x, y) in held_out:
-        values, own_sd = stand_in.estimate(stand_in.standardise(x[:, stand_in.inputs]))
+    for other, (x, y) in held_out:
+        values, own_sd = other.estimate(other.standardise(x[:, other.inputs]))
         inputs.append(model.standardise(x[:, model.inputs]))
-        predictions.append(stand_in.target_mean + stand_in.target_scale * values)
+        predictions.append(other.target_mean + other.target_scale * values)
         errors.append((predictions[-1] - y).abs())
-        own_sds += [] if own_sd is None else [own_sd]
-    # A constant target has the scale 0.
-    values = ((torch.cat(predictions) - model.target_mean) / model.target_scale).nan_to_num(0, 0, 0)
+        if own_sd is not None:
+            own_sds.append(own_sd)
+    values = model.standardise_targets(torch.cat(predictions))
     own_sd = torch.cat(own_sds) if own_sds else None
     return _Estimates(torch.cat(inputs), values, own_sd), torch.cat(errors).float()
 
@@ -163,7 +163,7 @@ def _disease(values: Tensor, amplitudes: Sequence[int]) -> Disease:
 
 
 def _gamma_regression(features: Tensor, sizes: Tensor) -> Tensor:
-    """The weights by which exp(features @ weights) is the mean of `sizes`, by Fisher scoring."""
+    """Find the weights by which exp(features @ weights) is the mean of `sizes` (Fisher scoring)."""
     inverse = torch.linalg.pinv(features, rtol=1e-4)
     weights = inverse @ sizes.mean(dim=0).log().expand_as(sizes)
     for _ in range(20):

@@ -10,7 +10,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 
 def shrink_columns(weight: Tensor, threshold: float) -> None:
-    """The proximal step of group L1, in place: shorten each column by `threshold`, or zero it."""
+    """Shorten each column by `threshold` or zero it, in place: the proximal step of group L1."""
     norms = torch.linalg.vector_norm(weight, dim=0, keepdim=True)
     weight.addcdiv_(weight, norms.div_(threshold).clamp_min_(1), value=-1)
 
@@ -32,6 +32,7 @@ class GroupFISTA(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Take one proximal step, and return what `closure` returns."""
         if closure is None:
             raise ValueError("GroupFISTA.step needs a closure that computes the gradients")
         parameters = [(p, group) for group in self.param_groups for p in group["params"]]

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from cestlearn.core.errors import InputError
 from cestlearn.models.network import Network
 from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.pools import PoolTable
@@ -12,9 +13,13 @@ _FLOOR = 1e-7
 
 
 class Objective(nn.Module):
-    """Calling it gives the loss."""
+    """A loss, called as `objective(network, x, y)` with a batch in its own units."""
+
+    error_power = 1
+    """1 if `error` is a mean over voxels, and 2 if it is a root mean square."""
 
     def error(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
+        """Return the validation error of a batch, which by default is its loss."""
         return self(network, x, y)
 
 
@@ -22,38 +27,45 @@ class Supervised(Objective):
     """The squared error of the standardised targets, or their Gaussian negative log-likelihood.
 
     Each term of the likelihood weighs by its detached variance to the power `beta`. Otherwise the
-    network gives up on hard voxels (Seitzer et al., ICLR 2022).
+    network gives up on hard voxels (Seitzer et al., ICLR 2022). `weights` (n_targets,) say how
+    much each target counts in `error`. By default all count alike.
     """
 
-    weights: Tensor
+    error_power = 2
+    weights: Tensor | None
 
-    def __init__(self, beta: float, weights: Tensor):
-        """`weights` say how much each target counts in `error`."""
+    def __init__(self, beta: float, weights: Tensor | None = None):
         super().__init__()
         self.beta = beta
-        self.register_buffer("weights", weights / weights.sum())
+        shares = None if weights is None else weights / weights.sum()
+        self.register_buffer("weights", shares, persistent=False)
 
     def forward(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
+        """Return the likelihood's loss if the network predicts deviations, or else the square's."""
         squares, sd = self._squares(network, x, y)
         if sd is None:
             return squares.mean()
         return ((0.5 * squares / sd.square() + sd.log()) * sd.detach() ** (2 * self.beta)).mean()
 
     def error(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
-        """The standardised error. The deviations are calibrated later, so they do not count."""
-        return (self._squares(network, x, y)[0].mean(dim=0) @ self.weights).sqrt()
+        """Return the standardised RMS error. The deviations are calibrated later, and left out."""
+        squares = self._squares(network, x, y)[0].mean(dim=0)
+        return (squares.mean() if self.weights is None else squares @ self.weights).sqrt()
 
     def _squares(self, network: Network, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
         values, sd = network.estimate(network.standardise(x))
-        # A constant target has the scale 0.
-        wanted = ((y - network.target_mean) / network.target_scale).nan_to_num(0, 0, 0)
-        return (values - wanted).square(), sd
+        if y.shape != values.shape:
+            raise InputError(
+                f"y has shape {tuple(y.shape)}, but the network predicts {tuple(values.shape)}."
+            )
+        return (values - network.standardise_targets(y)).square(), sd
 
 
 class Selective(Supervised):
     """The squared error of the targets that drive a selection."""
 
     def forward(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
+        """Return the square of `error`."""
         return self.error(network, x, y).square()
 
 
@@ -73,11 +85,12 @@ class Reconstruction(Objective):
         super().__init__()
         self.table = table
         start, lower, upper = torch.tensor(table.limits, dtype=torch.float32)
-        self.register_buffer("offsets_ppm", offsets_ppm.float())
-        self.register_buffer("fixed", start * (lower == upper))
-        self.register_buffer("placement", torch.eye(len(start))[lower < upper])
+        self.register_buffer("offsets_ppm", offsets_ppm.float(), persistent=False)
+        self.register_buffer("fixed", start * (lower == upper), persistent=False)
+        self.register_buffer("placement", torch.eye(len(start))[lower < upper], persistent=False)
 
     def forward(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
+        """Return the mean logarithm of the spectra's misfit, plus the error of the B0 shift."""
         predicted, n_free, n_offsets = network(x), len(self.placement), len(self.offsets_ppm)
         parameters = self.fixed + predicted[:, :n_free] @ self.placement
         misfit = z_spectrum(parameters, self.offsets_ppm, self.table) - y[:, :n_offsets]

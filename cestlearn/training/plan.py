@@ -1,10 +1,6 @@
-"""What a network's training is to do, and how far it has come."""
+"""How long and where a network is trained. This file imports without Lightning."""
 
-import math
-from dataclasses import dataclass, field
-from typing import ClassVar
-
-from torch import Tensor
+from dataclasses import dataclass
 
 LOGS = "logs"
 """The folder in which a training leaves its log."""
@@ -12,33 +8,12 @@ LOGS = "logs"
 
 @dataclass(frozen=True)
 class Plan:
+    """The Trainer's settings for one stage of a network's training."""
+
     epochs: int
     patience: int
-    batch_size: int
-    learning_rate: float
-    """The peak, after a short rise. It then falls to zero along a cosine."""
-    seed: int
-
-
-@dataclass
-class Progress:
-    """Every checkpoint holds this, under `KEY`."""
-
-    KEY: ClassVar[str] = "cestlearn"
-    history: list[dict[str, float]] = field(default_factory=list)
-    best_epoch: int = 0
-    best_state: dict[str, Tensor] = field(default_factory=dict)
-    """After the epoch with the lowest validation error, or without validation the last one."""
-    finished: bool = False
-
-    def add_epoch(self, row: dict[str, float], state: dict[str, Tensor], plan: Plan) -> None:
-        errors = [earlier.get("validation_error", math.inf) for earlier in self.history]
-        self.history.append(row)
-        if row.get("validation_error", -math.inf) < min(errors, default=math.inf):
-            self.best_epoch = len(self.history)
-            self.best_state = {name: tensor.cpu().clone() for name, tensor in state.items()}
-        self.finished = len(self.history) >= min(plan.epochs, self.best_epoch + plan.patience)
-
-    @property
-    def seconds(self) -> float:
-        return sum(row["seconds"] for row in self.history)
+    """The number of epochs without a lower validation error that ends the training."""
+    accelerator: str = "cpu"
+    devices: int = 1
+    ddp: bool = False
+    logger: str = "none"

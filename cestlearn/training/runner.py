@@ -1,4 +1,4 @@
-"""Run a Lightning module to its end, from its checkpoint if it has one, on any devices."""
+"""Train a network to its end, from its checkpoint if it has one, on any devices."""
 
 import copy
 import multiprocessing
@@ -6,128 +6,197 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
-import lightning
 import torch
-from lightning.pytorch.callbacks import LambdaCallback
-from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.multiprocessing.spawn import ProcessException, spawn
 
-from cestlearn.core.errors import CestlearnError
+from cestlearn.core.errors import CestlearnError, InputError
 from cestlearn.selection.threads import at_most_threads
-from cestlearn.training.network_module import PROBE, NetworkModule
-from cestlearn.training.plan import LOGS, Progress
-from cestlearn.training.quiet import quiet_lightning
+from cestlearn.training.data import VoxelDataModule
+from cestlearn.training.module import VALIDATION_ERROR
+from cestlearn.training.network_module import TRAINING_LOSS, NetworkModule
+from cestlearn.training.plan import LOGS, Plan
+from cestlearn.training.trainers import new_logger, quiet_trainer
 
-_CHECKPOINT = "last.ckpt"
 _MAX_THREADS = 4
-_LOGGERS = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
+_UNUSABLE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    KeyError,
+    TypeError,
+    pickle.UnpicklingError,
+    InputError,
+)
 
 
-@dataclass(frozen=True)
-class Runtime:
-    accelerator: str = "cpu"
-    devices: int = 1
-    ddp: bool = False
-    logger: str = "none"
+class Outcome(NamedTuple):
+    """A finished training's row for each epoch, and the number of the epoch that was kept."""
+
+    history: list[dict[str, float]]
+    best_epoch: int
 
 
 def run(
     module: NetworkModule,
-    runtime: Runtime,
+    data: VoxelDataModule,
+    plan: Plan,
     folder: Path,
-    on_epoch: Callable[[int], object],
+    callbacks: Sequence[Callback] = (),
+    on_epoch: Callable[[int], object] = lambda _: None,
     on_resume: Callable[[int], object] = lambda _: None,
-) -> Progress:
-    """Leave the module with its best weights. `folder` must serve this very training alone.
+) -> Outcome:
+    """Train the module, and leave it and the `callbacks` as they were after the best epoch.
 
-    Both callbacks hear the number of complete epochs.
+    Without validation voxels, that is the last epoch. `folder` must serve this very training
+    alone. `on_epoch` and `on_resume` hear the number of complete epochs.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    module.checkpoint_path = folder / _CHECKPOINT
-    progress = _read_progress(folder, module)
-    on_epoch(len(progress.history))
-    if not progress.finished:
-        if progress.history:
-            on_resume(len(progress.history))
-        shutil.rmtree(folder / LOGS, ignore_errors=True)
-        if runtime.ddp:
-            _fit_in_processes(module, runtime)
+    kept = "best" if data.examples.validation else "last"
+    n_done, finished = _inspect_checkpoints(module, folder, kept)
+    on_epoch(n_done)
+    if not finished:
+        if n_done:
+            on_resume(n_done)
+        shutil.rmtree(folder / LOGS if n_done else folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        if plan.ddp:
+            _fit_in_processes(module, data, plan, folder, callbacks)
         else:
-            _fit(module, runtime, on_epoch)
-        progress = Progress(**_load(module.checkpoint_path)[Progress.KEY])
-    module.cpu().eval().load_state_dict(progress.best_state)
-    return progress
+            _fit(module, data, plan, folder, callbacks, on_epoch)
+    best = _load(folder, kept)
+    module.cpu().eval().load_state_dict(best["state_dict"])
+    for callback in callbacks:
+        if state := best["callbacks"].get(callback.state_key):
+            callback.load_state_dict(state)
+    return Outcome(_load(folder, "last")["history"], len(best["history"]))
 
 
-def new_logger(name: str, folder: Path) -> Logger | bool:
-    """Make the logger of this name, which writes to `folder / LOGS`, or False for "none"."""
-    return name in _LOGGERS and _LOGGERS[name](folder, name=LOGS, version="")
+class _History(Callback):
+    """Logs one row for each epoch. Checkpoints hold the rows, so a restart logs them all again."""
+
+    def __init__(self, logger: str, folder: Path, on_epoch: Callable[[int], object]):
+        self.logger, self.on_epoch = new_logger(logger, folder), on_epoch
+        self.rows: list[dict[str, float]] = []
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        for row in self.rows:
+            self._write(trainer, row)
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._started = time.perf_counter()
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        logged = trainer.callback_metrics
+        row = {
+            name: float(logged[name])
+            for name in (TRAINING_LOSS, VALIDATION_ERROR)
+            if name in logged
+        }
+        row |= {"epoch": len(self.rows) + 1, "seconds": time.perf_counter() - self._started}
+        self.rows.append(row)
+        self.on_epoch(len(self.rows))
+        self._write(trainer, row)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["history"] = self.rows
+        # Lightning itself would train on from a checkpoint that was stopped early.
+        checkpoint["finished"] = trainer.should_stop or len(self.rows) == trainer.max_epochs
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self.rows = checkpoint["history"]
+
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if self.logger:
+            self.logger.finalize("success")
+
+    def _write(self, trainer: Trainer, row: dict[str, float]) -> None:
+        if self.logger:
+            self.logger.log_metrics(row, step=int(row["epoch"] * trainer.num_training_batches))
+            self.logger.save()
 
 
-def _read_progress(folder: Path, module: NetworkModule) -> Progress:
-    """A checkpoint that is damaged, or whose network's code has changed since, is discarded."""
-    path = folder / _CHECKPOINT
-    with suppress(OSError, EOFError, RuntimeError, KeyError, TypeError, pickle.UnpicklingError):
-        saved = _load(path)
-        network = copy.deepcopy(module.network).cpu().eval()
-        holder = torch.nn.ModuleDict({"network": network})
-        holder.load_state_dict(saved["state_dict"], strict=False)
-        if network.gives(saved[PROBE]):
-            return Progress(**saved[Progress.KEY])
-    path.unlink(missing_ok=True)
-    return Progress()
+def _inspect_checkpoints(module: NetworkModule, folder: Path, kept: str) -> tuple[int, bool]:
+    """Return the number of complete epochs, and whether the training has finished.
+
+    No epoch counts if a checkpoint is damaged, or if the network's code has changed since.
+    """
+    with suppress(*_UNUSABLE):
+        last = _load(folder, "last")
+        for checkpoint in (last, _load(folder, kept)):
+            copy.deepcopy(module).on_load_checkpoint(checkpoint)
+        return len(last["history"]), last["finished"]
+    return 0, False
 
 
-def _load(path: Path) -> Any:
-    return torch.load(path, "cpu", weights_only=True)
+def _load(folder: Path, name: str) -> Any:
+    return torch.load(folder / f"{name}.ckpt", "cpu", weights_only=True)
 
 
-def _fit(module: NetworkModule, runtime: Runtime, on_epoch: Callable[[int], object]) -> None:
-    path = module.checkpoint_path
-    gpus = range(runtime.devices) if runtime.accelerator == "cuda" else []
-    with quiet_lightning(), torch.random.fork_rng(gpus), at_most_threads(_MAX_THREADS):
-        trainer = lightning.Trainer(
-            accelerator=runtime.accelerator,
-            devices=runtime.devices,
-            strategy="ddp" if runtime.ddp else "auto",
-            max_epochs=-1,  # The module stops itself.
-            gradient_clip_val=1.0,
-            logger=new_logger(runtime.logger, path.parent),
-            callbacks=[LambdaCallback(on_train_epoch_start=lambda *_: on_epoch(module.n_epochs))],
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
-            use_distributed_sampler=False,
-            # The processes are ours, also inside a Slurm job that has several tasks.
-            plugins=[LightningEnvironment()],
+def _fit(
+    module: NetworkModule,
+    data: VoxelDataModule,
+    plan: Plan,
+    folder: Path,
+    callbacks: Sequence[Callback],
+    on_epoch: Callable[[int], object] = lambda _: None,
+) -> None:
+    callbacks = [*callbacks, _History(plan.logger, folder, on_epoch)]
+    if data.examples.validation:
+        callbacks.append(
+            EarlyStopping(VALIDATION_ERROR, patience=plan.patience, check_finite=False)
         )
-        try:
-            trainer.fit(module, ckpt_path=path if path.exists() else None, weights_only=True)
-        except SystemExit as error:  # Lightning answers SIGTERM with the exit code of success.
-            raise KeyboardInterrupt from error
+        callbacks.append(
+            ModelCheckpoint(folder, "best", VALIDATION_ERROR, enable_version_counter=False)
+        )
+    # This comes last, so that a restart never skips an epoch whose best weights are unsaved.
+    callbacks.append(ModelCheckpoint(folder, "last", enable_version_counter=False))
+    last = folder / "last.ckpt"
+    with (
+        torch.random.fork_rng(range(plan.devices) if plan.accelerator == "cuda" else []),
+        at_most_threads(_MAX_THREADS),
+        quiet_trainer(
+            accelerator=plan.accelerator,
+            devices=plan.devices,
+            strategy="ddp" if plan.ddp else "auto",
+            max_epochs=plan.epochs,
+            callbacks=callbacks,
+        ) as trainer,
+    ):
+        trainer.fit(module, data, ckpt_path=last if last.exists() else None, weights_only=True)
 
 
-def _fit_in_processes(module: NetworkModule, runtime: Runtime) -> None:
-    """Lightning's own launcher would run the whole command again in each process."""
-    threads = max(1, torch.get_num_threads() // runtime.devices)
+def _fit_in_processes(
+    module: NetworkModule,
+    data: VoxelDataModule,
+    plan: Plan,
+    folder: Path,
+    callbacks: Sequence[Callback],
+) -> None:
+    """Start the processes here, as Lightning's launcher would run the whole command in each."""
+    threads = max(1, torch.get_num_threads() // plan.devices)
     # A joblib worker has a start method of its own, which new processes would inherit and not know.
     start_method = multiprocessing.get_start_method(allow_none=True)
     multiprocessing.set_start_method("spawn", force=True)
     try:
-        with tempfile.TemporaryDirectory(dir=module.checkpoint_path.parent) as private:
+        with tempfile.TemporaryDirectory(dir=folder) as private:
             # Not through the pipe, where writing this much blocks for good if the process has died.
-            file = Path(private, "module")
-            torch.save(module, file, pickle_module=cloudpickle)
+            file = Path(private, "arguments")
+            torch.save((module, data, plan, folder, callbacks), file, pickle_module=cloudpickle)
             port = LightningEnvironment().main_port
-            spawn(_fit_as_rank, (file, runtime, port, threads), nprocs=runtime.devices)
+            spawn(_fit_as_rank, (file, port, threads), nprocs=plan.devices)
     except ProcessException as error:
         cause = str(error).strip().splitlines()[-1]
         raise CestlearnError(f"a training process failed: {cause}") from error
@@ -135,10 +204,10 @@ def _fit_in_processes(module: NetworkModule, runtime: Runtime) -> None:
         multiprocessing.set_start_method(start_method, force=True)
 
 
-def _fit_as_rank(rank: int, module: Path, runtime: Runtime, port: int, threads: int) -> None:
+def _fit_as_rank(rank: int, arguments: Path, port: int, threads: int) -> None:
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     os.environ.update(address, LOCAL_RANK=str(rank), NODE_RANK="0", GROUP_RANK="0")
     torch.set_num_threads(threads)
     # Mapped, so that the processes share the examples and need not hold them.
-    _fit(torch.load(module, weights_only=False, mmap=True), runtime, on_epoch=lambda _: None)
+    _fit(*torch.load(arguments, weights_only=False, mmap=True))
     torch.distributed.destroy_process_group()

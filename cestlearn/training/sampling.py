@@ -14,7 +14,7 @@ def draw_rows(blocks: Blocks, count: int, generator: torch.Generator | None = No
     """Draw `count` rows in a random order. A row repeats only once its block is used up."""
     total, start, drawn = sum(weight for length, weight in blocks if length), 0, []
     for length, weight in blocks:
-        if wanted := length and math.ceil(count * weight / total):
+        if length and (wanted := math.ceil(count * weight / total)):
             n_passes = math.ceil(wanted / length)
             passes = [torch.randperm(length, generator=generator) for _ in range(n_passes)]
             drawn.append(start + torch.cat(passes)[:wanted])

@@ -1,5 +1,7 @@
 """A new network's fixed parts: its standardisation, its whitening and where its outputs start."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -19,7 +21,10 @@ _SPECTRAL_STEP = 0.01
 
 
 def standardise_inputs(network: Network, moments: Moments, whiten: bool) -> None:
-    """Neighbouring offsets are nearly collinear, which Adam is slow to see through."""
+    """Set the mean and the scale of the network's inputs, and if asked their whitening.
+
+    Neighbouring offsets are nearly collinear, which slows Adam down unless they are whitened.
+    """
     columns = network.inputs
     network.input_mean.copy_(moments.mean[columns])
     network.input_scale.copy_(moments.scale[columns])
@@ -28,12 +33,14 @@ def standardise_inputs(network: Network, moments: Moments, whiten: bool) -> None
 
 
 def standardise_targets(network: Network, moments: Moments) -> None:
-    """A constant target gets the scale 0, so that its map is constant too."""
+    """Set the targets' mean and scale, which is 0 for a constant one, so that it stays constant."""
+    moments = replace(moments, target_unit=None)  # A network learns best at a variance of 1.
     network.target_mean.copy_(moments.target_mean)
     network.target_scale.copy_(moments.target_scale * moments.varies[moments.n_inputs :])
 
 
 def start_from_projection(network: Network, moments: Moments) -> None:
+    """Set the network's linear path to the least-squares projection."""
     linear = fit_least_squares(moments, network.inputs)
     scale = linear.target_scale / network.target_scale
     in_own_units = linear.layer.weight.detach() * network.input_scale / linear.input_scale

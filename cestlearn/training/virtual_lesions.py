@@ -144,7 +144,7 @@ class LesionMaker:
         return y[:, len(self.table.free_names) :].sum(dim=1)  # Zero without B0 correction.
 
     def _levels(self, x: Tensor, shift_ppm: Tensor) -> list[tuple[Tensor, Spectra]]:
-        """Each B1 level's columns of `x`, and its B0-corrected spectra."""
+        """Return each B1 level's columns of `x`, and its B0-corrected spectra."""
         levels, status = [], torch.zeros(len(x), dtype=torch.uint8)
         for b1_ut, offsets in self.protocol.levels.items():
             columns = torch.tensor(list(offsets))

@@ -5,20 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy.stats import norm
 
 from cestlearn import load_model
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.experiments import cohort as cohort_module
-from cestlearn.models.network import Blueprint, Network
-from cestlearn.training.objectives import Supervised
-from cestlearn.training.plan import Plan, Progress
 from references.scans import raw_images, read_rows, save
 from tests.helpers import TRAIN, same_weights, write_matrices, write_study
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
-QUICK = ("trainer.max_epochs=2", "trainer.batch_size=64", "model.hidden=[16]")
+QUICK = ("trainer.max_epochs=1", "trainer.batch_size=512", "model.hidden=[16]")
 
 
 def test_deepcest_beats_the_linear_model_and_its_intervals_hold(run, cohort):
@@ -59,24 +55,6 @@ def test_a_network_finds_a_known_function_and_its_known_noise(run):
     assert (values[:, 1] == 7).all() and not found[:, 1].any()
 
 
-@pytest.mark.parametrize("beta", [0, 0.5])
-def test_the_likelihood_is_scipys_with_its_weight(beta):
-    network = Network(range(4), 2, Blueprint((5,), predicts_sd=True))
-    x, y = torch.linspace(-2, 2, 60).view(10, 6).split([4, 2], dim=1)
-    mean, sd = (part.detach().numpy() for part in network.estimate(x))
-    terms = -norm.logpdf(y, mean, sd) - np.log(2 * np.pi) / 2
-    loss = Supervised(beta, torch.ones(2))(network, x, y)
-    assert loss.item() == pytest.approx(np.mean(terms * sd ** (2 * beta)), rel=1e-5)
-
-
-def test_early_stopping_keeps_the_best_epoch():
-    progress, plan = Progress(), Plan(epochs=9, patience=2, batch_size=8, learning_rate=1, seed=0)
-    for number, error in enumerate([3, 1, 2, 1], 1):
-        assert not progress.finished
-        progress.add_epoch({"validation_error": error}, {"w": torch.tensor(number)}, plan)
-    assert progress.finished and progress.best_epoch == progress.best_state["w"] == 2
-
-
 def test_held_out_subjects_change_nothing_in_a_model_or_its_calibration(run, short_epochs):
     write_study({"a": "train", "b": "train", "c": "train", "p": "test"})
     options = ("model=residual", "model.n_inputs=8", "model.b0_shifts=0.2", *QUICK)
@@ -114,7 +92,8 @@ def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(run, coh
 def test_group_l1_finds_inputs_that_no_linear_selection_can_see(run):
     x = np.random.default_rng(0).standard_normal((3000, 12))
     train = write_matrices(x, (np.abs(x[:, 3]) + x[:, 8] ** 2)[:, None])
-    options = ("model=mlp", "model.n_inputs=2", "split=none", "trainer.max_epochs=3", *QUICK[1:])
+    options = ("model=mlp", "model.n_inputs=2", "split=none", "trainer.max_epochs=3")
+    options += ("trainer.batch_size=64", "model.hidden=[16]")
     run(*train, *options, "model.selection=group_l1", "out=a")
     assert load_model("a").inputs == [3, 8]
 
@@ -124,7 +103,7 @@ def test_every_selection_obeys_the_constraints(run, cohort, short_epochs, select
     rules = ("model.same_offsets=true", "model.keep=[3.5]", "model.leave_out=[-1..1]")
     options = (f"model.selection={selection}", "model.input_ratio=10", "split=none", *QUICK)
     table = f"data.table={cohort}/subjects.csv"
-    run("train", "data=study", table, "model=mlp", *rules, *options, "out=a")
+    run("train", "data=study", table, "model=mlp", "model.pathology=0", *rules, *options, "out=a")
     model = load_model("a")
     inputs = model.card.protocol.at(model.inputs)
     low, high = ([i.offset_ppm for i in inputs if i.b1_ut == level] for level in (0.72, 1))

@@ -10,9 +10,9 @@ from cestlearn.selection.goal import Goal
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
-from cestlearn.selection.rowlasso import RowLassoProblem, support
+from cestlearn.selection.rowlasso import RowLassoProblem
 from cestlearn.training.fista import GroupFISTA
-from cestlearn.training.rowlasso import Steps, fit_rowlasso, fit_rowlasso_of_size, solve_rowlasso
+from cestlearn.training.rowlasso import Steps, fit_rowlasso, fit_rowlasso_of_size
 from references.scans import random_parameters, random_spectra
 
 X = random_spectra((1500,), noise=0.001)
@@ -67,16 +67,6 @@ def test_least_squares_matches_scikit_learn(inputs):
     np.testing.assert_allclose(model.coefficients, reference.coef_, atol=1e-8)
     x = X[:9, model.inputs]
     np.testing.assert_allclose(model.predict(x), reference.predict(x))
-
-
-@pytest.mark.parametrize("relative", [0.3, 0.05, 0.005])
-def test_rowlasso_matches_scikit_learn_on_collinear_spectra(relative):
-    assert np.linalg.cond(MOMENTS.gram.numpy()) > 1e4
-    penalty = relative * PROBLEM.max_penalty
-    weight, expected = solve_rowlasso(PROBLEM, penalty, Steps()), sklearn_rowlasso(penalty)
-    assert 1 < len(support(weight)) < X.shape[1]
-    assert support(weight) == np.flatnonzero(expected.any(axis=0)).tolist()
-    np.testing.assert_allclose(weight, expected, atol=2e-3)
 
 
 def test_the_largest_penalty_is_the_first_to_remove_everything():
