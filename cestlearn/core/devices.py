@@ -8,13 +8,14 @@ _MOST_VOXELS = 2**19
 
 
 def batch_size(device: torch.device, on_cpu: int, bytes_per_voxel: int) -> int:
-    """A CPU wants what fits its cache, and a GPU what fits its memory."""
+    """Return how many voxels to work on at once: `on_cpu`, or what suits a GPU's free memory."""
     if device.type == "cpu":
         return on_cpu
     return min(max(int(spare_bytes(device) / bytes_per_voxel), 1), _MOST_VOXELS)
 
 
 def spare_bytes(device: torch.device) -> float:
+    """Return how many bytes of a GPU's memory one step may take."""
     if device.type != "cuda":
         return 2**30
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

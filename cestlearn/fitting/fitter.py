@@ -18,14 +18,16 @@ from cestlearn.physics.pools import PoolTable
 from cestlearn.settings.fit_methods import BACKENDS
 
 Progress = Callable[[int], object]
-"""Hears how many more voxels are done."""
+"""A function that is told how many more voxels are done."""
 
 
 def silent(n_voxels: int) -> None:
-    """The `Progress` of fits that are only a step on the way."""
+    """Ignore the progress of a fit that is only a step on the way."""
 
 
 class Backend(NamedTuple):
+    """The solver, its batch size and k-means, all in Numba or all in torch."""
+
     solve: Callable[..., Solution]
     batch_size: Callable[[Tensor, PoolTable], int]
     split_groups: SplitGroups
@@ -33,7 +35,10 @@ class Backend(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
-    """Spectra are finite, (n, n_offsets) over `offsets_ppm`. Only the `used` columns are fitted."""
+    """The solver, set up for one pool table and one list of offsets.
+
+    Spectra are finite, (n, n_offsets) over `offsets_ppm`. Only the `used` columns are fitted.
+    """
 
     backend: Backend
     table: PoolTable
@@ -71,7 +76,7 @@ class Fitter:
         return self._in_batches(solve, z, on_progress)
 
     def cost(self, z: Tensor, parameters: Tensor) -> Tensor:
-        """The cost of parameters that were not fitted to `z` itself."""
+        """Return the sum of squared residuals (n,) that `parameters` leave of `z`."""
         return sum_of_squares(parameters, z[:, self.used], self.offsets_ppm[self.used], self.table)
 
     def _in_batches(
@@ -85,6 +90,7 @@ class Fitter:
 
 
 def load_backend(name: str, device: torch.device) -> Backend:
+    """Import a back end by its name. "auto" is Numba on a CPU if it is installed, or else torch."""
     if name not in BACKENDS:
         raise InputError(f"there is no back end '{name}'. {suggest(name, BACKENDS)}")
     if name == "auto":

@@ -24,7 +24,7 @@ _ROUNDING = 1e-13
 def differentiable_minimum(
     parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable
 ) -> Tensor:
-    """The solver's `parameters` (n_voxels, n_parameters), refined, as a function of `z`."""
+    """Refine the solver's `parameters` (n_voxels, n_parameters), and link their gradient to `z`."""
     batches = zip(parameters.split(_VOXELS_PER_BATCH), z.split(_VOXELS_PER_BATCH), strict=True)
     offsets = offsets_ppm.double()
     return torch.cat([_Minimum.apply(y.double(), offsets, p.double(), table) for p, y in batches])

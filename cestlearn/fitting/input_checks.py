@@ -10,6 +10,7 @@ from cestlearn.physics.pools import PoolTable
 
 
 def check_shapes(z: Tensor, offsets_ppm: Tensor) -> None:
+    """Refuse spectra whose last axis does not have one entry for each offset."""
     if offsets_ppm.ndim != 1 or z.shape[-1:] != offsets_ppm.shape:
         raise InputError(
             f"the spectra have shape {tuple(z.shape)} and the offsets {tuple(offsets_ppm.shape)}. "
@@ -18,7 +19,7 @@ def check_shapes(z: Tensor, offsets_ppm: Tensor) -> None:
 
 
 def included(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """Which offsets lie outside the table's excluded ranges."""
+    """Mark the offsets that lie outside the table's excluded ranges."""
     used = torch.ones_like(offsets_ppm, dtype=torch.bool)
     for low, high in table.exclude_ppm:
         used &= (offsets_ppm < low) | (offsets_ppm > high)
@@ -26,7 +27,7 @@ def included(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
 
 
 def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """Which offsets the fit uses. Refuses a list that cannot determine the table's pools."""
+    """Mark the offsets that the fit uses, and refuse a list that cannot determine the pools."""
     used = included(offsets_ppm, table)
     samples = offsets_ppm[used].unique()
     if len(samples) < len(table.free_names):
@@ -46,6 +47,7 @@ def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
 
 
 def check_normalised(spectra: Tensor, status: Tensor) -> None:
+    """Refuse spectra (..., n_offsets) of which most lie far outside 0 to 1."""
     too_large = status == Status.OUT_OF_RANGE
     if too_large.sum() > (status == Status.OK).sum():
         raise InputError(

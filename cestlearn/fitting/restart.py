@@ -21,6 +21,7 @@ _CLEARLY_BETTER = 0.999
 
 
 def solve_with_restart(solve: Solve, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Solution:
+    """Fit `z` (n_voxels, n_offsets), fit its doubtful voxels again, and keep the better result."""
     _, lower, upper = z.new_tensor(table.limits)
     first = solve(z, offsets_ppm, table)
     reached = snap(first.parameters, lower, upper)
@@ -47,7 +48,7 @@ def _start_narrow(pool: Pool) -> Pool:
 
 
 def snap(parameters: Tensor, *bounds: Tensor) -> Tensor:
-    """The solver only approaches a bound. A parameter stuck there should be exactly constant."""
+    """Move parameters onto a bound that they nearly touch, as the solver only approaches it."""
     for bound in bounds:
         close = (parameters - bound).abs() <= _AT_BOUND * bound.abs().clamp_min(1)
         parameters = torch.where(close, bound, parameters)

@@ -8,7 +8,7 @@ where `room` is each parameter's distance to the bound that descent takes it tow
 term is the Coleman-Li scaling: a parameter slows down before its bound instead of hitting it.
 An amplitude that hits zero early leaves its width and centre without a gradient, which is how
 clipping solvers end in poor minima. The term in `range`, the distance between the bounds,
-stops the width and centre of a vanishing pool from leaping about and stalling the other
+stops the width and centre of a vanishing pool from jumping about and stalling the other
 parameters. The damping follows Nielsen's gain-ratio rule.
 
 A back end's `solve` takes starts and bounds from the table, or from `limits`, which holds the
@@ -47,10 +47,13 @@ class Solution(NamedTuple):
 
     @staticmethod
     def joined(parts: Sequence["Solution"]) -> "Solution":
+        """Put the rows of several solutions one after the other."""
         return Solution(*map(torch.cat, zip(*parts, strict=True)))
 
     def select(self, rows: Tensor) -> "Solution":
+        """Return the solution of the voxels in `rows`."""
         return Solution(*(field[rows] for field in self))
 
     def with_rows(self, rows: Tensor, other: "Solution") -> "Solution":
+        """Return a copy in which `other` replaces the voxels in `rows`."""
         return Solution(*(a.index_put((rows,), b) for a, b in zip(self, other, strict=True)))

@@ -43,7 +43,7 @@ class Tissue:
 def saturate(
     tissue: Tissue, offsets_ppm: Tensor, b1_ut: Value, duration_s: float, frequency_mhz: float
 ) -> Tensor:
-    """Water's Mz / M0 after saturation from equilibrium. All tensors broadcast together."""
+    """Return water's Mz / M0 after saturation from equilibrium. All tensors broadcast together."""
     to_rad_s = 2 * math.pi * frequency_mhz
     nutation = torch.as_tensor(2 * math.pi * GAMMA_HZ_PER_UT * b1_ut).to(offsets_ppm)
     pools = list(tissue.pools.values())

@@ -18,18 +18,18 @@ _VOXELS_PER_BATCH = 4096
 
 
 def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """What each pool takes from the baseline: (..., n_pools, n_offsets)."""
+    """Return what each pool takes from the baseline: (..., n_pools, n_offsets)."""
     u = _scaled_distance(parameters, offsets_ppm, table)
     return parameters[..., 1::3, None] / (1 + u * u)
 
 
 def z_spectrum(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """The model's spectrum: (..., n_offsets)."""
+    """Return the model's Z-spectrum: (..., n_offsets)."""
     return parameters[..., :1] - pool_lines(parameters, offsets_ppm, table).sum(dim=-2)
 
 
 def sum_of_squares(parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """The cost (n_voxels,) of `parameters` for spectra `z` (n_voxels, n_offsets)."""
+    """Return the summed squared residuals (n_voxels,) of spectra `z` (n_voxels, n_offsets)."""
     size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * parameters.shape[-1] * len(offsets_ppm))
     batches = zip(parameters.split(size), z.split(size), strict=True)
     return torch.cat([(z_spectrum(p, offsets_ppm, table) - y).square().sum(1) for p, y in batches])
@@ -39,7 +39,7 @@ def sum_of_squares(parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: Po
 def spectrum_and_jacobian(
     parameters: Tensor, offsets_ppm: Tensor, table: PoolTable
 ) -> tuple[Tensor, Tensor]:
-    """The spectrum (..., n_offsets) and its derivatives (..., n_parameters, n_offsets)."""
+    """Return the spectrum (..., n_offsets) and its derivatives (..., n_parameters, n_offsets)."""
     amplitude, width = parameters[..., 1::3, None], parameters[..., 2::3, None]
     u = _scaled_distance(parameters, offsets_ppm, table)
     jacobian = parameters.new_empty(*parameters.shape, len(offsets_ppm))

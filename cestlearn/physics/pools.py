@@ -23,10 +23,12 @@ class Parameter:
 
     @classmethod
     def fixed(cls, value: float) -> Self:
+        """Make a parameter that the fit leaves at `value`."""
         return cls(value, value, value)
 
     @property
     def is_free(self) -> bool:
+        """Whether the fit may change it."""
         return self.lower < self.upper
 
 
@@ -87,14 +89,16 @@ class PoolTable:
 
     @property
     def free_names(self) -> tuple[str, ...]:
+        """The names of the parameters that the fit may change, in vector order."""
         return tuple(name for name, parameter in self.parameters.items() if parameter.is_free)
 
     @property
     def water_index(self) -> int | None:
+        """The place of water among the pools, or None if there is no such pool."""
         return next((i for i, pool in enumerate(self.pools) if pool.name == WATER), None)
 
     def window(self, pool: Pool) -> tuple[float, float]:
-        """The pool's centre, and how near to it a sample must lie to see the pool, in ppm."""
+        """Return the pool's centre, and how near to it a sample must lie to see it, in ppm."""
         center = pool.center.start
         if pool.relative_to_water:
             center += self.parameters[f"{WATER}_center"].start
@@ -102,11 +106,12 @@ class PoolTable:
         return center, max(1.0 if pool.name == WATER else 0.5, pool.width.start / 4)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the table as plain values, for JSON."""
         return asdict(self)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        """The inverse of `to_dict`, also after a round trip through JSON."""
+        """Rebuild a table from `to_dict`, also after a round trip through JSON."""
         pools = tuple(
             Pool(**pool | {quantity: Parameter(**pool[quantity]) for quantity in QUANTITIES})
             for pool in fields["pools"]

@@ -16,7 +16,7 @@ from cestlearn.settings.fit_methods import DEFAULT_POOLS
 
 
 def z_spectrum(parameters: Array, offsets_ppm: Array, pools: Pools = DEFAULT_POOLS) -> Tensor:
-    """The Lorentzian model (..., n_offsets), from parameters in the order of `fit.parameters`."""
+    """Compute Lorentzian Z-spectra (..., n_offsets) from parameters like `fit.parameters`."""
     table, parameters = pool_table(pools), as_float_tensor(parameters)
     if parameters.shape[-1:] != (len(table.parameters),):
         raise InputError(
@@ -28,9 +28,9 @@ def z_spectrum(parameters: Array, offsets_ppm: Array, pools: Pools = DEFAULT_POO
 
 
 def estimate_b0(z: Array, offsets_ppm: Array) -> Tensor:
-    """Where the water dip of each spectrum (..., n_offsets) appears, in ppm.
+    """Find the B0 shift in ppm, which is where each spectrum (..., n_offsets) has its water dip.
 
-    NaN if it has none, or if it rings.
+    The result is NaN for a spectrum that has no dip, or whose dip rings.
     """
     z, offsets, order = _ascending(z, offsets_ppm)
     rows = z.reshape(-1, len(order))[:, order]
@@ -40,7 +40,7 @@ def estimate_b0(z: Array, offsets_ppm: Array) -> Tensor:
 
 
 def correct_b0(z: Array, offsets_ppm: Array, shift_ppm: Array) -> Tensor:
-    """Z(offset + shift), from a spline. `shift_ppm` is one value, or one for each spectrum."""
+    """Read Z(offset + shift) from a spline. `shift_ppm` is one value, or one for each spectrum."""
     z, offsets, order = _ascending(z, offsets_ppm)
     shift = _per_voxel(shift_ppm, z, "shift_ppm")
     rows = z.reshape(-1, len(order))[:, order]
@@ -51,7 +51,7 @@ def correct_b0(z: Array, offsets_ppm: Array, shift_ppm: Array) -> Tensor:
 def correct_b1(
     z: Array, levels_ut: Sequence[float], relative_b1: Array, target_ut: float | None = None
 ) -> Tensor:
-    """Z at `target_ut`, by default the mean level, from spectra (n_levels, ..., n_offsets)."""
+    """Interpolate spectra (n_levels, ..., n_offsets) to `target_ut`, by default the mean level."""
     z, (levels, order) = as_float_tensor(z), as_float_tensor(levels_ut).flatten().sort()
     if z.ndim < 2 or not 2 <= len(levels.unique()) == len(levels) == len(z):
         raise InputError(
@@ -70,7 +70,7 @@ def correct_b1(
 
 
 def denoise_pca(z: Array, rank: int) -> Tensor:
-    """Spectra (..., n_offsets) from their `rank` leading components."""
+    """Rebuild spectra (..., n_offsets) from their `rank` leading principal components."""
     if rank < 1:
         raise InputError(f"the rank is {rank}. Give 1 or more.")
     z = as_float_tensor(z)

@@ -22,7 +22,7 @@ _VOXELS_PER_BATCH = 8192
 
 
 def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
-    """The minimum of a smoothing spline through each spectrum, in ppm.
+    """Find the minimum of a smoothing spline through each spectrum, in ppm.
 
     `z` is (n_voxels, n_offsets) over ascending offsets. The result is NaN where the spline has no
     minimum inside the search range. Noise moves the minimum along the flat bottom of a broad dip,
@@ -35,7 +35,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     if len(knots) < 5 or not (knots[0] < 0 < knots[-1]) or np.abs(knots).min() > 0.5:
         raise InputError(
             "too few offsets lie around 0 ppm to locate the water dip. Give a B0 map, or switch "
-            "B0 correction off (--no-b0-correction, or targets.b0_correction=false)."
+            "B0 correction off with `b0_correction=False`."
         )
     spacing = np.median(np.diff(np.sort(knots[np.argsort(np.abs(knots))[:5]])))
     # Each sample weighs as much as the stretch that it covers, or a densely sampled flank would
@@ -68,7 +68,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
 
 
 def minimum_index(curves: Tensor) -> Tensor:
-    """Each row's minimum, refined by a parabola. NaN where it lies at an end."""
+    """Locate each row's minimum between its columns, by a parabola. It is NaN at either end."""
     lowest = curves.argmin(dim=1, keepdim=True)
     inner = lowest.clamp(1, curves.shape[1] - 2)
     before, at, after = (curves.gather(1, inner + step) for step in (-1, 0, 1))
@@ -100,7 +100,7 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
 
 
 def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
-    """For each shift, the mean variance that `apply_shift` leaves of white noise of variance 1.
+    """Return, for each shift, the share of white noise's variance that `apply_shift` leaves.
 
     Interpolation smooths noise. That shrinks a fit's residual, but not its parameters' errors.
     """

@@ -22,7 +22,7 @@ def denoise_pca(z: Tensor, rank: int | Literal["median"]) -> tuple[Tensor, int]:
 
 
 def median_criterion(eigenvalues: Tensor) -> int:
-    """How many components stand out from the noise, judged by the median eigenvalue."""
+    """Count the components that stand out from the noise, judged by the median eigenvalue."""
     eigenvalues = eigenvalues.clamp_min(0)
     roots = eigenvalues.sqrt()
     noise_variance = eigenvalues[roots <= 2 * roots.quantile(0.5)].quantile(0.5)

@@ -11,7 +11,7 @@ _MIN_FRAMES_FOR_ROUGHNESS = 20
 
 
 def mask_from_signal(images: Tensor, offsets_ppm: Tensor) -> Tensor:
-    """The voxels of `images` (x, y, z, n_frames) that are bright and whose spectrum is smooth.
+    """Mark the voxels of `images` (x, y, z, n_frames) that are bright and have a smooth spectrum.
 
     Smoothness is what removes the background of normalised images, where noise divided by noise
     is as bright as tissue. The mask keeps everything with signal, so also scalp and muscle.
@@ -30,7 +30,7 @@ def mask_from_signal(images: Tensor, offsets_ppm: Tensor) -> Tensor:
 
 
 def mask_from_brightness(images: Tensor) -> Tensor:
-    """For WASABI, whose spectra oscillate."""
+    """Mark the bright voxels of `images` (x, y, z, n_frames), whose spectra may oscillate."""
     brightness = images.nan_to_num(nan=0, posinf=0, neginf=0).mean(dim=-1)
     if not (brightness > 0).any():
         raise InputError("the images hold no signal. Check the files.")

@@ -24,16 +24,20 @@ _ERRORS_OF_DOUBT = 4
 
 
 def can_track(shape: Sequence[int]) -> bool:
+    """Say whether images of this shape (x, y, z) are large enough to register."""
     return sorted(shape)[1] >= MIN_SIDE
 
 
 def blank_voxels(frames: Tensor) -> Tensor:
-    """Those that a mask has emptied. Its edge stays in place however the subject moves."""
+    """Mark the voxels (x, y, z) that are zero in every frame, as in a masked image.
+
+    The edge of such a mask stays in place however the subject moves.
+    """
     return torch.from_numpy(~frames.numpy().any(axis=3))
 
 
 def reference_frame(offsets_ppm: Tensor, kept: Tensor | bool = True) -> int:
-    """The nearest to 3.5 ppm. A short protocol's may be dark, and then any other is better."""
+    """Choose the kept frame nearest to 3.5 ppm, but a dark one only if there is no other."""
     dark = offsets_ppm.abs() < _NEAR_WATER_PPM
     return int(
         ((offsets_ppm - REFERENCE_PPM).abs() + 1e6 * (dark | ~torch.as_tensor(kept))).argmin()
@@ -41,6 +45,8 @@ def reference_frame(offsets_ppm: Tensor, kept: Tensor | bool = True) -> int:
 
 
 class Tracker:
+    """Measures the motion of frames against one reference image (x, y, z)."""
+
     def __init__(self, image: Tensor, voxel_size: Sequence[float]):
         self._reference = Reference(image, voxel_size)
         self._shown = image.isfinite()
@@ -53,23 +59,26 @@ class Tracker:
         offsets_ppm: Tensor | None = None,
         kept: Tensor | bool = True,
     ) -> Track:
-        """The poses of `frames` (x, y, z, n), in the order of acquisition. M0 has no offsets."""
+        """Find the motion of `frames` (x, y, z, n), given in the order of acquisition.
+
+        `offsets_ppm` is None for M0 frames. Frames that are not `kept` do not count as motion.
+        """
         bright = frames[::3, ::3][self._shown[::3, ::3]].nanmean(dim=0) > _DARK * self._signal
         bright &= kept
         if offsets_ppm is not None:
             bright &= offsets_ppm.abs() >= _NEAR_WATER_PPM
-        glances, doubts = self._reference.glance(frames)
-        steps, errors = glances[-1], doubts[-1]
-        hints = self._reference.coarseness[:, None] * STILL_VOXELS * 0.6
-        unsettled = self._exceeds(glances, doubts, hints) | doubts[-1].isinf()
-        if stirred := bool((bright & unsettled).any()):
+        scale_steps, scale_errors = self._reference.linear_estimate(frames)
+        steps, errors = scale_steps[-1], scale_errors[-1]
+        limits = self._reference.coarseness[:, None] * STILL_VOXELS * 0.6
+        unsettled = self._exceeds(scale_steps, scale_errors, limits) | errors.isinf()
+        if may_have_moved := bool((bright & unsettled).any()):
             poses, errors = self._reference.locate(frames)
             turns = torch.from_numpy(
                 scipy.spatial.transform.Rotation.from_matrix(poses[:, :3, :3].numpy()).as_rotvec()
             )
             steps = torch.column_stack([poses[:, :3, 3], turns])
         clear = bright & (errors < _MAX_ERROR_VOXELS)
-        moved = stirred and bool((clear & self._exceeds(steps, errors, STILL_VOXELS)).any())
+        moved = may_have_moved and bool(self._exceeds(steps, errors, STILL_VOXELS)[clear].any())
         steps, measured = self._fill_in(steps, errors, clear)
         return Track(name, steps, self._reference.length(steps), measured, bright & ~clear, moved)
 
@@ -93,7 +102,7 @@ class Tracker:
 
 
 def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The frames in the reference's place, and the voxels (x, y, z) that left the field of view.
+    """Move the frames to the reference, and mark the voxels (x, y, z) that left the field of view.
 
     Splines are cubic, since linear ones would blur each frame by another amount.
     """

@@ -10,7 +10,7 @@ _MIN_WINDOWS = 3
 
 
 def noise_of(z: Tensor, offsets_ppm: Tensor) -> Tensor:
-    """Each spectrum's standard deviation, from what a cubic leaves of five samples in a row.
+    """Estimate each spectrum's noise SD, from what a cubic leaves of five samples in a row.
 
     The offsets ascend. The result is NaN if too few lie close together on the flanks.
     """

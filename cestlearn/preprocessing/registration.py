@@ -39,10 +39,10 @@ class Reference:
         self.coarseness = torch.tensor([max(scale.factors) for scale in self._scales])
 
     def locate(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The poses of `frames` (x, y, z, n), and their standard errors in voxels."""
+        """Find the poses of `frames` (x, y, z, n), and their standard errors in voxels."""
         found = []
         for batch in frames.movedim(3, 0).split(_FRAMES_PER_BATCH):
-            far = pose_of(self._scales[0].leap(batch))
+            far = pose_of(self._scales[0].whole_voxel_shifts(batch))
             for scale in self._scales:
                 far_errors, far_match = scale.refine(batch, far)
             # Coarse scales go astray where a tissue vanishes, as fat does at its own offset.
@@ -53,8 +53,8 @@ class Reference:
         poses, errors = map(torch.cat, zip(*found, strict=True))
         return poses, errors
 
-    def glance(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """One step from no motion, and its standard error, as (scale, frame, ...).
+    def linear_estimate(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Take one Gauss-Newton step from no motion: (scale, frame, 6), and its standard errors.
 
         Unlike `locate`, this cannot creep on noise in a direction that the image does not show.
         """
@@ -65,7 +65,7 @@ class Reference:
         return torch.cat([pair[0] for pair in found], 1), torch.cat([pair[1] for pair in found], 1)
 
     def length(self, steps: Tensor) -> Tensor:
-        """How far shifts and small turns (..., 6) move the object, as an RMS in voxels."""
+        """Measure how far shifts and small turns (..., 6) move the object, as an RMS in voxels."""
         return self._scales[-1].length(steps)
 
 
@@ -118,8 +118,8 @@ class _Scale:
     def length(self, steps: Tensor) -> Tensor:
         return ((steps @ self.metric) * steps).sum(dim=-1).sqrt()
 
-    def leap(self, frames: Tensor) -> Tensor:
-        """Shifts by whole voxels, where they clearly raise the correlation. Tiles see less far."""
+    def whole_voxel_shifts(self, frames: Tensor) -> Tensor:
+        """Find shifts (n, 6) by cross-correlation, which sees further than the tiles do."""
         images = torch.cat([self.image[None], self._pool(frames).nan_to_num(0, 0, 0).double()])
         images = images.clamp_min(0).sqrt()  # So that a bright spot does not decide alone.
         images = images - images.mean(dim=(1, 2, 3), keepdim=True)
@@ -209,7 +209,7 @@ def _choose_tiles(image: Tensor, edges: Tensor) -> Tensor:
 
 
 def pose_of(steps: Tensor) -> Tensor:
-    """Poses (n, 4, 4) from three shifts and a rotation vector in radians."""
+    """Build poses (n, 4, 4) from steps (n, 6): three shifts and a rotation vector in radians."""
     poses = torch.eye(4, dtype=torch.float64).repeat(len(steps), 1, 1)
     skew = torch.linalg.cross(torch.eye(3).double()[None], steps[:, None, 3:])
     poses[:, :3, :3], poses[:, :3, 3] = torch.linalg.matrix_exp(skew), steps[:, :3]

@@ -15,6 +15,7 @@ _MAX_GAP_PPM = 1.5
 
 
 def resample(spectra: Spectra, step_ppm: float) -> Spectra:
+    """Interpolate spectra to multiples of `step_ppm` within ±10 ppm."""
     offsets = spectra.offsets_ppm
     inner = offsets[offsets.abs() <= RESAMPLED_UP_TO_PPM]
     if len(inner) < 4:

@@ -24,7 +24,7 @@ _MIN_WITNESSES = 10
 
 
 def rings(z: Tensor, offsets_ppm: Tensor, usable: Tensor) -> Tensor:
-    """Spectra with a bump in their dip, and all of a liquid in which many have one."""
+    """Mark the spectra with a bump in their dip, and all of a liquid in which many have one."""
     core, window = (z[:, offsets_ppm.abs() <= ppm] for ppm in (_CORE_PPM, _WINDOW_PPM))
     if core.shape[1] < 5:
         return torch.zeros_like(usable)

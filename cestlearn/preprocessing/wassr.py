@@ -20,7 +20,7 @@ _VOXELS_PER_BATCH = 2048
 
 
 def wassr_shift(signal: Tensor, offsets_ppm: Tensor) -> Tensor:
-    """The shift in ppm for each row of `signal`, or NaN if it has no symmetric dip in its range.
+    """Find the B0 shift in ppm of each row of `signal`, or NaN if it has no symmetric dip.
 
     The signal needs no normalisation. Frames beyond ±3 ppm, such as M0, are not used.
     """

@@ -1,9 +1,16 @@
 """The public function of input selection."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+from torch import Tensor
+
+from cestlearn.core.checks import MAX_COLUMNS
+from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import Array
-from cestlearn.selection.arguments import goal_from_columns, moments_of
+from cestlearn.selection.goal import Goal
+from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
 
 
@@ -18,7 +25,7 @@ def selection_path(
     leave_out: Sequence[int] = (),
     groups: Sequence[Sequence[int]] | None = None,
 ) -> SelectionPath:
-    """For every number of inputs, those that best predict `y`, and the model refitted on them.
+    """Find, for every number of inputs, those that best predict `y`, and refit a model on them.
 
     Args:
         x: (n_voxels, n_inputs). Voxels with NaN or infinity in `x` or `y` are left out.
@@ -29,6 +36,62 @@ def selection_path(
         keep, leave_out: Columns of `x` that every model has, and that none has.
         groups: Lists of one length, of columns that are retained or dropped together.
     """
-    moments = moments_of(x, y)
-    goal = goal_from_columns(moments, targets, weights, keep, leave_out, groups)
+    moments = _moments_of(x, y)
+    goal = _goal_from_columns(moments, targets, weights, keep, leave_out, groups)
     return SelectionPath(moments, goal, method)
+
+
+def _moments_of(x: Array, y: Array) -> Moments:
+    inputs, targets = (a if isinstance(a, Tensor) else np.asarray(a) for a in (x, y))
+    targets = targets[:, None] if targets.ndim == 1 else targets
+    if not (inputs.ndim == targets.ndim == 2 and len(inputs) == len(targets)):
+        raise InputError(
+            f"x has shape {tuple(inputs.shape)} and y {tuple(targets.shape)}. Give matrices with "
+            "one row for each voxel, as in image[mask]."
+        )
+    if not all(0 < a.shape[1] <= MAX_COLUMNS for a in (inputs, targets)):
+        raise InputError(f"x and y need 1 to {MAX_COLUMNS:,} columns. Put the voxels in the rows.")
+    return Moments.of(inputs, targets)
+
+
+def _goal_from_columns(
+    moments: Moments,
+    targets: Sequence[int] | None,
+    weights: Sequence[float] | None,
+    keep: Sequence[int],
+    leave_out: Sequence[int],
+    groups: Sequence[Sequence[int]] | None,
+) -> Goal:
+    n_targets, n_inputs = moments.cross.shape
+    driving = _columns(range(n_targets) if targets is None else targets, n_targets, "targets")
+    given = np.ones(len(driving)) if weights is None else np.ravel(np.asarray(weights))
+    one_each = len(given) == len(set(driving)) == len(driving) and given.dtype.kind in "biuf"
+    if not one_each or not ((given >= 0).all() and 0 < given.sum() < np.inf):
+        raise InputError(
+            f"list each of the {len(driving)} targets once, and any weights in the same order: "
+            "none below 0, and one above."
+        )
+    by_target = np.zeros(n_targets)
+    by_target[driving] = given
+
+    kept = set(_columns(keep, n_inputs, "keep"))
+    unwanted = set(_columns(leave_out, n_inputs, "leave_out"))
+    listed = np.arange(n_inputs)[:, None] if groups is None else groups
+    tied = [tuple(_columns(group, n_inputs, "groups")) for group in listed]
+    members = [column for group in tied for column in group]
+    if len({len(group) for group in tied}) > 1 or len(set(members)) < len(members):
+        raise InputError("the groups must have one length, and no column in common.")
+    if loose := set(range(n_inputs)) - kept - unwanted - set(members):
+        raise InputError(f"column {min(loose)} is in no group. Add it to one, keep or leave_out.")
+    kept, unwanted = (s.union(*(g for g in tied if s & set(g))) for s in (kept, unwanted))
+    if both := kept & unwanted:
+        raise InputError(f"column {min(both)} would be both kept and left out. Choose one.")
+    free = tuple(group for group in tied if group and group[0] not in kept | unwanted)
+    return Goal(tuple(by_target.tolist()), free, tuple(sorted(kept)))
+
+
+def _columns(given: Any, count: int, name: str) -> list[int]:
+    columns = np.ravel(sorted(given) if isinstance(given, set) else np.asarray(given))
+    if columns.dtype.kind not in "iuf" or not np.isin(columns, range(-count, count)).all():
+        raise InputError(f"{name} must list column numbers: whole numbers from 0 to {count - 1}.")
+    return list((columns.astype(int) % count).tolist())

@@ -13,6 +13,7 @@ from cestlearn.selection.path import SelectionPath
 
 
 def size_within_inputs(goal: Goal, n_inputs: int) -> int:
+    """Return the goal's largest size with at most `n_inputs` inputs."""
     if n_inputs < goal.sizes[0]:
         raise InputError(
             f"a budget of {n_inputs} inputs is too small, as the constraints need {goal.sizes[0]}. "
@@ -22,7 +23,7 @@ def size_within_inputs(goal: Goal, n_inputs: int) -> int:
 
 
 def size_at_share(goal: Goal, share: float, n_all: int) -> int:
-    """For a default, which the constraints may raise."""
+    """Return the size for a `share` of all inputs, or the smallest that the constraints allow."""
     return size_within_inputs(goal, max(goal.sizes[0], round(share * n_all)))
 
 
@@ -81,8 +82,8 @@ def size_within_error(
             f"{listed(blind)}. Raise model.pathology, loosen the constraints, or take "
             f"{listed(blind)} out of model.selection_targets."
         )
-    lowest = f"{min(errors):.3g}" + f", against {unit:.3g} with all inputs" * relative
+    against = f", against {unit:.3g} with all inputs" if relative else ""
     raise InputError(
         f"no selection is within the limit of {limit:g}: the lowest standardised error in the "
-        f"inner folds is {lowest}. Raise the limit."
+        f"inner folds is {min(errors):.3g}{against}. Raise the limit."
     )

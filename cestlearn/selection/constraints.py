@@ -18,18 +18,20 @@ from cestlearn.selection.goal import Goal
 
 @dataclass(frozen=True)
 class Constraints:
+    """What a user demands of a selection: inputs to keep or leave out, and its B1 levels."""
+
     keep: Sequence[str] = ()
     leave_out: Sequence[str] = ()
     same_offsets: bool = False
     b1_ut: float | None = None
     keep_b1_maps: bool = False
-    """They take no CEST frames, so a search for a short scan has no reason to drop them."""
+    """Whether the B1 maps always stay. They take no CEST frames, so they cost a scan no time."""
 
 
 def constrained_goal(
     protocol: Protocol, varies: Sequence[bool], weights: tuple[float, ...], rules: Constraints
 ) -> Goal:
-    """Inputs that do not vary are retained only where a constraint asks for them."""
+    """Turn constraints into a goal, which offers no constant input unless one asks for it."""
     inputs = protocol.inputs
     allowed = set(range(len(inputs))) - _matching(inputs, rules.leave_out, "model.leave_out")
     levels = list(protocol.levels.items())
@@ -65,7 +67,7 @@ def constrained_goal(
 
 
 def single_level_goals(protocol: Protocol, goal: Goal) -> list[Goal]:
-    """The same goal within each one B1 level that its constraints allow, if it has several."""
+    """Restrict the goal to each single B1 level that its constraints allow, if it has several."""
     levels = [set(offsets) for offsets in protocol.levels.values()]
     goals = []
     for level in levels:

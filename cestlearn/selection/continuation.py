@@ -33,6 +33,8 @@ _MAX_STEPS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Solution:
+    """The rowLASSO weights at one penalty, their groups, and their breach of optimality."""
+
     penalty: float
     weight: Tensor
     support: frozenset[int]
@@ -48,7 +50,7 @@ class Continuation:
         self._seen: list[Solution] = []
 
     def of_size(self, size: int) -> tuple[list[int], Solution]:
-        """The first support with `size` groups, and the solution that it comes from.
+        """Return the first support with `size` groups, and the solution that it comes from.
 
         The path may skip a size, because groups enter together, or end before it. The next or the
         last solution then ranks the groups.
@@ -84,7 +86,7 @@ def _follow(problem: RowLassoProblem) -> Iterator[Solution]:
 
 
 def solve(problem: RowLassoProblem, penalty: float, start: Tensor) -> Solution:
-    """The solution at `penalty`, from the weights `start`."""
+    """Solve the problem at `penalty`, from the weights `start`."""
     slack = start.norm(dim=0) / penalty
     residual, unexplained = _state(problem, slack)
     for _ in range(_MAX_STEPS):

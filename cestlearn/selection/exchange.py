@@ -34,14 +34,17 @@ class Subset:
         self.explained = float(self._projected[:, len(problem.gram) :].square().sum())
 
     def with_best_added(self) -> "Subset":
+        """Add the group that explains most."""
         gains = self._gains(*self._unexplained)
         return Subset(self.problem, [*self.groups, int(gains.argmax())])
 
     def with_worst_removed(self) -> "Subset":
+        """Remove the group that is missed least."""
         worst = self.groups[int(self._unique[1].square().sum(dim=(1, 2)).argmin())]
         return Subset(self.problem, set(self.groups) - {worst})
 
     def with_best_swap(self) -> "Subset":
+        """Exchange one group for one outside, choosing the pair that then explains most."""
         (covariance, residual), (inputs, targets) = self._unexplained, self._unique
         gains = self._gains(
             covariance + torch.einsum("iaxg,iayg->xyig", inputs, inputs).movedim(2, 0),
@@ -94,14 +97,14 @@ class Subset:
 
 
 class ExchangeSearch:
-    """For any size, the best of the sets that swaps reach from several starts."""
+    """A search for the best set of any size that swaps reach from several starts."""
 
     def __init__(self, problem: RowLassoProblem):
         self.problem = problem
         self._forward: list[list[int]] = [[]]
 
     def of_size(self, rowlasso: Sequence[int]) -> list[int]:
-        """As many groups as in the rowLASSO support `rowlasso`, and never worse ones."""
+        """Choose as many groups as the support `rowlasso` has, and never worse ones."""
         size = len(rowlasso)
         while len(self._forward) <= size:
             self._forward.append(Subset(self.problem, self._forward[-1]).with_best_added().groups)

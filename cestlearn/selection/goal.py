@@ -18,8 +18,10 @@ _NOTHING_NEW = 1e-10
 
 @dataclass(frozen=True)
 class Goal:
+    """The targets that a selection should predict, and the inputs that it may choose from."""
+
     weights: tuple[float, ...]
-    """Of each standardised target's squared error. At 0, a target does not drive the selection."""
+    """The weight of each standardised target's squared error. At 0, it has no say."""
     groups: tuple[tuple[int, ...], ...]
     """The inputs to choose from, in groups of one width that are retained or dropped whole."""
     keep: tuple[int, ...] = ()
@@ -28,6 +30,7 @@ class Goal:
 
     @property
     def targets(self) -> list[int]:
+        """The columns of the targets that drive the selection."""
         return [target for target, weight in enumerate(self.weights) if weight > 0]
 
     @property
@@ -41,14 +44,14 @@ class Goal:
         )
 
     def on(self, moments: Moments) -> Self:
-        """Without constant targets, whose error of zero would flatter every selection."""
+        """Drop the targets that are constant, as their error of zero flatters every selection."""
         varies = moments.varies[moments.n_inputs :].tolist()
         weights = tuple(w * varying for w, varying in zip(self.weights, varies, strict=True))
         if not any(weights):
             raise InputError(
                 "the targets that drive the selection are constant, so no input is better than "
-                "another. Choose other targets (in experiments: model.selection_targets), or widen "
-                "the pools' bounds."
+                "another. Choose other `targets`, or in training other "
+                "model.selection_targets, or widen the pools' bounds."
             )
         if not moments.varies[[*self.keep, *(i for group in self.groups for i in group)]].any():
             raise InputError(
@@ -57,7 +60,7 @@ class Goal:
         return replace(self, weights=weights)
 
     def standardised_error(self, squared_errors: Tensor, moments: Moments) -> Tensor:
-        """The weighted RMS of errors (..., n_targets), in standard deviations of `moments`."""
+        """Return the weighted RMS of errors (..., n_targets), in SDs of the `moments`' targets."""
         weights = squared_errors.new_tensor(self.weights)[self.targets]
         relative = (squared_errors / moments.target_scale**2)[..., self.targets]
         return (relative @ weights / weights.sum()).sqrt()
@@ -92,5 +95,5 @@ class Candidates:
             )
 
     def inputs(self, groups: Iterable[int]) -> list[int]:
-        """The kept inputs and those of `groups`. Useless groups follow the problem's."""
+        """List the kept inputs and those of `groups`. Useless groups follow the problem's."""
         return sorted([*self.goal.keep, *(i for group in groups for i in self._groups[group])])

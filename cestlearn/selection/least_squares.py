@@ -13,11 +13,12 @@ _SMALLEST_EIGENVALUE = 1e-12
 
 
 def pseudo_inverse(gram: Tensor) -> Tensor:
+    """Invert a Gram matrix, leaving out the directions that hold only rounding."""
     return torch.linalg.pinv(gram, rtol=_SMALLEST_EIGENVALUE, hermitian=True)
 
 
 def fit_least_squares(moments: Moments, inputs: Sequence[int] | None = None) -> LinearProjection:
-    """The minimum-norm solution for all targets, from `inputs` or else from every input."""
+    """Fit all targets by minimum-norm least squares, from `inputs` or else from every input."""
     columns = list(range(moments.n_inputs) if inputs is None else inputs)
     return _projection(moments, columns, _solve(moments, columns))
 
@@ -25,7 +26,7 @@ def fit_least_squares(moments: Moments, inputs: Sequence[int] | None = None) -> 
 def fit_separately(
     moments: Moments, supports: dict[int, list[int]], inputs: Sequence[int] = ()
 ) -> LinearProjection:
-    """Each target in `supports` from its own inputs, and the others from those and `inputs`."""
+    """Fit each target in `supports` from its own inputs, and the rest from those and `inputs`."""
     columns = sorted(set(inputs).union(*supports.values()))
     weight = _solve(moments, columns)
     for target, own in supports.items():
@@ -35,7 +36,7 @@ def fit_separately(
 
 
 def refit(model: LinearProjection, moments: Moments) -> LinearProjection:
-    """On other voxels, with each target from the inputs that it has in `model`."""
+    """Fit `model` again on other voxels, each target from the inputs that it already has."""
     supports = {
         target: [column for column, used in zip(model.inputs, row, strict=True) if used]
         for target, row in enumerate(model.dependence.tolist())

@@ -35,7 +35,7 @@ class Moments:
 
     @classmethod
     def of(cls, x: Rows, y: Rows) -> Self:
-        """From the finite rows of inputs (n_voxels, n_inputs) and targets (n_voxels, n_targets).
+        """Sum the finite rows of inputs (n_voxels, n_inputs) and targets (n_voxels, n_targets).
 
         They may be on any device, and are never copied whole. The moments are on the CPU.
         """
@@ -80,7 +80,7 @@ class Moments:
 
     @classmethod
     def pooled(cls, parts: Sequence[Self]) -> Self:
-        """The moments of all the parts' voxels together."""
+        """Return the moments of all the parts' voxels together."""
         means = torch.stack([part.mean for part in parts])
         counts = means.new_tensor([part.count for part in parts])
         mean = counts @ means / counts.sum()
@@ -93,31 +93,32 @@ class Moments:
         return replace(self, count=count, products=self.products * (count / self.count))
 
     def squared_errors(self, model: LinearProjection) -> Tensor:
-        """The model's mean squared error on these voxels, for each target."""
+        """Return the model's mean squared error (n_targets,) on these voxels."""
         coefficients = self.mean.new_zeros(self.cross.shape)
         coefficients[:, model.inputs] = model.coefficients
         return self.squared_errors_of(coefficients, model.intercept)
 
     @one_thread()
     def squared_errors_of(self, coefficients: Tensor, intercept: Tensor) -> Tensor:
-        """For `coefficients` (..., n_targets, n_inputs) and `intercept` (..., n_targets)."""
+        """Return the mean squared errors of `coefficients` (..., n_targets, n_inputs)."""
         n, covariance = self.n_inputs, self.products / self.count
-        spread = ((coefficients @ covariance[:n, :n] - 2 * covariance[n:, :n]) * coefficients).sum(
-            -1
-        )
+        terms = (coefficients @ covariance[:n, :n] - 2 * covariance[n:, :n]) * coefficients
         bias = coefficients @ self.mean[:n] + intercept - self.target_mean
-        return (spread + covariance.diagonal()[n:]).clamp_min(0) + bias**2
+        return (terms.sum(dim=-1) + covariance.diagonal()[n:]).clamp_min(0) + bias**2
 
     @property
     def target_mean(self) -> Tensor:
+        """The mean of each target."""
         return self.mean[self.n_inputs :]
 
     @property
     def target_scale(self) -> Tensor:
+        """The `scale` of each target."""
         return self.scale[self.n_inputs :]
 
     @property
     def varies(self) -> Tensor:
+        """Whether each column, of the inputs and then the targets, varies by more than rounding."""
         return self._deviation > _CONSTANT * self.mean.abs()
 
     @cached_property
@@ -140,7 +141,7 @@ class Moments:
 
     @property
     def target_variance(self) -> Tensor:
-        """Of each standardised target. It is 1 unless there is a `target_unit`."""
+        """The variance of each standardised target, which is 1 unless there is a `target_unit`."""
         return self._correlation.diagonal()[self.n_inputs :]
 
     @property

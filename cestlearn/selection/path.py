@@ -71,13 +71,16 @@ class SelectionPath(Mapping[int, LinearProjection]):
         return f"SelectionPath({self.method}, sizes in {self.goal.sizes})"
 
     def error(self, size: int) -> float:
-        """The standardised error on the training voxels."""
+        """Return the standardised error of one size on the training voxels."""
         squared = self.moments.squared_errors(self[size])
         return float(self.goal.standardised_error(squared, self.moments))
 
     @one_thread()
     def certificate(self, size: int) -> Certificate:
-        """With "exchange" it is that of the rowLASSO start, and with "lasso" the worst target's."""
+        """Say how well the rowLASSO solution behind one size meets the optimality conditions.
+
+        With "exchange" that is the search's start, and with "lasso" the worst target's.
+        """
         each = [selector.rowlasso(self.n_groups(size))[1] for selector in self._selectors]
         return max(each, key=lambda certificate: (not certificate.exact, certificate.violation))
 
@@ -85,7 +88,7 @@ class SelectionPath(Mapping[int, LinearProjection]):
         """Count the groups that a selection of `size` inputs chooses, beside the kept ones."""
         sizes = self.goal.sizes
         if size not in sizes:
-            steps = f", in steps of {sizes.step}" * (sizes.step > 1)
+            steps = f", in steps of {sizes.step}" if sizes.step > 1 else ""
             raise KeyError(f"no size {size}: the path runs from {sizes[0]} to {sizes[-1]}{steps}")
         return int(size - len(self.goal.keep)) // sizes.step
 

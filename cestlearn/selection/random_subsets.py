@@ -13,7 +13,7 @@ from cestlearn.selection.threads import one_thread
 def random_subsets(
     moments: Moments, goal: Goal, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Coefficients (n_sizes, n_targets, n_inputs) and intercepts, for each of `goal.sizes`.
+    """Fit random inputs for each size: coefficients (n_sizes, n_targets, n_inputs), intercepts.
 
     The subsets are the beginnings of one random order, so one factorisation solves them all.
     """

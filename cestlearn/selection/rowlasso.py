@@ -3,7 +3,7 @@
     minimise  |Y - X W'|^2 / (2 n)  +  penalty * sum over inputs j of |W[:, j]|
 
 This is scikit-learn's `MultiTaskLasso` with alpha = penalty. W is a layer's weight, so an input's
-"row" of the paper's coefficient matrix is a column here.
+"row" in the coefficient matrix of Glang et al. is a column here.
 
 Inputs may come in groups of one width that enter and leave together. X then holds the first member
 of every group, then the second, and so on. W is reshaped to one column per group, which leaves the
@@ -17,7 +17,7 @@ from torch import Tensor
 
 
 class RowLassoProblem(NamedTuple):
-    """A tuple, so that Lightning can move it between devices as a batch."""
+    """The moments that define the problem, as a tuple that Lightning can move like a batch."""
 
     gram: Tensor
     """X'X / n."""
@@ -28,10 +28,12 @@ class RowLassoProblem(NamedTuple):
 
     @property
     def n_groups(self) -> int:
+        """The number of groups to choose from."""
         return self.cross.shape[1]
 
     @property
     def width(self) -> int:
+        """The number of inputs in each group."""
         return len(self.gram) // self.n_groups
 
     @property
@@ -41,6 +43,7 @@ class RowLassoProblem(NamedTuple):
 
     @property
     def lipschitz(self) -> float:
+        """The largest eigenvalue of `gram`, whose inverse is a safe length for gradient steps."""
         return float(torch.linalg.eigvalsh(self.gram)[-1])
 
     def loss(self, weight: Tensor, penalty: float) -> float:
@@ -55,11 +58,11 @@ class RowLassoProblem(NamedTuple):
         return sorted(rank.argsort(descending=True, stable=True)[:size].tolist())
 
     def gradient(self, weight: Tensor) -> Tensor:
-        """The gradient of the squared-error term."""
+        """Return the gradient of the squared-error term, in the shape of `weight`."""
         return (weight.reshape(-1, len(self.gram)) @ self.gram).view(weight.shape) - self.cross
 
     def violation(self, weight: Tensor, penalty: float) -> float:
-        """The worst breach of the optimality conditions, as a share of the penalty."""
+        """Return the worst breach of the optimality conditions, as a share of the penalty."""
         gradient, norms = self.gradient(weight), weight.norm(dim=0)
         retained = (gradient + penalty * weight / norms).norm(dim=0)
         removed = (gradient.norm(dim=0) - penalty).clamp_min(0)
@@ -67,4 +70,5 @@ class RowLassoProblem(NamedTuple):
 
 
 def support(weight: Tensor) -> list[int]:
+    """List the columns of `weight` that are not zero."""
     return weight.norm(dim=0).nonzero()[:, 0].tolist()

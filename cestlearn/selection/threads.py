@@ -9,6 +9,7 @@ import torch
 
 @contextmanager
 def at_most_threads(limit: int) -> Iterator[None]:
+    """Limit torch's threads within the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(min(limit, before))
     try:

@@ -25,17 +25,18 @@ class Slab:
 
     @property
     def voxel_mm(self) -> NDArray[np.float64]:
+        """The size of a voxel along x, y and z."""
         return np.array(self.extent_mm) / self.shape
 
     @property
     def coordinates(self) -> list[Volume]:
-        """x, y and z from the middle. x runs from left to right."""
+        """Each voxel's x, y and z in mm from the middle. x runs from left to right."""
         steps = zip(self.shape, self.voxel_mm, strict=True)
         axes = [(np.arange(n) - (n - 1) / 2) * step for n, step in steps]
         return list(np.meshgrid(*axes, indexing="ij"))
 
     def smooth_field(self, scale_mm: float, generator: np.random.Generator) -> Volume:
-        """Gaussian noise blurred over `scale_mm`, with mean 0 and standard deviation 1."""
+        """Draw Gaussian noise blurred over `scale_mm`, with mean 0 and standard deviation 1."""
         field = gaussian_filter(generator.standard_normal(self.shape), scale_mm / self.voxel_mm)
         return (field - field.mean()) / field.std()
 
@@ -52,6 +53,7 @@ class Anatomy:
         self.mask: Mask = (self._draw_rat(size) if rat else self._draw_human(size)) > 0
 
     def add_tumour(self) -> None:
+        """Draw a tumour in one hemisphere: a core within a ring, within oedema."""
         centre_x = self._generator.choice([-1, 1]) * self._generator.uniform(30, 35)
         radius = self._distance_mm(centre_x, self._generator.uniform(-30, 25))
         self._paint("oedema", 24 - radius + self._warp)
@@ -59,7 +61,7 @@ class Anatomy:
         self._paint("tumour_core", 9 - radius)
 
     def draw_stroke(self, share: float) -> Volume:
-        """How fully each voxel lies in a lesion around one striatum, with `share` of the mask."""
+        """Draw a lesion of `share` of the mask around one striatum, as volume fractions."""
         side = self._generator.choice([-1, 1])
         centre_x, centre_y = side * self._generator.uniform(26, 34), self._generator.uniform(-8, 8)
         return self._lesion(centre_x, centre_y, share)

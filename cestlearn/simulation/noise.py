@@ -10,7 +10,7 @@ from torch import Tensor
 def add_noise(
     signal: Tensor, sd: float, kind: Literal["gaussian", "rician"], generator: np.random.Generator
 ) -> Tensor:
-    """Rician noise is the magnitude after noise of `sd` in the real and the imaginary part."""
+    """Add noise of `sd`. Rician noise is the magnitude after noise in a real and imaginary part."""
     real, imaginary = sd * torch.from_numpy(
         generator.standard_normal((2, *signal.shape), dtype=np.float32)
     )

@@ -9,8 +9,10 @@ from cestlearn.simulation.tissues import TISSUES, TISSUES_3T
 
 @dataclass(frozen=True)
 class Saturation:
+    """The saturation of one series: its offsets, nominal B1 levels and duration."""
+
     offsets_ppm: tuple[float, ...]
-    """In acquisition order, with the M0 frames."""
+    """The offsets in the order of acquisition, with the M0 frames."""
     levels_ut: tuple[float, ...]
     duration_s: float
     rms_per_nominal_b1: float = 1.0
@@ -18,6 +20,8 @@ class Saturation:
 
 @dataclass(frozen=True)
 class Acquisition:
+    """A scanner, the tissues at its field strength, and the series that it runs."""
+
     frequency_mhz: float
     tissues: dict[str, Tissue]
     field_of_view_mm: Triple
@@ -42,12 +46,12 @@ _KALE_HUMAN_PPM = (
     -1560, -10, -8, -6, -5, -4, -3.5, -3, -2.1, -1, -0.5, 0.5, 0.8, 1, 1.2, 1.7, 1.9, 2.1, 2.3, 2.5,
     3, 3.4, 3.5, 3.6, 3.7, 4, 4.5, 5, 6, 8, 10,
 )  # fmt: skip
-# The paper gives only the number and the range. Its M0 frame has no saturation.
+# The KALE paper gives only the number and the range. Its M0 frame has no saturation.
 _KALE_RAT_PPM = (-300, *(step * 4 / 10 for step in range(-25, 26)))
 _WASSR = Saturation(tuple(step / 10 for step in range(-10, 11)), (0.5,), 0.5)
 
 PROTOCOLS = {
-    # The linear CEST paper's, with 120 Gaussian pulses. Its 112 frames take 13 min 24 s.
+    # That of Glang et al., with 120 Gaussian pulses. Its 112 frames take 13 min 24 s.
     "human_7t": Acquisition(
         298.0,
         TISSUES,
@@ -55,7 +59,7 @@ PROTOCOLS = {
         Saturation(_LINEAR_CEST_PPM, (0.72, 1.0), 2.99, 0.95),
         frame_s=804 / 112,
     ),
-    # Its 3 T scans, with 80 Gaussian pulses, as kherz/pulseq-cest-library lists them.
+    # Their 3 T scans, with 80 Gaussian pulses, as kherz/pulseq-cest-library lists them.
     "deepcest_3t": Acquisition(
         123.26, TISSUES_3T, (160, 200, 30), Saturation(_DEEPCEST_PPM, (0.9,), 3.22, 0.873)
     ),

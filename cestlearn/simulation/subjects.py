@@ -57,10 +57,11 @@ def simulate_subject(
     pool_lesions: bool = False,
     target_b1_ut: float | None = None,
 ) -> tuple[Scan, Truth]:
-    """One subject. `noise` is the Rician noise's standard deviation as a share of the mean M0.
+    """Simulate one subject's scan of `shape` voxels, and return it with its truth.
 
-    `stroke_share` is the part of the mask that a stroke covers. With `pool_lesions`, the subject
-    has each of `POOL_LESIONS` once.
+    `noise` is the Rician noise's standard deviation as a share of the mean M0, and `stroke_share`
+    the part of the mask that a stroke covers. With `pool_lesions`, the subject has each of
+    `POOL_LESIONS` once.
     """
     scanner = PROTOCOLS[protocol]
     width, height, depth = scanner.field_of_view_mm

@@ -24,6 +24,11 @@ z = 1 - numpy.linspace(0.6, 0.8, 50)[:, None] / (1 + ppm**2)
 cestlearn.fit_spectra(z, ppm, method="kale")
 print(*(sum(kernel.stats.cache_misses.values()) for kernel in (fit_voxels, _split)))
 """
+SMALL_KERNEL = """
+from cestlearn.fitting.backends.compiling import entry_point
+from cestlearn.fitting.backends.numba_kernel import fit_voxels
+print(entry_point(lambda x: 2 * x)(3), fit_voxels.stats.cache_path)
+"""
 
 
 @pytest.fixture
@@ -48,7 +53,8 @@ def test_a_second_run_from_a_read_only_install_compiles_nothing(in_read_only_ins
 
 def test_the_kernels_compile_without_any_place_to_keep_them(in_read_only_install):
     Path("home").touch()
-    assert in_read_only_install(FIT).split() == ["1", "1"]
+    Path("cestlearn/fitting/backends/small.py").write_text(SMALL_KERNEL)
+    assert in_read_only_install("import cestlearn.fitting.backends.small").split() == ["6", "None"]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 instructions")

@@ -157,3 +157,26 @@ def test_cuda_fit_stays_on_the_device():
     fit = fit_spectra(torch.tensor(random_spectra((50,)), device="cuda").float(), OFFSETS)
     assert fit.parameters.is_cuda and fit.fitted.is_cuda
     np.testing.assert_allclose(fit.parameters.cpu(), random_parameters((50,)), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("table", [PLAIN, ELABORATE])
+def test_cuda_batches_and_graphs_reach_the_cost_of_the_cpu(table, dtype):
+    z = torch.tensor(random_spectra((500,), noise=0.005), dtype=dtype)
+    expected = fit_spectra(z, OFFSETS, table, backend="torch").residual
+    for copies, in_inference in ((1, True), (100, False), (3, True)):
+        with torch.inference_mode(in_inference):
+            fit = fit_spectra(z.cuda().repeat(copies, 1), OFFSETS, table)
+        assert (fit.residual.cpu().view(copies, -1) < 1.005 * expected).float().mean() > 0.99
+
+
+@pytest.mark.cuda
+def test_cuda_graphs_count_iterations_and_keep_no_growing_memory(monkeypatch):
+    z, reserved = torch.tensor(random_spectra((3000,), noise=0.005)).float().cuda(), []
+    for _ in range(10):
+        fit_spectra(z, OFFSETS)
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] == reserved[3]
+    monkeypatch.setattr("cestlearn.fitting.solver.MAX_ITERATIONS", 3)
+    assert fit_spectra(z, OFFSETS).iterations.max() == 6  # With the second start.

@@ -72,3 +72,12 @@ def test_a_vanished_pool_is_undetermined_and_a_failed_voxel_has_none():
     assert fit["amide_amplitude"][0] == 0 and "baseline" not in fit.standard_errors
     assert fit.standard_errors["amide_center"][0] == pytest.approx(1 / np.sqrt(12))
     assert all(errors[1].isnan() for errors in fit.standard_errors.values())
+
+
+def test_a_fit_judged_against_other_spectra_takes_their_noise():
+    z, _ = separated.spectra(6, noise=0.002)
+    fit = fit_spectra(z.reshape(2, 3, -1), separated.OFFSETS, separated.TABLE)
+    doubled = fit.against(2 * fit.spectra - fit.fitted, fit.offsets_ppm)
+    np.testing.assert_allclose(doubled.residual, 2 * fit.residual, rtol=1e-3)
+    for name, errors in fit.standard_errors.items():
+        np.testing.assert_allclose(doubled.standard_errors[name], 2 * errors, rtol=0.01)

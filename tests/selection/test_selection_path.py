@@ -27,7 +27,7 @@ PAIRS = [(column, column + 27) for column in range(27)]
 
 
 def refit_error(x, y, columns):
-    x, y = scale(x[:, sorted(columns)]), scale(y)
+    x, y = ((a - a.mean(axis=0)) / a.std(axis=0) for a in (x[:, sorted(columns)], y))
     return np.sqrt(np.mean((x @ np.linalg.lstsq(x, y)[0] - y) ** 2))
 
 

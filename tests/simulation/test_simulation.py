@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.simulation.subjects import simulate_subject
 from cestlearn.simulation.tissues import CSF, TISSUES
 from references.bloch import bmctool_spectrum
-from references.scans import OFFSETS, load
+from references.scans import OFFSETS, load, read_rows, write_rows
 
 
 def simulate(seed=0, noise=0.005, shape=(32, 40, 3), **options):
@@ -67,10 +69,18 @@ def test_the_tumour_is_a_ring_of_amide_with_less_noe_and_mt():
 
 
 def test_corrections_bring_the_written_cohort_close_to_its_truth(cohort, run, without_figures):
+    rows = [
+        {key: cohort / value if "/" in value else value for key, value in row.items()}
+        for row in read_rows(cohort / "subjects.csv")[:2]
+    ]
+    table = write_rows(Path("healthy_1.csv"), rows)
+
     def error(name, *options):
-        run("fit", "--table", cohort / "subjects.csv", "--out=maps", "--overwrite", *options)
+        folder = Path("maps" + "".join(options))
+        if not folder.exists():
+            run("fit", "--table", table, "--out", folder, *options)
         truth = load(cohort / f"healthy_1/truth/{name}.nii.gz")
-        return np.nanmedian(np.abs(load(f"maps/healthy_1/{name}.nii.gz") - truth))
+        return np.nanmedian(np.abs(load(next(folder.rglob(f"{name}.nii.gz"))) - truth))
 
     assert error("b0_shift") < 0.02
     assert error("mt_amplitude") < 0.5 * error("mt_amplitude", "--no-b1-correction")

@@ -14,6 +14,7 @@ inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 
 
 def entry_point(function: Callable[..., None]) -> Any:
+    """Compile a kernel that Python calls, and keep it on disk for the next run."""
     try:
         return njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # Neither place can be written, as in some containers.

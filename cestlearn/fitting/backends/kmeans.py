@@ -28,6 +28,7 @@ class Parts(NamedTuple):
 
     @staticmethod
     def blank(z: Tensor, rows: Tensor, draws: Tensor) -> "Parts":
+        """Make empty parts for a back end to fill."""
         spectra = (z.new_zeros(*draws.shape, z.shape[1]) for _ in range(2))
         return Parts(torch.empty_like(rows), rows.new_zeros(draws.shape), *spectra)
 

@@ -62,7 +62,7 @@ def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 
 @intrinsic
 def load(_: Any, rows: Any, index: Any) -> Any:
-    """Row `index` of a C-contiguous float32 array of shape (n, WIDTH)."""
+    """Read row `index` of a C-contiguous float32 array of shape (n, WIDTH)."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_row_pointer(context, builder, signature, arguments), align=4)
@@ -72,7 +72,7 @@ def load(_: Any, rows: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, rows: Any, index: Any, value: Any) -> Any:
-    """The inverse of `load`. A scalar goes into every lane."""
+    """Write `value` to row `index` of such an array. A scalar goes into every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = _as_vector(context, builder, arguments[2], value)
@@ -84,12 +84,13 @@ def store(_: Any, rows: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def broadcast(_: Any, value: Any) -> Any:
+    """Put one scalar into every lane."""
     return _LANES(value), _elementwise(lambda builder, vector: vector)
 
 
 @intrinsic
 def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where left < right, and `otherwise` in the rest, NaN included."""
+    """Choose `then` in the lanes where left < right, and `otherwise` in the rest, NaN included."""
 
     def emit(builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), x, y)
@@ -99,6 +100,8 @@ def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def sqrt(_: Any, value: Any) -> Any:
+    """Take the square root of each lane."""
+
     def emit(builder: Any, vector: Any) -> Any:
         function = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.sqrt.v{WIDTH}f32"

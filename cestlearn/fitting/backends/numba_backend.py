@@ -14,7 +14,7 @@ _VOXELS_PER_TASK = 1024
 
 
 def batch_size(z: Tensor, table: PoolTable) -> int:
-    """Enough voxels to keep every thread busy between two progress reports."""
+    """Return enough voxels to keep every thread busy between two progress reports."""
     return 16 * _VOXELS_PER_TASK * torch.get_num_threads()
 
 

@@ -272,7 +272,7 @@ def fit_voxels(
 
 
 def work_rows(n_parameters: int, n_offsets: int) -> tuple[int, ...]:
-    """The number of rows in each of the kernel's work arrays."""
+    """Return the number of rows in each of the kernel's work arrays."""
     size = n_parameters + 1
     vectors = (2 * n_parameters, n_parameters, n_parameters)
     return (n_offsets, n_parameters * n_offsets, *vectors, *[size * size] * 3, 4)

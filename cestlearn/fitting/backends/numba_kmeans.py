@@ -21,7 +21,7 @@ _ROWS_PER_TASK = 8192
 
 
 def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts:
-    """See `kmeans`. It computes in float32."""
+    """Split each group of spectra in k, as `kmeans` describes, computing in float32."""
     spectra = z.float().contiguous()
     parts = Parts.blank(spectra, rows, draws)
     arrays = [values.numpy() for values in (spectra, rows, sizes.cumsum(0), draws.double(), *parts)]

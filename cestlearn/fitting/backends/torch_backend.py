@@ -18,12 +18,13 @@ Model = Callable[[Tensor], tuple[Tensor, Tensor]]
 and their Jacobians (n_voxels, n_parameters, n_offsets)."""
 
 _JACOBIANS_IN_CPU_CACHE = 1024
-_MOST_IN_GRAPH = 16384
+_MOST_IN_GRAPH = 32768
 """With fewer voxels than this, a GPU would spend its time waiting for kernels to be launched."""
 _FEWEST_IN_GRAPH = 512
 """With fewer, an iteration gets no quicker."""
 _REPLAYS_PER_WAIT = 4
 _SHRINK = 3
+"""A graph has a fixed size, so a new one is recorded once its voxels have shrunk this much."""
 
 
 class _Batch(NamedTuple):
@@ -180,7 +181,7 @@ def _propose(
     floor = solver.RANGE_WEIGHT * cost[:, None] / ((upper - lower) ** 2 + solver.TINY)
     diagonal += damping[:, None] * (diagonal + floor + solver.TINY) + gradient.abs() / room
     diagonal += (lower == upper) / solver.TINY
-    if system.is_cuda and len(system) > _MOST_IN_GRAPH:  # Twice as quick, but it may wait.
+    if system.is_cuda and len(system) > _MOST_IN_GRAPH:  # Twice as quick, but unsafe in a graph.
         step, failure = torch.linalg.solve_ex(system, -gradient[:, :, None])
     else:
         factor, failure = torch.linalg.cholesky_ex(system)

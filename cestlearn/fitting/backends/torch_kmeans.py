@@ -12,7 +12,7 @@ _ROWS_IN_CPU_CACHE = 16384
 
 
 def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts:
-    """See `kmeans`."""
+    """Split each group of spectra in k, as `kmeans` describes."""
     k, firsts = draws.shape[1], sizes.cumsum(0) - sizes
     parts = Parts.blank(z, rows, draws)
     for groups, length in _batches(sizes, k):

@@ -14,7 +14,10 @@ from cestlearn.core.scan import Grid
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Rows of voxel data follow the order of `mask`. Lengths count in the finest voxel size."""
+    """The places of an image's voxels.
+
+    Rows of voxel data follow the order of `mask`. Lengths count in the finest voxel size.
+    """
 
     mask: Tensor
     """Boolean, (x, y, z)."""
@@ -22,7 +25,7 @@ class Layout:
 
     @classmethod
     def of(cls, image: Tensor, voxel_size: Sequence[float] | None) -> Self | None:
-        """None for a plain list of spectra, whose order need not mean anything."""
+        """Lay out the voxels that `image` marks, or return None for a plain list of spectra."""
         sizes = [1.0] * image.ndim if voxel_size is None else list(voxel_size)
         complete = len(sizes) == image.ndim
         sizes = [size for size, length in zip(sizes, image.shape, strict=False) if length > 1]
@@ -44,7 +47,11 @@ class Layout:
         return cls(mask[window], (x, y, z))
 
     def blur(self, values: Tensor, sigma: float) -> Tensor:
-        """The Gaussian-weighted sum of `values` (n_voxels, n) around each voxel."""
+        """Sum `values` (n_voxels, n) around each voxel, with Gaussian weights that peak at 1.
+
+        It is in torch and not SciPy because `robust` blurs some twenty times, and each would
+        otherwise copy the volume from a GPU and back.
+        """
         volume = Grid(self.mask).to_volume(values, fill=0)
         for axis, step in enumerate(self.spacing):
             source, length = volume.clone(), volume.shape[axis]
@@ -56,7 +63,7 @@ class Layout:
         return volume[self.mask]
 
     def coarsened(self) -> tuple["Layout", Tensor]:
-        """Cells of about twice the finest size, and the cell of each voxel.
+        """Merge voxels into cells of about twice the finest size, and give each voxel's cell.
 
         Thick slices are merged only once the other axes have caught up with them.
         """
@@ -83,4 +90,5 @@ class Layout:
 
 
 def sum_by_cell(values: Tensor, cell: Tensor) -> Tensor:
+    """Add up the rows of `values` (n_voxels, n) that share a `cell`: (n_cells, n)."""
     return values.new_zeros(int(cell.max()) + 1, values.shape[1]).index_add_(0, cell, values)

@@ -35,19 +35,20 @@ class Noise:
 
 
 def local_mean(values: Tensor, weights: Tensor, layout: Layout | None, sigma: float) -> Tensor:
-    """Without a layout, all voxels are neighbours."""
+    """Average `values` (n_voxels, n) around each voxel. Without a layout, all are neighbours."""
     weighted = torch.column_stack([values * weights, weights])
     sums = weighted.sum(dim=0, keepdim=True) if layout is None else layout.blur(weighted, sigma)
     return (sums[:, :-1] / sums[:, -1:]).expand_as(values)
 
 
 def roughness(z: Tensor, offsets_ppm: Tensor) -> Tensor:
-    """The median squared step between adjacent offsets, (n_voxels, 1): about the noise variance."""
+    """Return the median squared step between offsets (n_voxels, 1): about the noise variance."""
     steps = z[:, offsets_ppm.argsort()].diff(dim=1)
     return steps.square().median(dim=1, keepdim=True).values.clamp_min(_SMALLEST_VARIANCE)
 
 
 def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noise:
+    """Split spectra (n_voxels, n_offsets) into principal components and local noise."""
     # The noise of a few very noisy voxels must not pass for components.
     rough = roughness(z - z.median(dim=0).values, offsets_ppm)
     weights = (_MAX_NOISE_OVER_NEIGHBOURS * rough.median() / rough).clamp_max(1)
