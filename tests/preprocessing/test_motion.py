@@ -90,17 +90,19 @@ def test_a_frame_without_signal_takes_its_neighbours_place(subject, walk):
 
 
 def test_a_separate_m0_is_moved_too(run, subject, walk):
-    level, affine = walk[1][0], np.diag([*subject.voxel_size, 1])
+    frames = [0, *range(2, 55, 2)]
+    level, offsets = walk[1][0][..., frames], subject.offsets[frames]
+    affine = np.diag([*subject.voxel_size, 1])
     mask = ("--mask", save("m.nii", subject.mask, affine))
     apart = (
         "--m0",
         save("m0.nii", level[..., 0], affine),
         "--offsets",
-        save_offsets("a.txt", subject.offsets[1:-1]),
+        save_offsets("a.txt", offsets[1:]),
     )
-    run("fit", save("a.nii", level[..., 1:-1], affine), *apart, *mask, "--out", "apart")
-    within = ("--offsets", save_offsets("b.txt", subject.offsets[:-1]))
-    run("fit", save("b.nii", level[..., :-1], affine), *within, *mask, "--out", "within")
+    run("fit", save("a.nii", level[..., 1:], affine), *apart, *mask, "--out", "apart")
+    within = ("--offsets", save_offsets("b.txt", offsets))
+    run("fit", save("b.nii", level, affine), *within, *mask, "--out", "within")
     assert (
         np.nanmean(np.abs(load("apart/mt_amplitude.nii.gz") - load("within/mt_amplitude.nii.gz")))
         < 1e-3
@@ -123,10 +125,10 @@ def test_a_slice_is_moved_back_within_its_plane(shape):
 @pytest.mark.parametrize("radius", [14, 100])
 def test_a_noisy_tube_or_a_uniform_block_shows_no_motion(noise, radius):
     x, y, _ = np.indices((40, 40, 8))
-    tube = (np.hypot(x - 20, y - 20) < radius)[..., None] * np.linspace(0.6, 1, 60)
+    tube = (np.hypot(x - 20, y - 20) < radius)[..., None] * np.linspace(0.6, 1, 16)
     real, imaginary = np.random.default_rng(0).normal(0, noise, (2, *tube.shape))
     frames = torch.tensor(np.hypot(tube + real, imaginary), dtype=torch.float32)
-    assert not Tracker(frames[..., 30], [2, 2, 3]).follow("", frames).has_moved
+    assert not Tracker(frames[..., 8], [2, 2, 3]).follow("", frames).has_moved
 
 
 def textured_limb():

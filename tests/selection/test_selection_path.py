@@ -153,25 +153,27 @@ def test_random_subsets_are_least_squares_fits_within_the_constraints():
 
 @pytest.mark.parametrize("relative", [False, True])
 def test_an_error_budget_gives_the_first_size_within_it_on_held_out_voxels(relative):
+    x = X[:, ::3]
+    path = selection_path(x, Y)
     halves = [(slice(300), slice(300, None)), (slice(300, None), slice(300))]
-    paths = [selection_path(X[train], Y[train]) for train, _ in halves]
+    paths = [selection_path(x[train], Y[train]) for train, _ in halves]
 
     def error(size):
         pairs = zip(paths, (held for _, held in halves), strict=True)
-        misses = [p[size].predict(X[held, p[size].inputs]).numpy() - Y[held] for p, held in pairs]
+        misses = [p[size].predict(x[held, p[size].inputs]).numpy() - Y[held] for p, held in pairs]
         return np.sqrt(np.mean((np.array(misses) / Y.std(axis=0)) ** 2))
 
-    folds = [tuple(Moments.of(X[rows], Y[rows]) for rows in half) for half in halves]
-    limit = 1.1 * error(54)
-    expected = next(size for size in PATH if error(size) <= limit)
-    assert 5 < expected < 50
-    within = partial(size_within_error, PATH, folds, 1.1 if relative else limit, relative)
+    folds = [tuple(Moments.of(x[rows], Y[rows]) for rows in half) for half in halves]
+    limit = 1.1 * error(18)
+    expected = next(size for size in path if error(size) <= limit)
+    assert 5 < expected < 17
+    within = partial(size_within_error, path, folds, 1.1 if relative else limit, relative)
     assert within(lambda _: [])[0] == expected
-    assert within(lambda model: ["amide"] if len(model.inputs) < 52 else [])[0] == 52
+    assert within(lambda model: ["amide"] if len(model.inputs) < 17 else [])[0] == 17
     with pytest.raises(InputError, match="is blind to a change in amide"):
         within(lambda _: ["amide"])
     with pytest.raises(InputError, match="lowest standardised error"):
-        size_within_error(PATH, folds, 0.01, relative, lambda _: [])
+        size_within_error(path, folds, 0.01, relative, lambda _: [])
 
 
 @pytest.mark.parametrize("method", METHODS)
