@@ -180,3 +180,14 @@ def test_cuda_graphs_count_iterations_and_keep_no_growing_memory(monkeypatch):
     assert reserved[-1] == reserved[3]
     monkeypatch.setattr("cestlearn.fitting.solver.MAX_ITERATIONS", 3)
     assert fit_spectra(z, OFFSETS).iterations.max() == 6  # With the second start.
+
+
+@pytest.mark.cuda
+def test_a_new_process_may_start_with_more_voxels_than_a_cuda_graph_takes():
+    script = f"""
+import cestlearn, torch
+z = torch.tensor({Z.tolist()}, device="cuda").repeat(20_000, 1)
+z += 0.005 * torch.randn_like(z)
+print(float((cestlearn.fit_spectra(z, {OFFSETS.tolist()}).status == 0).float().mean()))
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", script])) > 0.999

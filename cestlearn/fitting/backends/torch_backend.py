@@ -89,14 +89,15 @@ def least_squares(
         going=torch.ones_like(cost, dtype=torch.bool),
     )
     solution = solver.Solution(*map(torch.empty_like, batch.results))
-    left = max_iterations
+    left, warm = max_iterations, False
     while left and len(batch.voxels):
-        # The first iteration is never recorded, as CUDA's libraries set themselves up in it.
-        if z.is_cuda and left < max_iterations and 1 < len(batch.voxels) <= _MOST_IN_GRAPH:
+        recordable = z.is_cuda and 1 < len(batch.voxels) <= _MOST_IN_GRAPH
+        if recordable and warm:
             left -= _iterate_in_graph(model, batch, left)
         else:
             _iterate(model, batch)
             left -= 1
+            warm = recordable  # CUDA's libraries cannot set themselves up during a recording.
         for everywhere, values in zip(solution, batch.results, strict=True):
             everywhere[batch.voxels] = values
         keep = batch.going.nonzero()[:, 0]
