@@ -61,7 +61,8 @@ def solve(
     if limits is None:
         limits = z.new_tensor(table.limits).expand(len(z), -1, -1)
     model = partial(spectrum_and_jacobian, offsets_ppm=offsets_ppm, table=table)
-    return least_squares(model, z, *limits.unbind(1), solver.MAX_ITERATIONS)
+    start, lower, upper = limits.unbind(1)
+    return least_squares(model, z, start, lower, upper, solver.MAX_ITERATIONS)
 
 
 @torch.no_grad()
