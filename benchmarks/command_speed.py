@@ -13,7 +13,7 @@ from benchmarks.timing import Cost, describe_machine, run_command, run_python
 from cestlearn.io.subjects import read_subjects
 from cestlearn.physics.presets import PRESETS
 from cestlearn.pipeline.conventional import normalise_scan
-from cestlearn.pipeline.loading import load_scan
+from cestlearn.pipeline.loading import read_scan
 from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
 from cestlearn.settings.scans import Reading
 from references.scipy_fit import scipy_costs
@@ -30,7 +30,7 @@ def simulate(folder: Path, shape: tuple[int, ...], n_subjects: int = 1) -> Path:
 
 def scipy_seconds(table: Path) -> tuple[int, float]:
     """The number of voxels, and the time of one SciPy process for their fits, from a sample."""
-    level = normalise_scan(load_scan(read_subjects(table)[0], Reading()), Reading())[0]
+    level = normalise_scan(read_scan(read_subjects(table)[0], Reading()), Reading())[0]
     z, offsets = level.z[:: len(level.z) // 500], level.offsets_ppm
     z = apply_shift(z, offsets, estimate_shift(z, offsets))
     z = z[z.isfinite().all(dim=1)].double().numpy()

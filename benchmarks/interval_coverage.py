@@ -5,12 +5,13 @@ Run `python -m benchmarks.interval_coverage` from the repository's root.
 
 from cestlearn import fit_spectra
 from cestlearn.core.scan import amplitude_names
-from cestlearn.experiments.simulate import Recipe, truth_maps
+from cestlearn.experiments.datasets.simulated import SimulatedDataset
+from cestlearn.experiments.targets import TargetFitter
 from cestlearn.physics.presets import PRESETS
 from cestlearn.pipeline.conventional import correct_and_fit, normalise_scan
 from cestlearn.pipeline.derived import standard_error_maps
 from cestlearn.settings.data_sources import SimulatedData
-from cestlearn.settings.scans import FitSettings, Reading
+from cestlearn.settings.scans import FitSettings
 from references import separated_pools as separated
 
 
@@ -20,13 +21,12 @@ def main() -> None:
     shares = [separated.coverage(fit[n], fit.standard_errors[n], truth[n]) for n in truth]
     print(f"Three separated Lorentzians, all parameters: {min(shares):.1%} to {max(shares):.1%}")
 
-    table = PRESETS["five_pool_7t"]
-    scan, ideal = Recipe("healthy", 1).simulate(SimulatedData(), seed=0, b1_ut=None)
-    true = truth_maps(scan, ideal, Reading(), FitSettings(), table)
+    dataset, table = SimulatedDataset(SimulatedData(), seed=0), PRESETS["five_pool_7t"]
+    scan, ideal = dataset.scan(dataset.members[0], dataset.reading, b1_ut=None)
+    true = TargetFitter(FitSettings(), table).truth(scan, ideal, dataset.reading)
     for method in ("voxelwise", "robust"):
-        result = correct_and_fit(
-            scan, normalise_scan(scan, Reading()), FitSettings(method=method), table
-        )
+        levels = normalise_scan(scan, dataset.reading)
+        result = correct_and_fit(scan, levels, FitSettings(method=method), table)
         errors = standard_error_maps(result)
         print(f"The default simulated brain, {method}:")
         for name in amplitude_names(table.free_names):

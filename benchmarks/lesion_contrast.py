@@ -19,7 +19,7 @@ from cestlearn.experiments.folds import Fold, held_out_comparisons
 from cestlearn.experiments.learning import train_models
 from cestlearn.experiments.parts import Part
 from cestlearn.experiments.scoring import conventional_scores
-from cestlearn.experiments.study import load_study
+from cestlearn.experiments.study import study_of
 from cestlearn.settings.experiments import Train
 from cestlearn.simulation.subjects import LESION_PAIRS
 from cestlearn.simulation.tissues import POOL_LESIONS
@@ -92,14 +92,14 @@ def coverage(scores: Sequence[Score], names: tuple[str, ...]) -> str:
 def main(overrides: Sequence[str], models: Sequence[str] = MODELS) -> None:
     with tempfile.TemporaryDirectory() as folder:
         common = [*COHORT, *overrides, f"out={folder}", "trainer.logger=none"]
-        study = load_study(settings_of(common))
+        study = study_of(settings_of(common))
         training, scored = study.subjects[:N_TRAINING], study.subjects[N_TRAINING:]
         fold = Fold(None, [Part(subject) for subject in training], 4, scored, Split.TEST)
         names = amplitude_names(study.card.target_names)
         print(f"Simulated data. The maps are {', '.join(names)}.")
         for choice in models:
             settings = settings_of([*common, *choice.split()])
-            (done,) = train_models(fold, settings.models, settings, study.card).values()
+            (done,) = train_models(study, fold, settings.models, settings.trainer).values()
             assert done.model.sensitivity is not None
             shares = " ".join(f"{share:.0%}" for share in done.model.sensitivity.shares.values())
             print(f"{choice}: {len(done.model.inputs)} inputs, sensitivity {shares}")

@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks.kale_speed import median_seconds
-from cestlearn import fit_spectra
+from cestlearn import FIT_METHODS, fit_spectra
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.evaluation.image_quality import coefficient_of_variation, contrast_to_noise
-from cestlearn.fitting.fit import METHODS
 from cestlearn.preprocessing.denoising import denoise_pca
 from references import measured
 
@@ -24,7 +23,9 @@ def stroke_rat() -> None:
             z = as_float_tensor(images[..., time_point - 1]).float()
             mask, denoised = z[..., 0] > 0, z.clone()
             denoised[mask] = denoise_pca(z[mask], 11)[0]
-            runs = {method: (z, method) for method in METHODS} | {"pca": (denoised, "voxelwise")}
+            runs = {method: (z, method) for method in FIT_METHODS} | {
+                "pca": (denoised, "voxelwise")
+            }
             print(f"{pools}, time point {time_point}, {int(mask.sum())} voxels")
             for name, (spectra, method) in runs.items():
                 amide = fit_spectra(spectra, offsets, pools, method, mask=mask)["amide_amplitude"]
@@ -39,7 +40,7 @@ def stroke_rat() -> None:
 def kale_rat() -> None:
     z, offsets, mask = measured.kale_rat()
     fit = partial(fit_spectra, z, offsets, "five_pool_kale", mask=mask)
-    jobs = {method: partial(fit, method=method) for method in METHODS}
+    jobs = {method: partial(fit, method=method) for method in FIT_METHODS}
     jobs["kale, R_S 76 and R_N 13"] = partial(fit, method="kale", r_s=76, r_n=13)
     print(f"kale_rat, five_pool_kale, {len(z)} voxels")
     for name, seconds in median_seconds(jobs, turns=21).items():

@@ -12,7 +12,7 @@ import torch
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.physics.presets import PRESETS
 from cestlearn.pipeline.conventional import correct_and_fit, normalise_scan
-from cestlearn.pipeline.loading import load_scan
+from cestlearn.pipeline.loading import read_scan
 from cestlearn.settings.data_sources import PROTOCOL_DEFAULTS
 from cestlearn.settings.scans import FitSettings, Reading
 from references.moving import Subject
@@ -29,7 +29,7 @@ def fitted(subject: Subject, levels: list, pools: str, reading: Reading) -> tupl
             for b1_ut, level in zip(subject.b1_ut, levels, strict=True)
         )
         mask = save(f"{folder}/mask.nii", subject.mask, affine)
-        scan = load_scan(SubjectFiles("simulated", series, mask), reading)
+        scan = read_scan(SubjectFiles("simulated", series, mask), reading)
     maps = correct_and_fit(scan, normalise_scan(scan, reading), FitSettings(), PRESETS[pools]).maps
     poses = torch.cat([track.steps for track in scan.provenance.tracks])
     return maps["amide_amplitude"].numpy(), poses.numpy()

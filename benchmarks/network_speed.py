@@ -6,34 +6,32 @@ Run `python -m benchmarks.network_speed` from the repository's root, on an other
 import tempfile
 import time
 
-from cestlearn.cli.composition import compose_jobs
 from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.metrics import score, standardised_error, whole_mask
+from cestlearn.evaluation.metrics import score
+from cestlearn.evaluation.summaries import score_table, summarise_scores
+from cestlearn.experiments.api import train_settings
 from cestlearn.experiments.folds import held_out_comparisons, make_folds
 from cestlearn.experiments.learning import train_models
-from cestlearn.experiments.study import load_study
-from cestlearn.settings.experiments import Train
+from cestlearn.experiments.study import study_of
 from cestlearn.settings.learners import Linear
 
-COHORT = ["data.n_healthy=11", "data.n_tumour=0", "data.shape=[66,80,10]"]
+COHORT = {"n_healthy": 11, "n_tumour": 0, "shape": (66, 80, 10)}
 
 
 def main() -> None:
     """Print the time and the held-out error of the linear model and of deepCEST."""
     with tempfile.TemporaryDirectory() as folder:
-        ((_, settings, _),) = compose_jobs(
-            "train", Train, [*COHORT, "model=deepcest", f"out={folder}"]
-        )
-        study = load_study(settings)
-        fold = make_folds(study, settings)[0]
+        settings = train_settings(None, "deepcest", {"data": COHORT, "out": folder})
+        study = study_of(settings)
+        fold = make_folds(study, settings.split)[0]
         print(f"{fold.moments.count:,} training voxels")
         for label, model in ({"linear": Linear()} | settings.models).items():
             started = time.perf_counter()
-            trained = train_models(fold, {label: model}, settings, study.card)[label]
+            trained = train_models(study, fold, {label: model}, settings.trainer)[label]
             seconds = time.perf_counter() - started
             (held_out,) = held_out_comparisons([(fold, {label: trained.model})])
             names = headline_names(study.card.target_names)
-            error = standardised_error(whole_mask(list(score(held_out))), names)
+            error = summarise_scores(score_table(score(held_out), names), ["model"])["error"].item()
             print(f"{label}: {seconds:.1f} s, and a held-out standardised error of {error:.3f}")
 
 

@@ -23,7 +23,7 @@ from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import selection_path
 from cestlearn.cli.composition import compose_jobs
 from cestlearn.core.scan import headline_names
-from cestlearn.experiments.study import load_study
+from cestlearn.experiments.study import study_of
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.rowlasso import RowLassoProblem
@@ -36,7 +36,7 @@ RELATIVE_LAMBDA = 0.01
 def write_data(folder: Path) -> None:
     """Save simulated 7 T subjects with their five selection targets, in float32."""
     ((_, settings, _),) = compose_jobs("train", Train, ["data.n_healthy=11", "data.n_tumour=0"])
-    study = load_study(settings)
+    study = study_of(settings)
     pairs = zip(*(subject.pairs() for subject in study.subjects), strict=True)
     x, y = (torch.cat(parts)[:N_VOXELS].numpy() for parts in pairs)
     names = study.card.target_names

@@ -3,40 +3,52 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 # Loaded on first use, so that `--help` and config errors need not wait for torch.
 _HOMES = {
-    "fit_spectra": "fitting.api",
-    "lorentzian_difference": "fitting.api",
-    "mtr_asymmetry": "fitting.api",
-    "mtr_rex": "fitting.api",
-    "arex": "fitting.api",
-    "selection_path": "selection.api",
-    "load_model": "io.model_files",
-    "z_spectrum": "preprocessing.api",
-    "estimate_b0": "preprocessing.api",
-    "correct_b0": "preprocessing.api",
-    "correct_b1": "preprocessing.api",
-    "denoise_pca": "preprocessing.api",
-    "saturate": "physics.bloch_mcconnell",
-    "Tissue": "physics.bloch_mcconnell",
-    "ExchangingPool": "physics.bloch_mcconnell",
-    "CestlearnError": "core.errors",
-    "InputError": "core.errors",
-    "Status": "core.status",
-    "Parameter": "physics.pools",
-    "Pool": "physics.pools",
-    "PoolTable": "physics.pools",
+    "pipeline.scans": "load_scan load_scans LoadedScan ScanOverTime",
+    "pipeline.fit": "fit_scan",
+    "pipeline.predict": "predict_scan",
+    "pipeline.maps": "Maps MapsOverTime",
+    "pipeline.stored_maps": "load_maps",
+    "experiments.api": "train evaluate Run",
+    "experiments.simulate": "simulate",
+    "experiments.export": "export",
+    "io.model_files": "load_model save_model",
+    "io.pool_files": "pool_mapping",
+    "fitting.api": "fit_spectra lorentzian_difference mtr_asymmetry mtr_rex arex",
+    "selection.api": "selection_path",
+    "preprocessing.api": "z_spectrum estimate_b0 correct_b0 correct_b1 denoise_pca",
+    "physics.bloch_mcconnell": "saturate Tissue ExchangingPool",
+    "physics.pools": "Parameter Pool PoolTable",
+    "models.base": "Model",
+    "models.linear": "LinearProjection",
+    "models.network": "Network Blueprint",
+    "training.fista": "GroupFISTA",
+    "training.data": "VoxelDataModule",
+    "training.rowlasso_module": "RowLassoModule",
+    "training.network_module": "NetworkModule",
+    "experiments.data_module": "StudyDataModule",
+    "settings.fit_methods": "FIT_METHODS FitMethod",
+    "settings.learners": "LEARNERS Learner",
+    "settings.data_sources": "DATA_SOURCES DataSource",
+    "io.formats": "FORMATS Format",
+    "core.cautions": "CestWarning",
+    "core.errors": "CestlearnError InputError",
+    "core.status": "Status",
 }
-__all__ = list(_HOMES)
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+__all__ = [*_MODULES, "plot"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name == "plot":
+        return import_module("cestlearn.plot")
+    if name not in _MODULES:
         raise AttributeError(f"module 'cestlearn' has no attribute '{name}'")
-    return getattr(import_module(f"cestlearn.{_HOMES[name]}"), name)
+    return getattr(import_module(f"cestlearn.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "__version__"]
+    return [*__all__, "__version__"]

@@ -1,4 +1,7 @@
+# These files choose and override. The defaults stand in cestlearn/settings, and
+# `python train.py model=deepcest --cfg` prints those of any choice.
 defaults:
+  - train_settings
   - _self_
   - data: simulated
   - targets: plain
@@ -7,8 +10,3 @@ defaults:
   - trainer: default
   - analysis: none
   - experiment: null
-
-out: null  # a new folder under runs/
-overwrite: false
-seed: 0  # of the simulated cohort and of added noise
-cache: .cache/cestlearn  # fitted targets; null switches the cache off

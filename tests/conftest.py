@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+import cestlearn
 from cestlearn.cli.main import main
 from references import measured
 
@@ -26,7 +27,18 @@ def without_figures(monkeypatch):
     for name in ("methods", "clustering", "path", "undersampling", "compare"):
         monkeypatch.setattr(f"cestlearn.analyses.{name}.run.write_{name}_report", lambda *_: None)
     monkeypatch.setattr("cestlearn.experiments.gather.write_runs_report", lambda *_: None)
-    monkeypatch.setattr("cestlearn.pipeline.mapping.write_scan_report", lambda *_: None)
+    monkeypatch.setattr("cestlearn.pipeline.map_folders.write_scan_report", lambda *_: None)
+
+
+@pytest.fixture
+def own_tables():
+    """Take out again what a test adds to the tables of choices."""
+    tables = (cestlearn.FIT_METHODS, cestlearn.LEARNERS, cestlearn.FORMATS)
+    before = [set(table) for table in tables]
+    yield
+    for table, names in zip(tables, before, strict=True):
+        for name in set(table) - names:
+            table.remove(name)
 
 
 @pytest.fixture

@@ -40,8 +40,8 @@ def write_study(roles):
     return write_rows(Path("subjects.csv"), rows)
 
 
-def same_weights(first, second):
-    a, b = load_model(first), load_model(second)
+def same_weights(first, second, module=None):
+    a, b = load_model(first, module), load_model(second, module)
     pairs = zip(a.state_dict().values(), b.state_dict().values(), strict=True)
     return a.inputs == b.inputs and all(torch.equal(*pair) for pair in pairs)
 

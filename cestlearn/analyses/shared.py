@@ -8,6 +8,7 @@ from typing import ClassVar
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from cestlearn.core.cautions import CestWarning
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.lesion_contrast import KeptContrast
@@ -34,7 +35,7 @@ class HeldOutReport:
     responses: Sequence[Response]
     contrasts: Sequence[KeptContrast]
     steps: list[str]
-    cautions: list[str]
+    cautions: Sequence[CestWarning]
     qualities: Sequence[Quality]
 
     @property

@@ -1,1 +1,1 @@
-"""From arguments to validated settings and one workflow."""
+"""The commands. Each parses its arguments, calls the library, and prints the result."""

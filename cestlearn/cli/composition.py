@@ -6,45 +6,61 @@ import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import OmegaConf
+from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from pydantic_core import to_jsonable_python
 
-from cestlearn.cli.validation import unknown_key, validate
+from cestlearn.cli.experiments import config_folder
 from cestlearn.core.errors import InputError, about, require_extra, suggest
 from cestlearn.experiments.sweeps import Job
-from cestlearn.io.output_folders import new_run_folder
-from cestlearn.settings.experiments import Experiment
+from cestlearn.settings.data_sources import DATA_SOURCES
+from cestlearn.settings.experiments import (
+    Evaluate,
+    Experiment,
+    Splitting,
+    Train,
+    Trainer,
+    new_run_folder,
+)
+from cestlearn.settings.fields import Settings
+from cestlearn.settings.scans import FitSettings
+from cestlearn.settings.validation import unknown_key, validate
 
 MAX_JOBS = 1000
-_PATH_KEYS = (
-    "out",
-    "run",
-    "cache",
-    "module",
-    "model.module",
-    "targets.pools",
-    "data.table",
-    "data.file",
-    "data.x",
-    "data.y",
-    "data.subjects",
-    "data.test_x",
-    "data.test_y",
-    "data.offsets",
-)
+_PATH_KEYS = ("out", "run", "cache", "module", "model.module", "targets.pools")
 
 
-def config_folder() -> Path:
-    """Inside the package once it is installed from a wheel, and beside it in a clone."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+def hydra_session() -> initialize_config_dir:
+    """Open Hydra on our YAML files, with a config for each entry of the settings' tables."""
+    store = ConfigStore.instance()
+    for group, table in Train.tables.items():
+        for name, entry in table.items():
+            store.store(name, {"name": name} | _defaults(entry), group)
+    for name in get_args(Splitting.model_fields["name"].annotation):
+        store.store(name, _defaults(Splitting) | {"name": name}, "split")
+    store.store("plain", _defaults(FitSettings), "targets")
+    store.store("default", _defaults(Trainer), "trainer")
+    store.store("train_settings", _defaults(Train, *Train.tables, "targets", "split", "trainer"))
+    store.store("evaluate_settings", _defaults(Evaluate, *Evaluate.tables))
+    return initialize_config_dir(str(config_folder()), job_name="cestlearn", version_base="1.3")
+
+
+def _defaults(schema: type[Settings], *groups: str) -> dict[str, Any]:
+    return {
+        name: MISSING
+        if field.is_required()
+        else to_jsonable_python(field.get_default(call_default_factory=True))
+        for name, field in schema.model_fields.items()
+        if name not in groups
+    }
 
 
 def compose_jobs(
@@ -54,7 +70,7 @@ def compose_jobs(
     multirun: bool = False,
     own_configs: Path | None = None,
 ) -> list[Job]:
-    """All jobs are checked before any runs."""
+    """Compose and validate every job of a run or a sweep, before any of them runs."""
     choices = [_choices(override, multirun) for override in overrides]
     if math.prod(map(len, choices)) > MAX_JOBS:
         raise InputError(f"the sweep has more than {MAX_JOBS} jobs. Split it.")
@@ -68,7 +84,7 @@ def compose_jobs(
             raise InputError(f"--config-dir {own_configs} is not a folder. Check the path.")
         search_path = [f"hydra.searchpath=[{quoted(f'file://{own_configs.resolve()}')}]"]
     jobs, default_out = [], str(new_run_folder())
-    with initialize_config_dir(str(config_folder()), version_base="1.3"):
+    with hydra_session():
         for number, combination in enumerate(itertools.product(*choices)):
             swept = [one for one, among in zip(combination, choices, strict=True) if len(among) > 1]
             label, own = " ".join(swept), [*search_path, *combination]
@@ -82,16 +98,18 @@ def compose_jobs(
 
 
 def quoted(text: str) -> str:
+    """Quote text so that Hydra's grammar takes it as it is."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
 def _choices(override: str, multirun: bool) -> list[str]:
-    """The values that one override takes over the jobs."""
+    """Return the values that one override takes over the jobs."""
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise InputError(f"'{override}' is not an override. Write KEY=VALUE, without spaces.")
+    of_data = (f"data.{name}" for source in DATA_SOURCES.values() for name in source.file_fields)
     if (
-        key.lstrip("+") in _PATH_KEYS
+        key.lstrip("+") in (*_PATH_KEYS, *of_data)
         and value != "null"
         and not re.fullmatch(r"(['\"]).*\1", value)
     ):

@@ -1,4 +1,4 @@
-"""The commands that take Hydra overrides: `train` and `evaluate`. And `compare`."""
+"""The commands for runs: `train` and `evaluate`, which take Hydra overrides, and `compare`."""
 
 import argparse
 import shlex
@@ -6,50 +6,54 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from cestlearn.cli.validation import validate
+from cestlearn.cli.options import add_options, respell
+from cestlearn.core.cautions import repeat_cautions
 from cestlearn.core.errors import CestlearnError
 from cestlearn.core.paths import user_path
 from cestlearn.experiments import sweeps
 from cestlearn.experiments.sweeps import Job
-from cestlearn.io.output_folders import UNFINISHED, Outcome, check_usable, new_run_folder
-from cestlearn.settings.experiments import Evaluate, Experiment, Train
-from cestlearn.settings.scans import Output
+from cestlearn.io.output_folders import UNFINISHED, Outcome, check_usable
+from cestlearn.settings.experiments import Evaluate, Experiment, RunOutput, Train
+from cestlearn.settings.scans import Reading
+from cestlearn.settings.validation import take_settings
 
-_COMMANDS: dict[str, tuple[type[Experiment], str, str]] = {
-    "train": (
-        Train,
-        "train and cross-validate a model",
-        "examples:\n"
-        "  cestlearn train                      the simulated cohort\n"
-        "  cestlearn train data=study data.table=subjects.csv model.n_inputs=39 out=runs/a\n"
-        "  cestlearn train model=exchange model.max_seconds=240 model.same_offsets=true\n"
-        "  cestlearn train experiment=compare   is a network worth it?\n"
-        "  cestlearn train -m model=linear,rowlasso,deepcest hydra/launcher=joblib\n\n"
-        "groups: data=simulated|study|matrices  targets=plain|paper  split=leave_one_out|none\n"
-        "        model=rowlasso|exchange|lasso|linear|deepcest|residual|mlp|reconstruction|custom\n"
-        "        analysis=none|compare|path|undersampling|methods|clustering\n"
-        "        experiment=quick|compare|paper|paper_curves|paper_undersampling|paper_maps\n"
-        "          |paper_tumour|paper_3t|paper_targets|small_lesion|kale_methods|kale_noise\n"
-        "          |kale_sweep",
-    ),
-    "evaluate": (
-        Evaluate,
-        "score a trained run on new subjects",
-        "example:\n"
-        "  cestlearn evaluate run=runs/a data=study data.table=patients.csv out=runs/a-patients",
-    ),
-}
+_TRAIN_HELP = """examples:
+  cestlearn train                      the simulated cohort
+  cestlearn train data=study data.table=subjects.csv model.n_inputs=39 out=runs/a
+  cestlearn train model=exchange model.max_seconds=240 model.same_offsets=true
+  cestlearn train experiment=compare   is a network worth it?
+  cestlearn train -m model=linear,rowlasso,deepcest hydra/launcher=joblib
+
+groups (--cfg prints the settings of each choice):
+  targets=plain|paper  split=leave_one_out|none
+"""
+_EVALUATE_HELP = """example:
+  cestlearn evaluate run=runs/a data=study data.table=patients.csv out=runs/a-patients"""
 
 
-def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
-    for name, (_, summary, examples) in _COMMANDS.items():
-        parser = add_parser(
+def config_folder() -> Path:
+    """Return the YAML files' folder: inside an installed package, and beside it in a clone."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
+    """Add the commands. `add_command` takes a name, a summary and the function that runs it."""
+    experiments = sorted(path.stem for path in config_folder().glob("experiment/*.yaml"))
+    groups = {**Train.tables, "experiment": experiments}
+    choices = "\n".join(f"  {group}={'|'.join(names)}" for group, names in groups.items())
+    for name, schema, summary, examples in (
+        ("train", Train, "train and cross-validate a model", _TRAIN_HELP + choices),
+        ("evaluate", Evaluate, "score a trained run on new subjects", _EVALUATE_HELP),
+    ):
+        parser = add_command(
             name,
-            help=summary,
-            description=summary,
+            summary,
+            partial(_run, name, schema),
             epilog=examples,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
@@ -61,24 +65,35 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         parser.add_argument(
             "--cfg", nargs="?", const="job", choices=["job"], help="print the config and stop"
         )
-        parser.set_defaults(handler=_run, command=name)
+        parser.set_defaults(spell=_with_overrides)
 
-    summary = "gather runs and sweeps into one table and report"
-    parser = add_parser("compare", help=summary, description=summary)
+    parser = add_command("compare", "gather runs and sweeps into one table and report", _compare)
     parser.add_argument("folders", nargs="+", type=user_path, metavar="DIR", help="runs or sweeps")
-    parser.add_argument("--out", metavar="DIR", help="default: a new folder under runs/")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
-    parser.set_defaults(handler=_compare)
+    add_options(parser, "out overwrite")
 
 
-def _run(options: argparse.Namespace) -> Iterator[Outcome]:
+def _with_overrides(text: str) -> str:
+    """Spell the Python keywords in a message as Hydra overrides."""
+
+    def spell(name: str, value: object) -> str:
+        key = f"data.{name}" if name in Reading.model_fields else name
+        return key if value is None else f"{key}={str(value).lower().replace(' ', '')}"
+
+    return respell(text, [*Reading.model_fields, *Evaluate.model_fields], spell)
+
+
+def _run(
+    command: str,
+    schema: type[Experiment],
+    overrides: list[str],
+    multirun: bool,
+    config_dir: Path | None,
+    cfg: str | None,
+) -> Iterator[Outcome]:
     from cestlearn.cli.composition import compose_jobs
 
-    command = options.command
-    jobs = compose_jobs(
-        command, _COMMANDS[command][0], options.overrides, options.multirun, options.config_dir
-    )
-    if options.cfg:
+    jobs = compose_jobs(command, schema, overrides, multirun, config_dir)
+    if cfg:
         for job in jobs:
             if len(jobs) > 1:
                 _announce(job)
@@ -86,14 +101,14 @@ def _run(options: argparse.Namespace) -> Iterator[Outcome]:
         return
     first = jobs[0].settings
     try:
-        if options.multirun:
+        if multirun:
             yield from _sweep(command, jobs)
         else:
             _launch_folds(jobs[0])
-            yield sweeps.run(command, first)
+            yield first.start()
     except KeyboardInterrupt:
-        out = first.out.parent if options.multirun else first.out
-        if options.multirun or (out / UNFINISHED).is_dir():
+        out = first.out.parent if multirun else first.out
+        if multirun or (out / UNFINISHED).is_dir():
             print(f"To resume, repeat the command with out={out}", file=sys.stderr)
         raise
 
@@ -108,17 +123,18 @@ def _sweep(command: str, jobs: list[Job]) -> Iterator[Outcome]:
     pending, root, overrides = sweeps.begin(jobs), jobs[0].settings.out.parent, jobs[0].overrides
     if len(pending) < len(jobs):
         print(f"{len(jobs) - len(pending)} of {len(jobs)} jobs have finished before, and are kept.")
-    tasks = [partial(sweeps.run_job, command, job.settings) for job in pending]
+    tasks = [partial(sweeps.run_job, job.settings) for job in pending]
     launched = launch(command, overrides, root, tasks) if has_launcher(command, overrides) else []
     failures = []
     for number, job in enumerate(pending):
         _announce(job)
         result = launched[number] if launched else tasks[number]()
         if isinstance(result, str):
-            print(f"failed: {result}", file=sys.stderr)
+            print(f"failed: {_with_overrides(result)}", file=sys.stderr)
             failures.append(f"{job.settings.out}: {result}")
         else:
-            yield result
+            repeat_cautions(result[1])
+            yield result[0]
     if len(failures) < len(jobs):
         print(f"\nTo gather the runs: {shlex.join(['cestlearn', 'compare', str(root)])}")
     if failures:
@@ -126,9 +142,9 @@ def _sweep(command: str, jobs: list[Job]) -> Iterator[Outcome]:
 
 
 def _launch_folds(job: Job) -> None:
-    """Linear models' folds take less time than a job takes to start."""
+    """Train each fold's networks as a job. A linear model takes less time than a job to start."""
     settings = job.settings
-    if not (isinstance(settings, Train) and settings.trains_networks):
+    if not (isinstance(settings, Train) and settings.networks):
         return
     from cestlearn.cli.launching import has_launcher, launch
 
@@ -141,10 +157,8 @@ def _launch_folds(job: Job) -> None:
         launch("train", job.overrides, settings.out, tasks)
 
 
-def _compare(options: argparse.Namespace) -> Iterator[Outcome]:
-    output = validate(
-        Output, {"out": options.out or new_run_folder(), "overwrite": options.overwrite}
-    )
+def _compare(folders: list[Path], **keywords: Any) -> Iterator[Outcome]:
+    output = take_settings(RunOutput, keywords)
     from cestlearn.experiments import gather
 
-    yield gather.run(options.folders, output)
+    yield gather.run(folders, output)

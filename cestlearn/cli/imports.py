@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """Modules make no garbage, so the collector is kept off them, now and when Python exits."""
+    """Keep the garbage collector off the block's imports, now and when Python exits."""
     if "torch" in sys.modules:
         yield
         return

@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hydra import compose, initialize_config_dir
-from hydra._internal.callbacks import Callbacks
+from hydra import compose
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from cestlearn.cli.composition import config_folder, quoted
+from cestlearn.cli.composition import hydra_session, quoted
+from cestlearn.cli.plugins import load_plugins
 from cestlearn.core.errors import CestlearnError
 
 Result = TypeVar("Result")
@@ -22,7 +23,8 @@ _OWN_OUTPUT = ("hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.outp
 
 
 def has_launcher(command: str, overrides: Sequence[str]) -> bool:
-    with initialize_config_dir(str(config_folder()), version_base="1.3"):
+    """Return whether the overrides name a launcher."""
+    with hydra_session():
         config = compose(command, list(overrides), return_hydra_config=True)
     return not config.hydra.launcher._target_.endswith("BasicLauncher")
 
@@ -30,13 +32,14 @@ def has_launcher(command: str, overrides: Sequence[str]) -> bool:
 def launch(
     command: str, overrides: Sequence[str], out: Path, tasks: Sequence[Callable[[], Result]]
 ) -> list[Result]:
-    """The tasks hold validated settings already, so Hydra passes each job only its number."""
+    """Run the tasks as jobs, and return their results. Hydra passes each job only its number."""
     folder = (out / _LOGS).resolve()
     where = f"hydra.sweep.dir={quoted(str(folder))}"
-    with initialize_config_dir(str(config_folder()), job_name="cestlearn", version_base="1.3"):
+    with hydra_session():
         config = compose(command, [*overrides, *_OWN_OUTPUT, where], return_hydra_config=True)
         HydraConfig.instance().set_config(config)
-        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
+        no_hooks: Any = Callback()
+        context = HydraContext(GlobalHydra.instance().config_loader(), no_hooks)
         # This launcher starts every job at once on this computer, and limits no threads.
         n_at_once = len(tasks) if config.hydra.launcher._target_.endswith("LocalLauncher") else 1
         try:
@@ -58,5 +61,6 @@ def launch(
 def _run_task(tasks: Sequence[Callable[[], Any]], n_at_once: int, config: DictConfig) -> Any:
     import torch
 
+    load_plugins()
     torch.set_num_threads(max(1, torch.get_num_threads() // n_at_once))
     return tasks[config.task]()

@@ -1,46 +1,40 @@
-"""The `cestlearn` command, and the one place where errors become messages."""
+"""The `cestlearn` command, and the one place where errors and cautions become messages."""
 
 import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from cestlearn import __version__
-from cestlearn.cli import experiments, files, scans
+from cestlearn.cli import experiments, scans
+from cestlearn.cli.options import as_option, respell
+from cestlearn.cli.plugins import load_plugins
+from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.errors import CestlearnError
-
-if TYPE_CHECKING:
-    from cestlearn.io.output_folders import Outcome
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A log's encoding may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    parser = argparse.ArgumentParser(
-        prog="cestlearn", description="Lorentzian fitting and learned maps for CEST MRI."
-    )
-    parser.add_argument("--version", action="version", version=f"cestlearn {__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    scans.add_commands(commands.add_parser)
-    files.add_commands(commands.add_parser)
-    experiments.add_commands(commands.add_parser)
-    # Only a parser without subcommands lets options stand between positional arguments.
-    if arguments and arguments[0] in commands.choices:
-        options = commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
-    else:
-        options = parser.parse_args(arguments or ["--help"])
-
+    spell: Callable[[str], str] = str
     try:
-        for outcome in options.handler(options):
-            _print_outcome(outcome)
+        load_plugins()
+        keywords = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        handler = keywords.pop("handler")
+        spell = keywords.pop("spell", partial(respell, known=keywords, spell=as_option))
+        with collect_cautions(silent=True) as cautions:
+            for outcome in handler(**keywords):
+                while cautions:
+                    print(f"caution: {spell(str(cautions.pop(0)))}", file=sys.stderr)
+                print(f"\n{spell(str(outcome))}", flush=True)
     except (CestlearnError, OSError) as error:
         if os.environ.get("CESTLEARN_DEBUG"):
             raise
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {spell(str(error))}", file=sys.stderr)
         return 1
     except MemoryError:
         print("error: the data do not fit in memory. Crop or split them.", file=sys.stderr)
@@ -51,16 +45,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _print_outcome(outcome: "Outcome") -> None:
-    for caution in outcome.cautions:
-        print(f"caution: {caution}", file=sys.stderr)
-    print(f"\n{outcome.title}")
-    widths = [max(map(len, column)) for column in zip(*outcome.table, strict=True)]
-    for row in outcome.table:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    if outcome.notes:
-        print("", *outcome.notes, sep="\n")
-    if outcome.path is not None:
-        kind = {".html": "Report", ".gz": "Images"}.get(outcome.path.suffix, "Table")
-        print(f"\n{kind}: {outcome.path}")
-    sys.stdout.flush()
+def _parse(arguments: list[str]) -> dict[str, Any]:
+    """Return the command's options as keywords, with the function that runs it as `handler`."""
+    parser = argparse.ArgumentParser(
+        prog="cestlearn", description="Lorentzian fitting and learned maps for CEST MRI."
+    )
+    parser.add_argument("--version", action="version", version=f"cestlearn {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def add_command(name: str, summary: str, handler: Any, **more: Any) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary, **more)
+        command.set_defaults(handler=handler)
+        return command
+
+    scans.add_commands(add_command)
+    experiments.add_commands(add_command)
+    # Only a parser without subcommands lets options stand between positional arguments.
+    if arguments and arguments[0] in commands.choices:
+        return vars(commands.choices[arguments[0]].parse_intermixed_args(arguments[1:]))
+    return vars(parser.parse_args(arguments or ["--help"]))

@@ -3,7 +3,7 @@
 A caution is raised where it is found. Whoever writes a report collects those of its own block.
 """
 
-import inspect
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -55,9 +55,10 @@ def repeat_cautions(cautions: Iterable[CestWarning]) -> None:
             if silent:
                 break
         else:
-            frames = (frame.filename for frame in inspect.stack(context=0))
-            own = next((n for n, name in enumerate(frames) if not name.startswith(_PACKAGE)), 0)
-            warnings.warn(warning, stacklevel=own + 1)
+            # It points at the user's line, which is the first outside the package.
+            files = (frame.filename for frame in reversed(traceback.extract_stack()))
+            depth = next((n for n, file in enumerate(files) if not file.startswith(_PACKAGE)), 0)
+            warnings.warn(warning, stacklevel=depth + 1)
 
 
 @contextmanager

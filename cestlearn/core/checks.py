@@ -16,7 +16,7 @@ B1_RANGE = (0.2, 3.0)
 MAX_B0_SHIFT_PPM = 2.0
 MAX_T1_S = 10.0
 MAX_COLUMNS = 2000
-"""Of a matrix that a user brings. One with more is most likely transposed."""
+"""The most columns of a user's matrix. One with more is most likely transposed."""
 
 
 def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:
@@ -28,8 +28,7 @@ def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:
     if len(distinct) > 3 and distinct.abs().median() > MAX_MEDIAN_OFFSET_PPM:
         raise InputError(
             f"the offsets run from {low:g} to {high:g} ppm, so they look like Hz. Convert them "
-            "with --offset-unit hz --frequency-mhz F (in experiments: data.offset_unit=hz "
-            "data.frequency_mhz=F), where F is the scanner's frequency. If other lists are in ppm, "
+            "with `offset_unit='hz'` and the scanner's `frequency_mhz`. If other lists are in ppm, "
             "start this one with the line '# Hz' and give only the frequency."
         )
     if len(distinct) > 3 and high - low < MIN_OFFSET_SPAN_PPM:
@@ -53,7 +52,7 @@ def check_water_dip(z: Tensor, offsets_ppm: Tensor) -> None:
 
 
 def spectrum_status(z: Tensor) -> Tensor:
-    """The status (...) of normalised spectra `z` (..., n_offsets) before any fit."""
+    """Return the status (...) of normalised spectra `z` (..., n_offsets) before any fit."""
     low, high = z.aminmax(dim=-1)  # Both are NaN if any sample is.
     status = torch.zeros(z.shape[:-1], dtype=torch.uint8, device=z.device)
     status = flag(status, ~(low.isfinite() & high.isfinite()), Status.NOT_FINITE)

@@ -18,15 +18,16 @@ from cestlearn.core.scan import ParameterMaps
 
 
 class DiskStore:
-    """A file without a name, which goes with the process even if that is killed."""
+    """Tensors in a file without a name, which goes with the process even if that is killed."""
 
     def __init__(self, near: Path):
-        """It lies on the disk of `near`, since the temporary folder is often in memory."""
+        """Open the file on the disk of `near`, since the temporary folder is often in memory."""
         self.folder = next(path for path in (near, *near.absolute().parents) if path.is_dir())
         self.file = tempfile.TemporaryFile(dir=self.folder, prefix=".")  # noqa: SIM115
         weakref.finalize(self, self.file.raw.close)
 
     def put(self, tensor: Tensor) -> "DiskTensor":
+        """Write a CPU tensor, and return the handle that maps it."""
         end = self.file.tell()
         start = self.file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)  # Where a map can begin.
         return self.extend(DiskTensor(self, start, (0, *tensor.shape[1:]), tensor.dtype), tensor)
@@ -48,13 +49,15 @@ class DiskStore:
 
 @dataclass(frozen=True)
 class DiskTensor:
+    """Where a tensor lies in a `DiskStore`."""
+
     store: DiskStore
     offset: int
     shape: tuple[int, ...]
     dtype: torch.dtype
 
     def load(self) -> Tensor:
-        """Changes to it are stored too."""
+        """Map the tensor into memory. Changes to it reach the file."""
         if not (n_bytes := math.prod(self.shape) * self.dtype.itemsize):
             return torch.empty(self.shape, dtype=self.dtype)
         mapped = mmap.mmap(self.store.file.fileno(), n_bytes, offset=self.offset)
@@ -62,6 +65,8 @@ class DiskTensor:
 
 
 class DiskMaps(ParameterMaps):
+    """Maps whose values wait on disk."""
+
     _stored: DiskTensor
 
     def __init__(self, maps: ParameterMaps, store: DiskStore):
@@ -69,4 +74,5 @@ class DiskMaps(ParameterMaps):
 
     @property
     def values(self) -> Tensor:
+        """The values (n_voxels, n_maps), which are mapped afresh for each use."""
         return self._stored.load()

@@ -1,4 +1,7 @@
-"""Errors that the user can act on. The command line prints them without a traceback."""
+"""Errors that the user can act on. The command line prints them without a traceback.
+
+A message names a Python argument in backticks, and the command line spells it as its own option.
+"""
 
 import difflib
 import sysconfig
@@ -55,6 +58,7 @@ def users_code(what: object) -> Iterator[None]:
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse `purpose` unless `modules` are installed, and name the extra that brings them."""
     if not all(map(find_spec, modules)):
         raise CestlearnError(
             f"{purpose} needs more packages. In cestlearn's folder, run: pip install '.[{extra}]'"
@@ -62,7 +66,7 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest valid spelling, or else every choice."""
+    """Return a sentence that offers the closest valid spelling, or else every choice."""
     choices = list(choices)
     closest = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean '{closest[0]}'?" if closest else f"Choose from: {', '.join(choices)}."

@@ -6,29 +6,29 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Header:
-    """Readers fill in numbers only, so that no name, ID or date can reach an output."""
+    """The offsets, field and timing of a series. It holds only numbers, so no name can leak."""
 
     offsets: tuple[float, ...] = ()
     offset_unit: str | None = None
     """Either "ppm" or "hz", if the file says which."""
     m0_frames: tuple[int, ...] = ()
-    """Counted from 1."""
+    """The frames that the file names as M0, counted from 1."""
     frequency_mhz: float | None = None
-    """The scanner's."""
+    """The scanner's frequency."""
     design_frequency_mhz: float | None = None
-    """The one that a sequence file was made for, which need not be the scanner's."""
+    """The frequency that a sequence file was made for, which need not be the scanner's."""
     b1_ut: float | None = None
-    """The nominal level."""
+    """The nominal B1 of the saturation."""
     peak_b1_ut: float | None = None
     pulse_s: float | None = None
     saturation_s: float | None = None
     recovery_s: float | None = None
     m0_recovery_s: float | None = None
     frame_s: float | None = None
-    """From one frame to the next, with the readout."""
+    """The time from one frame to the next, with the readout."""
 
     def over(self, other: Self) -> Self:
-        """With `other`'s values wherever this has none."""
+        """Return this header, with the values of `other` wherever it has none."""
         own = {field.name: value for field in fields(self) if (value := getattr(self, field.name))}
         if self.offsets:
             own |= {"offset_unit": self.offset_unit, "m0_frames": self.m0_frames}
@@ -36,6 +36,7 @@ class Header:
 
     @property
     def m0_frame_s(self) -> float | None:
+        """The time of an M0 frame, if the frame time and M0's longer recovery are known."""
         if self.frame_s is None or self.m0_recovery_s is None:
             return None
         return max(self.frame_s + self.m0_recovery_s - (self.recovery_s or 0), 0) or None

@@ -12,14 +12,17 @@ _NUMBER = r"[+-]?\d*\.?\d+"
 
 @dataclass(frozen=True)
 class InputPattern:
+    """The inputs that a user's text names: a range of frames, or one other input."""
+
     kind: str | None = None
-    """Set for inputs that are no frames."""
+    """The name of an input that is no frame, such as b1_map."""
     low_ppm: float = -math.inf
     high_ppm: float = math.inf
     b1_ut: float | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Read a pattern, or refuse with the forms that it may take."""
         bare = "".join(text.split()).replace("−", "-").lower()
         if re.fullmatch(r"b1_map|b1_readout_map|column_\d+", bare):
             return cls(kind=bare)

@@ -1,4 +1,4 @@
-"""Progress on standard error: bars in a terminal, and plain lines in a log."""
+"""Progress on standard error: bars in a terminal or a notebook, and plain lines in a log."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,17 +10,20 @@ Item = TypeVar("Item")
 
 
 def say(message: str) -> None:
+    """Print a line above any bars."""
     tqdm.write(message, file=sys.stderr)
 
 
 def bar(description: str, total: int, unit: str) -> "tqdm[Any]":
-    return tqdm(desc=description, total=total, unit=unit, leave=False, disable=None)
+    """Open a progress bar, which stays hidden in a log."""
+    hidden = False if "ipykernel" in sys.modules else None  # A notebook is no terminal to tqdm.
+    return tqdm(desc=description, total=total, unit=unit, leave=False, disable=hidden)
 
 
 def each(items: Iterable[Item], description: str, unit: str) -> Iterator[Item]:
     """Iterate with a bar, after a line that stays."""
     items = list(items)
-    say(f"{description}: {len(items)} {unit}{'s' * (len(items) != 1)}")
+    say(f"{description}: {len(items)} {unit}{'' if len(items) == 1 else 's'}")
     with bar(description, len(items), unit) as progress:
         for item in items:
             yield item

@@ -31,12 +31,13 @@ class Input:
 
 @dataclass(frozen=True)
 class Protocol:
-    """The B1 maps, then each B1 level's frames by ascending offset."""
+    """The columns of the input matrix: the B1 maps, then each level's frames by rising offset."""
 
     inputs: tuple[Input, ...]
 
     @classmethod
     def of(cls, scan: Scan, levels: Sequence[Spectra]) -> Self:
+        """Return the protocol of a scan and its normalised `levels`."""
         maps = [Input(name) for name in B1_MAPS if getattr(scan, name) is not None]
         frames = [
             Input(FRAME, offset, level.b1_ut)
@@ -60,12 +61,13 @@ class Protocol:
         return torch.tensor([entry.kind == FRAME for entry in self.inputs])
 
     def at(self, columns: Sequence[int]) -> list[Input]:
+        """Return the inputs of these columns."""
         return [self.inputs[column] for column in columns]
 
     def input_matrix(
         self, scan: Scan, levels: Sequence[Spectra], columns: Sequence[int]
     ) -> tuple[Tensor, Tensor]:
-        """The inputs `columns` of a scan (n_voxels, n_columns), and each voxel's status.
+        """Return the inputs `columns` of a scan (n_voxels, n_columns), and each voxel's status.
 
         The scan may lack other inputs, but a frame from outside the protocol shows that it was
         acquired another way.
@@ -93,7 +95,7 @@ class Protocol:
         return {columns[i]: frame for i, frame in zip(nearest.tolist(), level.z.T, strict=True)}
 
     def matching_level(self, b1_ut: float | None, n_levels: int) -> float | None:
-        """Which of `levels` a series is, in a scan of `n_levels`."""
+        """Return the key of `levels` that a series belongs to, in a scan of `n_levels`."""
         levels = self.levels
         for known in levels:
             unstated = known is None or b1_ut is None
@@ -103,25 +105,28 @@ class Protocol:
         found = "is not stated" if b1_ut is None else f"is {b1_ut:g} µT"
         raise ProtocolError(
             f"the series' B1 {found}, but the protocol has {expected}. Give each series "
-            f"its B1 in --b1-ut or the table's b1_ut column. {_REMEDY}"
+            f"its B1 in `b1_ut` or the table's b1_ut column. {_REMEDY}"
         )
 
 
 def same_level(first_ut: float | None, second_ut: float | None) -> bool:
+    """Return whether two B1 levels are both stated, and agree within 1%."""
     return bool(first_ut and second_ut and math.isclose(first_ut, second_ut, rel_tol=0.01))
 
 
 def match_offsets(offsets_ppm: Tensor, known_ppm: Tensor) -> tuple[Tensor, Tensor]:
-    """For each offset, the index of the nearest known one, and whether that is the same one."""
+    """Return each offset's nearest known one, as an index, and whether the two are the same."""
     distance, nearest = (offsets_ppm[:, None] - known_ppm).abs().min(dim=1)
     return nearest, distance <= OFFSET_TOLERANCE_PPM
 
 
 def list_offsets(offsets_ppm: Tensor) -> str:
+    """List the first few offsets for a message."""
     return _first_few([f"{offset:g} ppm" for offset in offsets_ppm.tolist()])
 
 
 def outside(offsets_ppm: Tensor) -> ProtocolError:
+    """Make the error for a scan with offsets that the protocol does not have."""
     return ProtocolError(
         f"the scan has offsets outside the protocol: {list_offsets(offsets_ppm)}. {_REMEDY} For a "
         "list in Hz, check the frequency."
@@ -129,16 +134,18 @@ def outside(offsets_ppm: Tensor) -> ProtocolError:
 
 
 def lacking(inputs: Sequence[Input], whole: bool = False) -> ProtocolError:
+    """Make the error for a scan without `inputs`. `whole` says that every input is needed."""
     listed = _first_few(list(dict.fromkeys(map(describe, inputs))))
     remedy = "This needs a full scan." if whole else "`cestlearn export` lists what a model needs."
     return ProtocolError(f"the scan lacks these inputs: {listed}. {remedy}")
 
 
 def describe(entry: Input) -> str:
+    """Name an input for a message, such as 3.5 ppm at 0.72 µT."""
     if entry.kind != FRAME:
         return entry.kind
     return f"{entry.offset_ppm:g} ppm" + ("" if entry.b1_ut is None else f" at {entry.b1_ut:g} µT")
 
 
 def _first_few(items: list[str], limit: int = 4) -> str:
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" * (len(items) > limit))
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if items[limit:] else "")

@@ -17,7 +17,7 @@ _MAX_SUBSAMPLES = 5
 
 
 class Regridding:
-    """From the grid of a file to the grid of a scan."""
+    """The resampling from the grid of a file to the grid of a scan."""
 
     def __init__(self, source: Placement, target: Placement, target_shape: Sequence[int]):
         self.shape = tuple(target_shape)
@@ -30,6 +30,7 @@ class Regridding:
 
     @property
     def is_identity(self) -> bool:
+        """Whether both grids put the same voxel indices in the same places."""
         return self._is_close_to(np.eye(4)[:3])
 
     @property
@@ -39,17 +40,17 @@ class Regridding:
         return self._is_close_to(whole) and bool((np.abs(whole[:, :3]).sum(axis=0) == 1).all())
 
     def is_flip_of(self, source_shape: Sequence[int]) -> bool:
-        """Whether both grids have the very same voxels, in another order."""
+        """Return whether both grids have the very same voxels, in another order."""
         return self.keeps_voxels and self.overlap(source_shape) > 1 - 1e-4
 
     def overlap(self, source_shape: Sequence[int]) -> float:
-        """The share of the smaller field of view that lies in the other."""
+        """Return the share of the smaller field of view that lies in the other."""
         covered = float(self(torch.ones(tuple(source_shape)), "mask").sum())
         in_source = np.prod(source_shape) / abs(np.linalg.det(self.to_source[:, :3]))
         return float(covered / min(np.prod(self.shape), in_source))
 
     def __call__(self, volume: Tensor, kind: Kind) -> Tensor:
-        """Each voxel gets the mean or the majority of what it covers.
+        """Resample a volume (x, y, z). Each voxel gets the mean or the majority of what it covers.
 
         Beyond the file, masks and labels are 0 and values are NaN.
         """

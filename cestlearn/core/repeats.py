@@ -11,7 +11,7 @@ MAX_REPEATS = 1000
 
 
 def parse_repeats(value: Any) -> Repeats | None:
-    """From `average`, `each`, or numbers and ranges such as `1 3-4`."""
+    """Read a choice of repeats: `average`, `each`, or numbers and ranges such as `1 3-4`."""
     if value is None:
         return None
     text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

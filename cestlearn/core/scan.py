@@ -24,35 +24,47 @@ class Placement:
     unit: str = "mm"
 
     @property
+    def is_known(self) -> bool:
+        """False for the identity without a unit, which we write for arrays without a position."""
+        return self.unit != "unknown" or not np.array_equal(self.affine, np.eye(4))
+
+    @property
     def affine_mm(self) -> NDArray[np.float64]:
+        """The affine (4, 4) from voxel indices to millimetres."""
         scale = {"meter": 1000, "micron": 0.001}.get(self.unit, 1)
         return np.diag([scale, scale, scale, 1.0]) @ self.affine
 
     @property
     def voxel_size(self) -> list[float]:
+        """The voxels' three lengths, in `unit`."""
         return list(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The boundary between images and matrices."""
+    """The mask and position of an image, which turn its volumes into rows and back."""
 
     mask: Tensor
-    """Boolean, (x, y, z)."""
+    """The voxels that have rows, as booleans (x, y, z)."""
     placement: Placement | None = None
-    """None for MATLAB arrays."""
+    """Where the grid lies, or None for plain arrays."""
+
+    def __str__(self) -> str:
+        return f"{' × '.join(map(str, self.mask.shape))} with {self.n_voxels:,} voxels in the mask"
 
     @property
     def n_voxels(self) -> int:
+        """The number of voxels in the mask."""
         return int(self.mask.sum())
 
     @property
     def is_image(self) -> bool:
-        """A list of spectra or the rows of a matrix are none."""
+        """Whether two or more axes are longer than 1, unlike those of a list of spectra."""
         return sum(length > 1 for length in self.mask.shape) > 1
 
     @property
     def voxel_size(self) -> list[float] | None:
+        """The voxels' three lengths, or None without a position."""
         return None if self.placement is None else self.placement.voxel_size
 
     @cached_property
@@ -61,7 +73,7 @@ class Grid:
         return np.ravel_multi_index(self.mask.numpy().nonzero(), tuple(self.mask.shape), order="F")
 
     def rows_of(self, images: Tensor) -> Tensor:
-        """`images[mask]`, but quick for images (x, y, z, n) in the order of a file."""
+        """Return `images[mask]`, quickly for images (x, y, z, n) in the order of a file."""
         frames = images.permute(3, 2, 1, 0)
         if not frames.is_contiguous():
             return images[self.mask]
@@ -76,7 +88,7 @@ class Grid:
 
 @dataclass(frozen=True, eq=False)
 class ShortScanFrames:
-    """What the frames of a shortened series were in the full protocol."""
+    """Where the frames of a shortened series lie in the full protocol, and which are M0."""
 
     positions: Tensor
     is_m0: Tensor
@@ -91,11 +103,11 @@ class Series:
     source: str
     """What messages call it, usually its files."""
     signal: Tensor
-    """(n_voxels, n_frames)."""
+    """The measured signal (n_voxels, n_frames)."""
     offsets_ppm: Tensor
     b1_ut: float | None = None
     m0: Tensor | None = None
-    """(n_voxels, 1) or (n_voxels, n_frames)."""
+    """M0 from a file of its own, as (n_voxels, 1) or (n_voxels, n_frames)."""
     b0_map_ppm: Tensor | None = None
     short_scan: ShortScanFrames | None = None
     skipped: tuple[int, ...] = ()
@@ -126,7 +138,6 @@ class Provenance:
     """What happened between the files and a scan."""
 
     steps: Sequence[str] = ()
-    cautions: Sequence[str] = ()
     tracks: Sequence[Track] = ()
     backdrop: Tensor | None = None
     """One whole frame (x, y, z), to show the mask on."""
@@ -139,7 +150,7 @@ class Scan:
     subject: str
     grid: Grid
     series: tuple[Series, ...]
-    """By ascending B1."""
+    """The B1 levels, in ascending order."""
     fingerprint: str
     """A hash of the first series' whole images, which recognises the scan under any mask."""
     b1_map: Tensor | None = None
@@ -176,7 +187,7 @@ class Spectra:
     b1_ut: float | None = None
 
     def to(self, device: torch.device | str) -> "Spectra":
-        """The offsets stay on the CPU, where splines are built from them."""
+        """Move the spectra to a device. The offsets stay on the CPU, where splines are built."""
         return Spectra(self.z.to(device), self.offsets_ppm, self.status.to(device), self.b1_ut)
 
 
@@ -186,41 +197,44 @@ class ParameterMaps:
 
     names: tuple[str, ...]
     values: Tensor
-    """(n_voxels, n_maps)."""
+    """One column for each name: (n_voxels, n_maps)."""
     status: Tensor
 
     @property
     def usable(self) -> Tensor:
+        """Which voxels (n_voxels,) have values."""
         return self.status == Status.OK
 
     @property
     def by_name(self) -> dict[str, Tensor]:
+        """Each map (n_voxels,) by its name."""
         return dict(zip(self.names, self.values.T, strict=True))
 
     def __getitem__(self, name: str) -> Tensor:
         return self.values[:, self.names.index(name)]
 
     def select(self, names: tuple[str, ...]) -> "ParameterMaps":
+        """Return the maps of `names`, in that order."""
         columns = [self.names.index(name) for name in names]
         return ParameterMaps(names, self.values[:, columns], self.status)
 
 
 def unit_of(name: str) -> str:
-    """The unit of a parameter map."""
+    """Return the unit of a parameter map."""
     return "ppm" if is_position(name) or name.endswith("_width") else "fraction of M0"
 
 
 def is_position(name: str) -> bool:
-    """Whether a map is a place on the frequency axis, so that relative errors mean nothing."""
+    """Return whether a map is a place on the frequency axis, which has no relative error."""
     return name == B0_SHIFT or name.endswith("_center")
 
 
 def amplitude_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """The amplitudes other than water's, unless water's is the only one."""
+    """Return the amplitudes other than water's, unless water's is the only one."""
     amplitudes = tuple(name for name in names if name.endswith("_amplitude"))
     return tuple(name for name in amplitudes if name != "water_amplitude") or amplitudes
 
 
 def headline_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """The maps that studies read: the solutes' amplitudes, and the B0 shift."""
+    """Return the maps that studies read: the solutes' amplitudes, and the B0 shift."""
     return (*amplitude_names(names), *(name for name in names if name == B0_SHIFT)) or names

@@ -11,7 +11,7 @@ _CLOSE_SHARE_OF_GAP = 0.3
 
 
 def sample_weights(offsets_ppm: NDArray[np.float64]) -> "scipy.interpolate.CubicSpline":
-    """The natural spline whose value at any offset is the weight that each sample has there."""
+    """Return the natural spline whose value at any offset is each sample's weight there."""
     to_knots = merge_close_samples(offsets_ppm)
     return scipy.interpolate.CubicSpline(to_knots @ offsets_ppm, to_knots, bc_type="natural")
 
@@ -24,7 +24,7 @@ def interpolate(z: Tensor, offsets_ppm: Tensor, wanted_ppm: Tensor) -> Tensor:
 
 
 def merge_close_samples(offsets_ppm: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The matrix (n_knots, n_offsets) that averages each tight cluster of samples into one knot.
+    """Return the matrix (n_knots, n_offsets) that averages each tight cluster into one knot.
 
     A spline forced through both 3.5 and 3.503 ppm takes their noise for a slope, and overshoots.
     """

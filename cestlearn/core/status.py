@@ -23,17 +23,17 @@ class Status(IntEnum):
 
 
 EXPLANATIONS = {
-    Status.OK: "has values",
-    Status.OUTSIDE_MASK: "outside the mask",
-    Status.NOT_FINITE: "NaN or infinity in a frame",
-    Status.NO_SIGNAL: "no signal: M0 or a frame is zero, or the spectrum is flat",
-    Status.OUT_OF_RANGE: "Z far outside 0 to 1",
-    Status.BAD_FIELD_MAP: "no usable value in a B0 or B1 map, or no WASSR or WASABI fit",
-    Status.NO_WATER_DIP: "no water dip near 0 ppm",
+    Status.OK: "the voxel has values",
+    Status.OUTSIDE_MASK: "the voxel is outside the mask",
+    Status.NOT_FINITE: "a frame holds NaN or infinity",
+    Status.NO_SIGNAL: "there is no signal (M0 or a frame is zero, or the spectrum is flat)",
+    Status.OUT_OF_RANGE: "Z is far outside 0 to 1",
+    Status.BAD_FIELD_MAP: "a B0 or B1 map has no usable value, or WASSR or WASABI gave none",
+    Status.NO_WATER_DIP: "there is no water dip near 0 ppm",
     Status.NOT_CONVERGED: "the fit did not converge",
     Status.POOR_FIT: "the fit explains under half of the spectrum's variance",
-    Status.RINGING_DIP: "the water dip rings, so it gives no B0 shift: give a B0 map or WASABI",
-    Status.LEFT_VIEW: "motion took it out of the field of view",
+    Status.RINGING_DIP: "the water dip rings, so it gives no B0 shift (a B0 map or WASABI does)",
+    Status.LEFT_VIEW: "motion took the voxel out of the field of view",
 }
 
 
@@ -50,6 +50,7 @@ def first_failure(first: Tensor, *later: Tensor) -> Tensor:
 
 
 def count_statuses(status: Tensor) -> dict[Status, int]:
+    """Return the number of voxels with each status that occurs."""
     codes, counts = status.unique(return_counts=True)
     return dict(zip(map(Status, codes.tolist()), counts.tolist(), strict=True))
 

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError
 
+Array = ArrayLike | Tensor
 
-def as_float_tensor(values: ArrayLike | Tensor) -> Tensor:
-    """`values` as float64 if they are that already, and otherwise as float32."""
+
+def as_float_tensor(values: Array) -> Tensor:
+    """Return `values` as a tensor: float64 if they are that already, and otherwise float32."""
     if not isinstance(values, Tensor):
         array = np.asarray(values)
         # torch takes neither reversed views, read-only memory nor the other byte order.
@@ -24,6 +26,7 @@ def as_float_tensor(values: ArrayLike | Tensor) -> Tensor:
 
 
 def content_hash(tensors: Iterable[Tensor | None], description: object = None) -> str:
+    """Return a SHA-256 hash of CPU tensors and of any JSON `description`."""
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for tensor in tensors:
         digest.update(repr(None if tensor is None else (tensor.dtype, tensor.shape)).encode())
@@ -33,7 +36,7 @@ def content_hash(tensors: Iterable[Tensor | None], description: object = None) -
 
 
 def some_rows(rows: Tensor, limit: int) -> Tensor:
-    """One at random from each of `limit` stretches. A fixed stride can hit one slice only."""
+    """Return at most `limit` rows, one at random from each stretch, so every slice has some."""
     if len(rows) <= limit:
         return rows
     edges = np.arange(limit + 1) * len(rows) // limit
@@ -41,14 +44,6 @@ def some_rows(rows: Tensor, limit: int) -> Tensor:
 
 
 def quantiles_of(values: Tensor, shares: Sequence[float]) -> list[float]:
-    """Of the finite values. NumPy's sort is many times faster than torch's."""
-    ordered = np.sort(values.numpy())
-    ordered = ordered[np.isfinite(ordered)]
-    if not len(ordered):
-        return [float("nan")] * len(shares)
-    places = np.multiply(shares, len(ordered) - 1)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    return list((below + (above - below) * (places % 1)).tolist())
-
-
-Array = ArrayLike | Tensor
+    """Return quantiles of the finite values, or NaN. NumPy sorts many times faster than torch."""
+    finite = values.numpy()[np.isfinite(values.numpy())]
+    return list(np.quantile(finite, shares).tolist()) if len(finite) else [np.nan] * len(shares)

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """Plain threads, because Numba's own would load a second OpenMP runtime beside torch's."""
+    """Do `work` on each task in plain threads. Numba's own would load a second OpenMP runtime."""
     if len(tasks) == 1:  # KALE makes many small calls, each quicker than starting a thread.
         return [work(tasks[0])]
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:

@@ -159,16 +159,6 @@ def mean_over(scores: Sequence[Score], target: str, measure: str = "error") -> f
     return statistics.fmean(values) if values else math.nan
 
 
-def standardised_error(scores: Sequence[Score], targets: Sequence[str]) -> float:
-    """The RMS over `targets` of each subject's standardised RMSE, as a mean over subjects."""
-    squares: dict[str, list[float]] = {}
-    for entry in scores:
-        if entry.target in targets:
-            squares.setdefault(entry.subject, []).append(entry.standardised**2)
-    errors = [math.sqrt(statistics.fmean(values)) for values in squares.values()]
-    return statistics.fmean(errors) if errors else math.nan
-
-
 def whole_mask(scores: Sequence[Score], against: str = "fit") -> list[Score]:
     """Keep the scores over the whole mask against one reference."""
     return [entry for entry in scores if (entry.against, entry.region) == (against, WHOLE_MASK)]

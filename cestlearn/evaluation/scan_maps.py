@@ -9,11 +9,17 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.cautions import CestWarning
+from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid, ParameterMaps, Spectra, regions_of
+from cestlearn.core.status import Status
 from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.regions import RegionSummary, summarise_regions
+from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.pools import PoolTable
+
+STATUS = "status"
+_VOXELS_PER_BATCH = 8192
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +52,8 @@ class ScanMaps:
     cautions: Sequence[CestWarning] = ()
     shares_voxels: bool = False
     """Whether the fit method shares widths and centres between voxels."""
+    stored_summaries: Sequence[RegionSummary] = ()
+    """The rows of `regions.csv`, if the maps come from a folder that has them."""
 
     @property
     def time_points(self) -> tuple[Self, ...]:
@@ -55,9 +63,38 @@ class ScanMaps:
     @cached_property
     def by_name(self) -> dict[str, Tensor]:
         """Every map (n_voxels,) by its name. The status is `parameters.status`."""
+        groups = (self.parameters, *self.derived)
+        return {name: values for group in groups for name, values in group.by_name.items()}
+
+    @property
+    def derived(self) -> list[ParameterMaps]:
+        """The groups of maps besides the parameters."""
         groups = (self.contrasts, self.goodness, self.standard_errors, self.trust, self.clusters)
-        found = self.parameters.by_name
-        return found | {k: v for group in groups if group for k, v in group.by_name.items()}
+        return [group for group in groups if group]
+
+    def volume(self, name: str) -> Tensor:
+        """Return a map, or the status, on the image's grid (x, y, z)."""
+        if name == STATUS:
+            return self.grid.to_volume(self.parameters.status, fill=int(Status.OUTSIDE_MASK))
+        return self.grid.to_volume(self.by_name[name].float())
+
+    @property
+    def spectra(self) -> Spectra:
+        """The corrected spectra, or an error that says why there are none."""
+        if self.corrected is None:
+            raise InputError(
+                "these maps have no spectra. A prediction corrects none, and a fit's folder has "
+                "them only if it was written with `save_spectra=True`."
+            )
+        return self.corrected
+
+    @property
+    def fitted(self) -> Tensor:
+        """The model's spectra (n_voxels, n_offsets) at the offsets of the corrected ones."""
+        offsets_ppm, table = self.spectra.offsets_ppm.float(), self.pools
+        assert table is not None
+        batches = self.parameters.select(tuple(table.parameters)).values.split(_VOXELS_PER_BATCH)
+        return torch.cat([z_spectrum(batch, offsets_ppm, table) for batch in batches])
 
     @property
     def region_voxels(self) -> dict[str, Tensor]:
@@ -68,5 +105,7 @@ class ScanMaps:
     @cached_property
     def region_summaries(self) -> list[RegionSummary]:
         """The rows of `regions.csv`."""
+        if self.stored_summaries:
+            return list(self.stored_summaries)
         measured = {name: values for name, values in self.by_name.items() if name != "clusters"}
         return list(summarise_regions(self.subject, measured, self.region_voxels))

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from cestlearn.core.cautions import caution
 from cestlearn.core.errors import require_extra
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.schedule import SeriesPlan
@@ -12,18 +14,29 @@ from cestlearn.io.onnx_files import write_onnx
 from cestlearn.io.output_folders import Outcome, results_folder
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import UNSTATED, ModelCard
-from cestlearn.models.cautions import usage_cautions
+from cestlearn.models.cautions import check_usage
 from cestlearn.models.linear import LinearProjection
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
-from cestlearn.report.savings import savings_sentence
-from cestlearn.report.sensitivity import sensitivity_sentences
-from cestlearn.settings.experiments import Export
+from cestlearn.report.savings import savings_sentence, sensitivity_sentences
+from cestlearn.settings.scans import Export
+from cestlearn.settings.validation import validate
 
 Row = dict[str, Cell]
 _ONNX = "model.onnx"
 
 
-def run(model_path: Path, settings: Export, module: str | None = None) -> Outcome:
+def export(model: Any, out: str | Path, module: Any = None, **options: Any) -> Path:
+    """Write what `cestlearn export` writes for a `Run` or a model's path, and return the folder.
+
+    `options` are `onnx`, `offset_unit`, `frequency_mhz` and `overwrite`.
+    """
+    settings = validate(Export, options | {"out": out}, "`{}`".format)
+    path, module = getattr(model, "model_path", model), module or getattr(model, "module", None)
+    run(Path(path), settings, module)
+    return settings.out
+
+
+def run(model_path: Path, settings: Export, module: Any = None) -> Outcome:
     """Write a model's offset lists, its table of inputs, and its coefficients or ONNX file."""
     if settings.onnx:
         require_extra("onnx", "`onnx`", "onnx", "onnxscript")
@@ -61,10 +74,11 @@ def run(model_path: Path, settings: Export, module: str | None = None) -> Outcom
         notes.append("A network has no coefficients. Add `onnx=True` to use it in other programs.")
     if mhz := settings.frequency_mhz:
         notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / GAMMA_HZ_PER_UT:.2f} T.")
+    _check_lists(card, [plan for plan, _ in acquired])
+    check_usage(model, card)
     return Outcome(
         "Offset lists" if acquired else "The model has no offsets to list.",
         table if acquired else [],
-        _cautions(card, [plan for plan, _ in acquired]) + usage_cautions(model, card),
         settings.out / main,
         notes,
     )
@@ -99,15 +113,15 @@ def _format(offset_ppm: float, frequency_mhz: float | None) -> str:
     return f"{round(offset_ppm * frequency_mhz, 2) if frequency_mhz else offset_ppm:.10g}"
 
 
-def _cautions(card: ModelCard, plans: Sequence[SeriesPlan]) -> list[str]:
-    cautions = list(card.schedule.assumptions) if card.schedule and plans else []
+def _check_lists(card: ModelCard, plans: Sequence[SeriesPlan]) -> None:
+    for assumption in card.schedule.assumptions if card.schedule and plans else ():
+        caution(assumption)
     if not all(plan.has_reference for plan in plans):
-        cautions.append("The lists have no M0 frame. Acquire M0 as for the training scans.")
+        caution("The lists have no M0 frame. Acquire M0 as for the training scans.")
     if card.m0_frames and any(f.is_m0 and f.normalises for plan in plans for f in plan.frames):
-        cautions.append(
+        caution(
             "M0 frames are listed at the offsets that they had in training, and frames.csv says "
             "which they are. Acquire them as you did then."
         )
     if plans and card.normalisation == UNSTATED:
-        cautions.append("The matrices' normalisation was not stated. Add any frames that it needs.")
-    return cautions
+        caution("The matrices' normalisation was not stated. Add any frames that it needs.")

@@ -8,6 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cestlearn.core.cautions import (
+    caution,
+    collect_cautions,
+)
 from cestlearn.core.errors import InputError, about, listed
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, flag
@@ -22,13 +26,15 @@ from cestlearn.experiments.study import Study
 from cestlearn.models.base import Model
 from cestlearn.pipeline.conventional import correct_and_fit
 from cestlearn.selection.moments import Moments
-from cestlearn.settings.experiments import Train
+from cestlearn.settings.experiments import Splitting
 
 _MIN_VOXELS_PER_INPUT = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """The voxels that one model trains on, and the subjects that it is scored on."""
+
     name: str | None
     """What is held out, or None for the final model."""
     parts: Sequence[Part]
@@ -46,69 +52,71 @@ class Fold:
 
     @property
     def seconds(self) -> float:
-        """What the moments took. Folds share them, but a model trained alone would need them."""
+        """The time that the moments took. Folds share them, but a lone model would need them."""
         return sum(part.seconds for part in self.parts)
 
     @cached_property
     def inner(self) -> list[InnerFold]:
+        """The folds among the training voxels, for calibration and for budgets of error."""
         return inner_folds(self.parts, self.n_blocks)
 
     def folder(self, root: Path) -> Path:
+        """Return this fold's folder within a run's."""
         return root if self.name is None else root / "folds" / self.name
 
     @property
     def description(self) -> str:
+        """The training data in words, for the log."""
         return "on all training subjects" if self.name is None else f"without {self.name}"
 
 
-def make_folds(study: Study, settings: Train) -> list[Fold]:
-    """The folds of the cross-validation, then the final one, which scores the test subjects."""
-    training, n_blocks = study.with_role("train"), settings.split.spatial_folds
+def make_folds(study: Study, split: Splitting) -> list[Fold]:
+    """Return the folds of the cross-validation, then the final one, which scores test subjects."""
+    training, n_blocks = study.with_role("train"), split.spatial_folds
     parts, folds = [Part(subject) for subject in training], []
-    if settings.split.name != "none" and len(training) > 1:
+    if split.name != "none" and len(training) > 1:
         for subject in training:
             others = [part for part in parts if part.subject is not subject]
             folds.append(Fold(subject.name, others, n_blocks, [subject], Split.LEFT_OUT))
-    elif settings.split.name != "none":
+    elif split.name != "none":
         with about(training[0].name):
             blocks = spatial_folds(training[0].grid, n_blocks)
         for number, (voxels, held_out) in enumerate(blocks, 1):
-            rest = [Part(_within(training[0], voxels, study, settings))]
+            rest = [Part(_within(training[0], voxels, study))]
             folds.append(Fold(f"block_{number}", rest, n_blocks, training, Split.BLOCKED, held_out))
     return [*folds, Fold(None, parts, n_blocks, study.with_role("test"), Split.TEST)]
 
 
-def scored_folds(study: Study, settings: Train) -> list[Fold]:
-    """For an analysis, which has nothing to show without held-out voxels."""
-    if settings.split.name == "none" and not study.with_role("test"):
+def scored_folds(study: Study, split: Splitting) -> list[Fold]:
+    """Return the folds of an analysis, which has nothing to show without held-out voxels."""
+    if split.name == "none" and not study.with_role("test"):
         raise InputError("with split=none, an analysis needs a test subject. Drop split=none.")
-    return make_folds(study, settings)
+    return make_folds(study, split)
 
 
-def fold_cautions(folds: Sequence[Fold]) -> list[str]:
-    cautions = []
+def check_folds(folds: Sequence[Fold]) -> None:
+    """Caution about a hold-out within one subject, and about too few voxels."""
     if folds[0].split == Split.BLOCKED:
-        cautions.append(
+        caution(
             "With one training subject the hold-out is spatially blocked, within that subject. "
             "Expect larger errors on other subjects."
         )
     if any(fold.moments.count < _MIN_VOXELS_PER_INPUT * fold.moments.n_inputs for fold in folds):
-        cautions.append(
+        caution(
             f"Some training sets have fewer than {_MIN_VOXELS_PER_INPUT} voxels per input, so "
             "the models may fit noise. Add subjects, or retain fewer inputs."
         )
-    return cautions
 
 
-def blind_fold_cautions(trained: Sequence[tuple[Fold, Models]], label: str) -> list[str]:
-    """Name the pools whose maps a fold leaves out, although the final model has them."""
+def check_blind_folds(trained: Sequence[tuple[Fold, Models]], label: str) -> None:
+    """Caution about pools whose maps a fold leaves out, although the final model has them."""
     left_out = [(f, s.left_out if (s := m[label].sensitivity) else ()) for f, m in trained]
-    return [
-        f"The model {fold.description} is blind to {listed(further)}, so that fold leaves those "
-        "maps out. The budget is close to the smallest that shows every pool."
-        for fold, pools in left_out
-        if (further := [pool for pool in pools if pool not in left_out[-1][1]])
-    ]
+    for fold, pools in left_out:
+        if further := [pool for pool in pools if pool not in left_out[-1][1]]:
+            caution(
+                f"The model {fold.description} is blind to {listed(further)}, so that fold leaves "
+                "those maps out. The budget is close to the smallest that shows every pool."
+            )
 
 
 def held_out_comparisons(trained: Sequence[tuple[Fold, Models]]) -> list[Comparison]:
@@ -150,8 +158,8 @@ def held_out_responses(trained: Iterable[tuple[Fold, Models]]) -> list[Response]
     return [row for key, probed in groups.items() for row in responses(*key[:2], probed)]
 
 
-def _within(subject: Subject, voxels: Tensor, study: Study, settings: Train) -> Subject:
-    """The subject as if its mask held only `voxels`."""
+def _within(subject: Subject, voxels: Tensor, study: Study) -> Subject:
+    """Return the subject as if its mask held only `voxels`."""
 
     def masked(status: Tensor) -> Tensor:
         return flag(status, ~voxels, Status.OUTSIDE_MASK)
@@ -161,7 +169,8 @@ def _within(subject: Subject, voxels: Tensor, study: Study, settings: Train) -> 
         # Fitted afresh, because PCA over the whole mask has seen the other voxels.
         scan, levels = subject.scan
         levels = [replace(level, status=masked(level.status)) for level in levels]
-        targets = correct_and_fit(scan, levels, settings.targets, study.card.pools).maps
+        with collect_cautions(silent=True):
+            targets = correct_and_fit(scan, levels, study.targets, study.card.pools).maps
         kept = (scan, levels)
     maps = ParameterMaps(targets.names, targets.values, masked(targets.status))
     return replace(subject, references={"fit": maps.select(subject.targets.names)}, scan=kept)

@@ -6,6 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cestlearn.core.cautions import (
+    CestWarning,
+    repeat_cautions,
+)
 from cestlearn.core.errors import InputError
 from cestlearn.evaluation.metrics import Score, whole_mask
 from cestlearn.evaluation.quality import QualityRow
@@ -20,6 +24,7 @@ from cestlearn.io.output_folders import (
     SENSITIVITY,
     Outcome,
     is_unfinished,
+    read_config,
     read_manifest,
     results_folder,
 )
@@ -27,6 +32,7 @@ from cestlearn.io.text import read_text
 from cestlearn.io.writers import write_csv
 from cestlearn.plot.labels import marked_title
 from cestlearn.report.runs import SHARED_BASELINE, Run, runs_table, write_runs_report
+from cestlearn.settings.data_sources import DATA_SOURCES
 from cestlearn.settings.scans import Output
 
 _IRRELEVANT = ("out", "overwrite", "cache", "model.name")
@@ -50,7 +56,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
                 scores[path] = _read_records(path / METRICS, Score)
                 if not scores[path]:
                     raise InputError("it held nothing out, so it has no errors.")
-                configs[path] = dict(_flattened(sweeps.read_config(path)))
+                configs[path] = dict(_flattened(read_config(path)))
                 if (path / SENSITIVITY).is_file():
                     responses[path] = _read_records(path / SENSITIVITY, Response)
                 if (path / QUALITY).is_file():
@@ -69,17 +75,19 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
         )
         for path, label in found.values()
     ]
-    cautions = [run.complaint for run in runs if not run.scores]
+    complaints = [run.complaint for run in runs if not run.scores]
     if not configs:
-        raise InputError(f"there is no finished run to compare. {' '.join(cautions[:3])}")
+        raise InputError(f"there is no finished run to compare. {' '.join(complaints[:3])}")
     if not _share_references([scores[path] for path in configs]):
         differing = {key for own in differences.values() for key in own}
         keys = sorted(key for key in differing if key.partition(".")[0] in _CHANGE_THE_TASK)
-        cautions.append(
+        complaints.append(
             f"The runs differ in {', '.join(keys) or 'their subjects or files'}, so their errors "
             "are not against the same references."
         )
-    simulated = any(config.get("data.name") == "simulated" for config in configs.values())
+    repeat_cautions(cautions := list(map(CestWarning, complaints)))
+    sources = (DATA_SOURCES.get(config.get("data.name", "")) for config in configs.values())
+    simulated = any(source.simulated for source in sources if source)
     title = marked_title(f"{len(configs)} of {len(runs)} runs", simulated)
     with results_folder(output, "compare", {"folders": list(map(str, folders))}) as folder:
         statuses = ({key: getattr(run, key) for key in Run.COLUMNS} for run in runs)
@@ -87,7 +95,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
         rows = ({"run": run.run} | asdict(entry) for run in runs for entry in run.scores)
         write_csv(folder / METRICS, rows)
         write_runs_report(folder / REPORT, title, cautions, runs, list(qualities.values()))
-    return Outcome(title, runs_table(runs), cautions, output.out / REPORT, [SHARED_BASELINE])
+    return Outcome(title, runs_table(runs), output.out / REPORT, [SHARED_BASELINE])
 
 
 def _run_folders(folder: Path, nested: bool = False) -> Iterator[tuple[Path, str]]:
@@ -116,7 +124,7 @@ def _problem(folder: Path) -> tuple[str, str] | None:
         return "missing", "there are no results."
     command = read_manifest(folder)["command"]
     if command == "analysis":
-        command += "=" + sweeps.read_config(folder).get("analysis", {}).get("name", "")
+        command += "=" + read_config(folder).get("analysis", {}).get("name", "")
     if command not in ("train", "evaluate", "analysis=compare"):
         return "unusable", f"it holds the results of {command}, which scores no trained model."
     return None

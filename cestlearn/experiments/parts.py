@@ -20,6 +20,8 @@ MAX_INNER_FOLDS = 5
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """A subject, or those of its `voxels` that a fold has."""
+
     subject: Subject
     voxels: Tensor | bool = True
 
@@ -30,15 +32,18 @@ class Part:
 
     @cached_property
     def shuffled_rows(self) -> Tensor:
+        """The same numbers in a random but repeatable order."""
         rows = self.rows
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))].int()
 
     @property
     def moments(self) -> Moments:
+        """The means and cross products of the usable voxels."""
         return self._timed_moments[0]
 
     @property
     def seconds(self) -> float:
+        """The time that the moments took."""
         return self._timed_moments[1]
 
     @cached_property
@@ -56,6 +61,7 @@ class Part:
 
     @cached_property
     def n_probed(self) -> int:
+        """The number of voxels on which sensitivity is measured."""
         return len(self.subject.probes[0].of(self.voxels)[0])
 
     @cached_property
@@ -70,12 +76,14 @@ class Part:
 
 
 class InnerFold(NamedTuple):
+    """A split of the training voxels."""
+
     training: Sequence[Part]
     held_out: Sequence[Part]
 
 
 def inner_folds(parts: Sequence[Part], n_blocks: int) -> list[InnerFold]:
-    """By subject, or for a single subject by blocks."""
+    """Split the training voxels by subject, or those of a single subject by blocks."""
     if len(parts) > 1:
         n_folds = min(len(parts), MAX_INNER_FOLDS)
         shares = [parts[start::n_folds] for start in range(n_folds)]
@@ -108,7 +116,7 @@ def pooled(parts: Sequence[Part], pathology: float = 0) -> Moments:
 
 
 def sample(parts: Sequence[Part], limit: int) -> tuple[Tensor, Tensor]:
-    """Inputs and targets of about `limit` voxels at most, in a random but repeatable order."""
+    """Return the inputs and targets of at most about `limit` voxels, in a repeatable order."""
     generator = torch.Generator().manual_seed(0)
     total = sum(len(part.shuffled_rows) for part in parts)
     xs, ys = [], []

@@ -1,33 +1,51 @@
 """What `train` and `evaluate` share: apply models to subjects, and write maps, metrics, report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
 
 from cestlearn.core import progress
+from cestlearn.core.cautions import (
+    CestWarning,
+    cautions_about,
+    collect_cautions,
+)
 from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.cautions import lost_contrast_cautions, trust_cautions, unlearned_cautions
+from cestlearn.evaluation.cautions import (
+    check_contrasts,
+    check_scores,
+)
 from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Prediction, Score, score, trust_names
 from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
 from cestlearn.experiments.cohort import Subject
-from cestlearn.io.output_folders import LESIONS, METRICS, REPORT, SENSITIVITY, Outcome
+from cestlearn.io.output_folders import (
+    LESIONS,
+    METRICS,
+    REPORT,
+    SENSITIVITY,
+    Outcome,
+    results_folder,
+)
 from cestlearn.io.writers import write_images, write_maps, write_records
 from cestlearn.models.base import Model
-from cestlearn.models.cautions import domain_cautions
+from cestlearn.models.cautions import check_domain
 from cestlearn.pipeline.predict import predict_maps
 from cestlearn.pipeline.quality import write_quality
 from cestlearn.report.experiment import ExperimentReport, write_experiment_report
 from cestlearn.report.sensitivity import overview_notes, overview_table
 from cestlearn.report.trust import trust_sentences
+from cestlearn.settings.experiments import Experiment
 
 Models = Mapping[str, Model]
 
 
 def compare(subject: Subject, split: Split, models: Models, target_scale: Tensor) -> Comparison:
+    """Apply each model to a subject, and set the predictions beside its references."""
     names, status = subject.targets.names, subject.input_status
     predictions = []
     for label, model in models.items():
@@ -38,15 +56,27 @@ def compare(subject: Subject, split: Split, models: Models, target_scale: Tensor
     return Comparison(*own, tuple(predictions), target_scale)
 
 
-def distance_cautions(subject: Subject, model: Model) -> list[str]:
-    cautions = domain_cautions(model, subject.pairs()[0][:, model.inputs])
-    return [f"{subject.name}: {caution}" for caution in cautions]
+def check_distance(subject: Subject, model: Model) -> None:
+    """Caution about a subject that is unlike the model's training data."""
+    with cautions_about(subject.name):
+        check_domain(model, subject.pairs()[0][:, model.inputs])
+
+
+@contextmanager
+def run_folder(settings: Experiment) -> Iterator[tuple[Path, list[CestWarning]]]:
+    """Yield the folder for a run's results, and the list that gains its cautions."""
+    config = settings.model_dump(mode="json")
+    with (
+        collect_cautions() as cautions,
+        results_folder(settings, settings.command, config, cautions) as folder,
+    ):
+        yield folder, cautions
 
 
 def write_maps_and_metrics(
     folder: Path, comparisons: Sequence[Comparison], names: tuple[str, ...]
 ) -> list[Score]:
-    """The maps of `names`, and the metrics of every target."""
+    """Write the maps of `names` and the metrics of every target, and return the metrics."""
     for comparison in progress.each(comparisons, "Writing maps", "subject"):
         root, grid = folder / "maps" / comparison.subject, comparison.grid
         for source, values in comparison.references.items():
@@ -66,18 +96,17 @@ def write_maps_and_metrics(
 def write_lesion_tables(
     folder: Path, responses: Sequence[Response], contrasts: Sequence[KeptContrast]
 ) -> None:
+    """Write `sensitivity.csv` and `lesions.csv`."""
     write_records(folder / SENSITIVITY, Response, responses)
     write_records(folder / LESIONS, KeptContrast, contrasts)
 
 
 def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
-    """Write into `folder`, which will become `out`."""
+    """Write a run's maps, tables and report into `folder`, which will become `out`."""
     comparisons = report.comparisons
     scores = write_maps_and_metrics(folder, comparisons, report.card.target_names)
-    unlearned = unlearned_cautions(scores, headline_names(report.card.target_names))
-    doubts = trust_cautions(scores, headline_names(report.card.target_names))
-    lost = lost_contrast_cautions([c for c in report.contrasts if c.model == report.card.name])
-    report = replace(report, cautions=report.cautions + unlearned + lost + doubts)
+    check_scores(scores, headline_names(report.card.target_names))
+    check_contrasts([c for c in report.contrasts if c.model == report.card.name])
     write_lesion_tables(folder, report.responses, report.contrasts)
     write_quality(folder, report.qualities)
     progress.say("Drawing the report")
@@ -91,7 +120,6 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     return Outcome(
         title,
         table,
-        report.cautions,
         out / REPORT,
         [
             *overview_notes(report.responses, report.contrasts),
@@ -102,7 +130,7 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
 
 
 def conventional_scores(comparisons: Sequence[Comparison], n_inputs: int) -> list[Score]:
-    """The fit's own error against the truth, which is the yardstick for the models' errors."""
+    """Score the fit itself against the truth, as the yardstick for the models' errors."""
     scores: list[Score] = []
     for comparison in comparisons:
         if "truth" in comparison.references:

@@ -1,16 +1,14 @@
 """From the `model` settings to a selection of inputs."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
 
 from cestlearn.core import progress
-from cestlearn.core.errors import InputError, listed
+from cestlearn.core.errors import InputError, listed, suggest
 from cestlearn.core.protocol import B1_MAPS
+from cestlearn.core.scan import headline_names
 from cestlearn.experiments.folds import Fold
 from cestlearn.experiments.parts import pooled
 from cestlearn.experiments.sensitivity import sensitivity_of
-from cestlearn.experiments.study import target_weights
 from cestlearn.io.writers import Cell
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
@@ -24,55 +22,46 @@ from cestlearn.selection.constraints import Constraints, constrained_goal, singl
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
-from cestlearn.settings.learners import InputChoice, RowLasso, Selection, Trainer
+from cestlearn.settings.learners import InputChoice, Selection
 
 PAPER_SHARE_OF_INPUTS = 39 / 110
+"""What Glang et al. retain, and so what a selection without a budget retains."""
 
 
-class Selected(NamedTuple):
-    projection: LinearProjection
-    path: SelectionPath
-    """The models of the other sizes."""
-    history: Sequence[dict[str, float]] = ()
-    """Of rowLASSO's proximal steps."""
+def target_weights(model: InputChoice, names: tuple[str, ...]) -> tuple[float, ...]:
+    """Return the weight of each of `names`, which is 0 if it does not drive the selection."""
+
+    def full_name(name: str, key: str) -> str:
+        """Return a target's name, also where the user has named an amplitude by its pool."""
+        if found := [known for known in (name, f"{name}_amplitude") if known in names]:
+            return found[0]
+        raise InputError(f"model.{key}: '{name}' is no target. {suggest(name, names)}")
+
+    given = names if model.selection_targets == ("all",) else model.selection_targets
+    chosen = [full_name(name, "selection_targets") for name in given or headline_names(names)]
+    weights = {full_name(n, "target_weights"): w for n, w in (model.target_weights or {}).items()}
+    if idle := [name for name in weights if name not in chosen]:
+        raise InputError(
+            f"model.target_weights: {idle[0]} does not drive the selection. Add it to "
+            "model.selection_targets."
+        )
+    if not any(weights.get(name, 1) for name in chosen):
+        raise InputError("model.target_weights: every weight is 0. Raise one.")
+    return tuple(weights.get(name, 1.0) * (name in chosen) for name in names)
 
 
 def goal_of(model: InputChoice, card: ModelCard, moments: Moments) -> Goal:
+    """Turn a learner's targets and constraints into the goal of its selection."""
     by_time = any(budget.startswith("max_") for budget in model.budgets)
     rules = Constraints(model.keep, model.leave_out, model.same_offsets, model.b1_ut, by_time)
     weights = target_weights(model, card.target_names)
     return constrained_goal(card.protocol, moments.varies.tolist(), weights, rules).on(moments)
 
 
-def select(model: Selection, card: ModelCard, fold: Fold, trainer: Trainer, logs: Path) -> Selected:
-    """Select the inputs that meet the settings' budget, and refit them."""
-    moments = pooled(fold.parts, model.pathology)
+def within_budget(model: Selection, card: ModelCard, fold: Fold) -> tuple[SelectionPath, int]:
+    """Return the selection's path, and the size on it that meets the settings' budget."""
     goal = goal_of(model, card, fold.moments)
-    path = SelectionPath(moments, goal, model.name)
-    if not isinstance(model, RowLasso):
-        path, size = _within_budget(model, card, fold, path)
-        return Selected(path[size], path)
-
-    from cestlearn.training import rowlasso  # Lightning takes seconds to import.
-
-    limits = (model.tolerance, trainer.max_steps, trainer.accelerator)
-    steps = rowlasso.Steps(*limits, trainer.logger, logs)
-    if model.relative_lambda:
-        found = rowlasso.fit_rowlasso(moments, goal, model.relative_lambda, steps)
-        return Selected(found, path, steps.history)
-    path, size = _within_budget(model, card, fold, path)
-    if projection := rowlasso.fit_rowlasso_of_size(path, size, steps):
-        return Selected(projection, path, steps.history)
-    progress.say(
-        f"  The inputs are nearly collinear, and {rowlasso.PATIENCE:,} proximal steps did not "
-        "settle. The exact solution path selects them instead."
-    )
-    return Selected(path[size], path)
-
-
-def _within_budget(
-    model: Selection, card: ModelCard, fold: Fold, path: SelectionPath
-) -> tuple[SelectionPath, int]:
+    path = SelectionPath(pooled(fold.parts, model.pathology), goal, model.name)
     if model.max_seconds:
         return _within_seconds(path, card, model.max_seconds)
     driving = [card.target_names[target] for target in path.goal.targets]
@@ -111,7 +100,7 @@ def budget_advice(path: SelectionPath, pools: Sequence[str], fold: Fold, card: M
 
 
 def size_of(model: InputChoice, goal: Goal, n_all: int) -> int:
-    """Under a budget of inputs, or under none."""
+    """Return the number of inputs to retain under a budget of inputs, or under none."""
     if model.n_inputs:
         return requested_size(goal, model.n_inputs, n_all, "model.n_inputs is")
     if model.input_ratio:
@@ -120,6 +109,7 @@ def size_of(model: InputChoice, goal: Goal, n_all: int) -> int:
 
 
 def requested_size(goal: Goal, n_inputs: int, n_all: int, setting: str) -> int:
+    """Return the largest size within `n_inputs`, which `setting` has asked for."""
     if n_inputs > n_all:
         raise InputError(
             f"{setting} {n_inputs}, but the protocol has only {n_all} inputs. Ask for fewer."
@@ -128,7 +118,7 @@ def requested_size(goal: Goal, n_inputs: int, n_all: int, setting: str) -> int:
 
 
 def savings(card: ModelCard, inputs: list[int]) -> dict[str, Cell]:
-    """The paper's ratio of inputs, and the true one of scan time."""
+    """Return what retaining `inputs` saves, as a ratio of inputs and as one of scan time."""
     time = card.scan_time(inputs)
     return {
         "n_inputs": len(inputs),
@@ -142,7 +132,7 @@ def savings(card: ModelCard, inputs: list[int]) -> dict[str, Cell]:
 def _within_seconds(
     path: SelectionPath, card: ModelCard, max_seconds: float
 ) -> tuple[SelectionPath, int]:
-    """One B1 level alone competes too, because a second one costs its own M0 frames."""
+    """Find the best selection within a time. A second B1 level costs its own M0 frames."""
     schedule = card.schedule
     assert schedule is not None and schedule.frame_s is not None
 

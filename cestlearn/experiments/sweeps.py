@@ -4,22 +4,25 @@ import json
 import os
 import traceback
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import yaml
-
+from cestlearn.core.cautions import (
+    CestWarning,
+    collect_cautions,
+)
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
-from cestlearn.io.output_folders import CONFIG, MANIFEST, Outcome, check_usable
+from cestlearn.io.output_folders import MANIFEST, Outcome, check_usable, read_config
 from cestlearn.io.text import read_text
-from cestlearn.settings.experiments import Experiment, Train
+from cestlearn.settings.experiments import Experiment
 
 FORMAT_VERSION = 1
 RECORD = "sweep.json"
 
 
 class Job(NamedTuple):
+    """One run of a sweep."""
+
     label: str
     """The overrides in which it differs from the sweep's other jobs."""
     settings: Experiment
@@ -52,10 +55,11 @@ def begin(jobs: Sequence[Job]) -> list[Job]:
     return pending
 
 
-def run_job(command: str, settings: Experiment) -> Outcome | str:
-    """The outcome, or the reason for a failure, which must not stop the other jobs."""
+def run_job(settings: Experiment) -> tuple[Outcome, list[CestWarning]] | str:
+    """Return a job's outcome and cautions, or why it failed, which must not stop the others."""
     try:
-        return run(command, settings)
+        with collect_cautions(silent=True) as cautions:  # It may run in another process.
+            return settings.start(), cautions
     except Exception as error:
         if os.environ.get("CESTLEARN_DEBUG"):
             raise
@@ -66,18 +70,13 @@ def run_job(command: str, settings: Experiment) -> Outcome | str:
         return reason
 
 
-def run(command: str, settings: Experiment) -> Outcome:
-    if isinstance(settings, Train) and (name := settings.analysis.name) != "none":
-        return import_module(f"cestlearn.analyses.{name}.run").run(settings, settings.analysis)
-    return import_module(f"cestlearn.experiments.{command}").run(settings)
-
-
 def failure_file(folder: Path) -> Path:
+    """Return the file that says why the job of this folder has failed."""
     return folder.parent / f"{folder.name}.failed.txt"
 
 
 def read_jobs(root: Path) -> dict[Path, str]:
-    """Each job's folder, with its label."""
+    """Read each job's folder and label from a sweep's record."""
     try:
         record = json.loads(read_text(root / RECORD))
         newer = record["format_version"] > FORMAT_VERSION
@@ -91,23 +90,19 @@ def read_jobs(root: Path) -> dict[Path, str]:
     return jobs
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(yaml.safe_load(read_text(folder / CONFIG)))
-    except (yaml.YAMLError, TypeError, ValueError) as error:
-        raise InputError(f"{folder / CONFIG}: the file is missing or damaged.") from error
-
-
 def _is_done(settings: Experiment) -> bool:
     if settings.overwrite or not (settings.out / MANIFEST).is_file():
         return False
     if read_config(settings.out) | {"overwrite": False} != settings.model_dump(mode="json"):
         return False
-    from cestlearn.experiments.sources import changed_since
+    from cestlearn.experiments.datasets.base import files_of, open_dataset  # They import torch.
 
-    if changed := changed_since(settings, (settings.out / MANIFEST).stat().st_mtime):
-        raise OutputError(
-            f"{changed} has changed since {settings.out} was finished. Choose another folder, or "
-            "add overwrite=true to run every job again."
-        )
+    finished = (settings.out / MANIFEST).stat().st_mtime
+    others = (file for source in settings.files for file in files_of(source))
+    for path in (*open_dataset(settings.data, settings.seed).files(), *others):
+        if path.is_file() and max(path.stat().st_mtime, path.stat().st_ctime) > finished:
+            raise OutputError(
+                f"{path} has changed since {settings.out} was finished. Choose another folder, or "
+                "add `overwrite=True` to run every job again."
+            )
     return True

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.disk import DiskStore
 from cestlearn.core.scan import B0_SHIFT
 from cestlearn.experiments.cohort import Subject
@@ -124,7 +125,8 @@ class TrainingSet:
     def _corrected(self, subject: Subject, targets: FitSettings) -> Tensor:
         table = self._card.pools
         assert subject.scan is not None and table is not None
-        corrected = correct_scan(*subject.scan, targets, table)
+        with collect_cautions(silent=True):  # The fit of the targets has raised them.
+            corrected = correct_scan(*subject.scan, targets, table)
         spectra, shift_ppm = corrected.spectra, corrected.b0_shift_ppm
         used = included(spectra.offsets_ppm, table)
         self.offsets_ppm = spectra.offsets_ppm[used]

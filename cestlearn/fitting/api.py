@@ -1,9 +1,5 @@
 """The functions of `import cestlearn`. Arrays or tensors go in, and tensors come out."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -15,12 +11,9 @@ from cestlearn.fitting import contrasts
 from cestlearn.fitting.fit import Method, fit_by_method
 from cestlearn.fitting.input_checks import check_normalised, check_shapes
 from cestlearn.fitting.result import Fit
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.pools import Pools, PoolTable
 from cestlearn.physics.presets import PRESETS
 from cestlearn.settings.fit_methods import BACKENDS, DEFAULT_POOLS, VOXELWISE, Clustering
-
-Pools = str | Path | Mapping[str, Any] | PoolTable
-"""The name of a preset, the path of a pool file, a mapping with that file's keys, or a table."""
 
 mtr_rex = contrasts.mtr_rex
 

@@ -18,7 +18,6 @@ from cestlearn.fitting.task import FitTask, run_method
 from cestlearn.physics.pools import PoolTable
 from cestlearn.settings.fit_methods import BACKENDS, FIT_METHODS, VOXELWISE, Clustering, FitMethod
 
-METHODS = tuple(FIT_METHODS)
 MIN_R_SQUARED = 0.5
 
 

@@ -34,9 +34,6 @@ class Image:
         return np.array_equal(*affines) and np.array_equal(self.values, other.values, True)
 
 
-Array = Image
-
-
 def check_size(source: object, shape: Sequence[float]) -> None:
     """Refuse an array that is too large, from the shape in its header and before it is read."""
     shape = tuple(map(int, shape))

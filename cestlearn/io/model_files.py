@@ -31,8 +31,10 @@ MODELS = "models"
 _PROBE = "probe"
 
 
-def save_model(path: Path, model: Model, card: ModelCard) -> None:
-    """Write a model's weights and its card as one file."""
+def save_model(path: str | Path, model: Model, card: ModelCard | None = None) -> None:
+    """Write a model's weights and its card as one file, for `load_model` and the commands."""
+    if (card := card or model.card) is None:
+        raise InputError("the model has no card. Train it with `train` or on a StudyDataModule.")
     fields = asdict(card) | {
         "schedule": card.recorded_schedule and card.recorded_schedule.to_dict(),
         "format_version": FORMAT_VERSION,
@@ -47,7 +49,7 @@ def save_model(path: Path, model: Model, card: ModelCard) -> None:
         fields |= {"architecture": "network", "network": asdict(model.blueprint)}
         if model.blueprint.class_name:
             state[_PROBE] = model.probe()
-    write_tensors(path, state, fields)
+    write_tensors(user_path(path), state, fields)
 
 
 def model_path(path: Path) -> Path:

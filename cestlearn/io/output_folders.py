@@ -2,13 +2,11 @@
 
 import json
 import platform
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +15,9 @@ import yaml
 from filelock import FileLock
 
 from cestlearn import __version__
+from cestlearn.core.cautions import (
+    CestWarning,
+)
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
 from cestlearn.io.publishing import LOCK, MANIFEST, REPORT, STAGING, discard, keep, publish, recover
 from cestlearn.io.text import read_text
@@ -41,14 +42,27 @@ class Outcome:
     title: str
     table: list[list[str]]
     """The first row is the header."""
-    cautions: list[str]
     path: Path | None
     notes: Sequence[str] = ()
 
+    def __str__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+        rows = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table)
+        paragraphs = ["\n".join([self.title, *rows]), "\n".join(self.notes)]
+        if self.path is not None:
+            kind = {".html": "Report", ".gz": "Images"}.get(self.path.suffix, "Table")
+            paragraphs.append(f"{kind}: {self.path}")
+        return "\n\n".join(filter(None, paragraphs))
+
 
 @contextmanager
-def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iterator[Path]:
-    """Yield a hidden folder whose files move to `output.out` if the block succeeds."""
+def results_folder(
+    output: Output, command: str, config: dict[str, Any], cautions: Sequence[CestWarning] = ()
+) -> Iterator[Path]:
+    """Yield a hidden folder whose files move to `output.out` if the block succeeds.
+
+    The manifest records what `cautions` holds when the block ends.
+    """
     out = output.out
     check_usable(output, command)
     created = not out.exists()
@@ -57,7 +71,7 @@ def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iter
     with FileLock(staging / LOCK):
         try:
             yield staging
-            names = _finish(staging, command, config)
+            names = _finish(staging, command, config, cautions)
         except BaseException:
             discard(staging)
             if created:
@@ -75,16 +89,13 @@ def results_folder(output: Output, command: str, config: dict[str, Any]) -> Iter
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
 
 
-def new_run_folder() -> Path:
-    """The suffix keeps apart runs that start in the same second."""
-    return Path(f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}")
-
-
 def is_unfinished(folder: Path) -> bool:
+    """Return whether a run is at work in `folder`, or was stopped there."""
     return (folder / UNFINISHED).is_dir() or any(folder.glob(f"{STAGING}*"))
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Read the `run.json` of a finished folder, after undoing any swap that was cut short."""
     recover(folder)
     path = folder / MANIFEST
     if not path.is_file():
@@ -106,16 +117,15 @@ def check_usable(output: Output, command: str) -> None:
         raise OutputError(f"{out} is a file. Choose a folder for the results.")
     recover(out)
     if not output.overwrite and out.exists() and any(out.glob("[!.]*")):
-        switch = "overwrite=true" if command in ("train", "evaluate", "analysis") else "--overwrite"
         raise OutputError(
-            f"{out} already holds files. Choose another folder, or add {switch} to replace "
-            "earlier results."
+            f"{out} already holds files. Choose another folder, or add `overwrite=True` to "
+            "replace earlier results."
         )
     _replaceable_files([CONFIG, REPORT], output, command)
 
 
 def _replaceable_files(names: list[str], output: Output, command: str) -> set[Path]:
-    """The earlier results. Raises if one of `names` would replace any other file."""
+    """Return the earlier results. Refuse if one of `names` would replace any other file."""
     out, earlier = output.out, set()
     if output.overwrite and (out / MANIFEST).exists():
         manifest = read_manifest(out)
@@ -136,7 +146,9 @@ def _replaceable_files(names: list[str], output: Output, command: str) -> set[Pa
     return earlier
 
 
-def _finish(staging: Path, command: str, config: dict[str, Any]) -> list[str]:
+def _finish(
+    staging: Path, command: str, config: dict[str, Any], cautions: Sequence[CestWarning]
+) -> list[str]:
     """Add the config and the manifest, and return the files that the manifest lists."""
     resolved = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
     (staging / CONFIG).write_text(resolved, encoding="utf-8")
@@ -148,6 +160,15 @@ def _finish(staging: Path, command: str, config: dict[str, Any]) -> list[str]:
         "command": command,
         "versions": versions | {library: version(library) for library in _LIBRARIES},
         "files": names,
+        "cautions": [{"text": one.text, "subject": one.subject} for one in cautions],
     }
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     return names
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """Read the settings that a finished folder was made with."""
+    try:
+        return dict(yaml.safe_load(read_text(folder / CONFIG)))
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise InputError(f"{folder / CONFIG}: the file is missing or damaged.") from error

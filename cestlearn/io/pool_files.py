@@ -1,6 +1,5 @@
 """Pool tables from a preset's name, a YAML file or a mapping, and back to a mapping."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,8 @@ import yaml
 from cestlearn.core.errors import InputError, about, suggest
 from cestlearn.core.paths import user_path
 from cestlearn.io.text import read_text
-from cestlearn.physics.pools import QUANTITIES, Parameter, PoolTable
+from cestlearn.physics.pools import QUANTITIES, Parameter, Pools, PoolTable
 from cestlearn.physics.presets import PRESETS
-
-Pools = str | Path | PoolTable | Mapping[str, Any]
 
 
 def load_pools(pools: Pools) -> PoolTable:

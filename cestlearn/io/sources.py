@@ -87,11 +87,6 @@ def source_format(source: Source) -> Format | None:
     return None if isinstance(source, InMemory) else find_format(split_source(source)[0])
 
 
-def format_of(path: Path) -> str | None:
-    """Return the name of a file's format."""
-    return kind.name if (kind := find_format(path)) else None
-
-
 def is_thread_safe(source: Source) -> bool:
     """Tell whether a source may be read while other threads read theirs."""
     kind = source_format(source)

@@ -11,6 +11,7 @@ import nibabel
 import numpy as np
 import torch
 from isal import igzip
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.scan import Grid, ParameterMaps, Placement, Scan
@@ -29,15 +30,21 @@ def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) 
     write_volume(path, torch.from_numpy(volume), grid.placement)
 
 
-def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> None:
-    """Write a volume (x, y, z, ...) as a gzipped NIfTI file."""
+def as_nifti(volume: NDArray[Any], placement: Placement | None) -> nibabel.Nifti1Image:
+    """Return a volume (x, y, z, ...) as a nibabel image. With no position it has the identity."""
     placement = placement or Placement(np.eye(4), space_code=2, unit="unknown")
     # NIfTI-1 stores axis lengths in 16 bits, which a plain list of spectra can exceed.
     kind = nibabel.Nifti1Image if max(volume.shape) < 2**15 else nibabel.Nifti2Image
-    image = kind(volume.numpy(), placement.affine)
+    image = kind(volume, placement.affine)
     image.set_sform(placement.affine, placement.space_code)
     image.set_qform(placement.affine, placement.space_code)
     image.header.set_xyzt_units(placement.unit)
+    return image
+
+
+def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> None:
+    """Write a volume (x, y, z, ...) as a gzipped NIfTI file."""
+    image = as_nifti(volume.numpy(), placement)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from cestlearn.core.cautions import (
+    caution,
+)
 from cestlearn.core.tensors import some_rows
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
@@ -14,25 +17,24 @@ _FAR_FROM_TRAINING_SD = 3.0
 _ENOUGH_VOXELS = 20_000
 
 
-def usage_cautions(model: Model, card: ModelCard) -> list[str]:
-    """For whoever takes the model to new scans."""
-    cautions = sensitivity_cautions(model)
+def check_usage(model: Model, card: ModelCard) -> None:
+    """Caution whoever takes the model to new scans about what it has not learned."""
     if card.simulated:
-        cautions.insert(0, "The model was trained on simulated data, and is not for real scans.")
+        caution("The model was trained on simulated data, and is not for real scans.")
+    check_sensitivity(model)
     if model.sensitivity is None:
-        cautions.append(
+        caution(
             "The model's sensitivity is unknown, and its maps can hide a lesion. Train it again "
             "from scans, which adds virtual lesions."
         )
-    return cautions
 
 
-def sensitivity_cautions(model: Model, measured: Mapping[str, float] | None = None) -> list[str]:
-    """Name each pool that the model is blind to, and say whether its maps are left out.
+def check_sensitivity(model: Model, measured: Mapping[str, float] | None = None) -> None:
+    """Caution about each pool that the model is blind to, and say whether its maps are left out.
 
     Shares that were `measured` on new subjects count beside those that the model remembers.
     """
-    known, cautions = model.sensitivity or Sensitivity({}, {}), []
+    known = model.sensitivity or Sensitivity({}, {})
     shares = {**(measured or {}), **{pool: known.shares[pool] for pool in known.blind}}
     remedy = "Train it with a higher model.pathology"
     remedy += "." if isinstance(model, LinearProjection) else ", or for longer."
@@ -40,21 +42,19 @@ def sensitivity_cautions(model: Model, measured: Mapping[str, float] | None = No
         if share < MIN_SHARE:
             # Rounding must not make it read as the limit itself.
             shown = f"only {min(max(share, 0), MIN_SHARE - 0.01):.0%} of a change in {pool}"
-            cautions.append(
+            caution(
                 f"The {pool} maps are left out, because the model shows {shown}."
                 if pool in known.left_out
                 else f"The {pool} map shows {shown}, so it can hide a lesion. {remedy}"
             )
-    return cautions
 
 
-def domain_cautions(model: Model, x: Tensor) -> list[str]:
-    """The offsets can match while the field, the saturation or the tissue do not."""
+def check_domain(model: Model, x: Tensor) -> None:
+    """Caution about inputs `x` that are unlike the training data, although their offsets match."""
     x = some_rows(x, _ENOUGH_VOXELS).to(model.input_mean.device)
     distance = float(model.standardise(x).square().mean(dim=1).sqrt().median())
-    if not distance > _FAR_FROM_TRAINING_SD:
-        return []
-    return [
-        f"The typical voxel's inputs lie {distance:.1f} standard deviations from the training "
-        "data, so do not trust these maps. Check the field strength, saturation and tissue."
-    ]
+    if distance > _FAR_FROM_TRAINING_SD:
+        caution(
+            f"The typical voxel's inputs lie {distance:.1f} standard deviations from the training "
+            "data, so do not trust these maps. Check the field strength, saturation and tissue."
+        )

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from cestlearn.core.errors import InputError
@@ -147,3 +149,7 @@ def _check_pool(pool: Pool, has_water: bool) -> None:
         raise InputError(
             f"{pool.name} is relative to water, which needs another pool named '{WATER}'."
         )
+
+
+Pools = str | Path | Mapping[str, Any] | PoolTable
+"""The name of a preset, the path of a pool file, a mapping with that file's keys, or a table."""

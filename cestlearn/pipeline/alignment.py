@@ -15,6 +15,7 @@ from cestlearn.settings.scans import Reading
 
 
 def reference_of(level: SeriesImages, skipped: Sequence[int]) -> int:
+    """Return the frame, counted from 0, that all others are moved to."""
     offsets_ppm = level.stack.offsets_ppm
     return motion.reference_frame(offsets_ppm, _kept(offsets_ppm, skipped))
 
@@ -26,7 +27,10 @@ def _kept(offsets_ppm: Tensor, skipped: Sequence[int]) -> Tensor:
 def track_levels(
     levels: Sequence[SeriesImages], space: Space, reading: Reading, skipped: Sequence[int]
 ) -> list[Track]:
-    """Each level's frames, then its M0. Z images have lost the anatomy that shows motion."""
+    """Follow the motion through each level's frames, then through its M0 images.
+
+    Normalised images have lost the anatomy that shows motion, and get no tracks.
+    """
     first = levels[0].stack
     has_m0 = bool(reading.m0_frames) or bool((first.offsets_ppm.abs() >= M0_MIN_OFFSET_PPM).any())
     by_m0 = reading.normalisation == "auto" and (has_m0 or levels[0].m0 is not None)
@@ -51,6 +55,7 @@ def track_levels(
 def realign_levels(
     levels: Sequence[SeriesImages], tracks: Sequence[Track], space: Space
 ) -> tuple[list[SeriesImages], Tensor]:
+    """Undo the motion. Also return the voxels (x, y, z) that it took out of the field of view."""
     remaining, left_view = iter(tracks), torch.zeros(space.shape, dtype=torch.bool)
 
     def moved(frames: Tensor) -> Tensor:
@@ -67,13 +72,3 @@ def realign_levels(
         for level in levels
     ]
     return realigned, left_view
-
-
-def lost_frame_cautions(tracks: Sequence[Track]) -> list[str]:
-    n_lost = sum(int(track.lost.sum()) for track in tracks)
-    if not n_lost:
-        return []
-    return [
-        f"{n_lost} bright frames or M0 images could not be registered to the frame nearest 3.5 "
-        "ppm, so their motion is unknown. Look at all of these for artefacts."
-    ]

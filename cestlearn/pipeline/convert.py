@@ -6,39 +6,39 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.errors import InputError, about
 from cestlearn.io.output_folders import Outcome, results_folder
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.series import read_described
 from cestlearn.io.sidecars import write_sidecar
 from cestlearn.io.writers import write_volume
+from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.levels import SeriesImages, each_repeat, read_levels
+from cestlearn.pipeline.scans import one_subject
 from cestlearn.preprocessing.normalisation import find_m0_frames
 from cestlearn.settings.scans import Output, Reading
 
 
-def run(files: SubjectFiles, reading: Reading, output: Output) -> Outcome:
+def run(request: ScanRequest, output: Output) -> Outcome:
+    """Write each B1 level and time point of a scan as NIfTI, with its sidecar."""
     if output.out.name.lower().endswith((".nii", ".nii.gz")):
-        raise InputError(f"--out {output.out} must name a folder, which gets cest.nii.gz.")
-    table = [["file", "shape", "B1 (µT)"]]
-    cautions: list[str] = []
+        raise InputError(f"`out` is {output.out}, but must name a folder, which gets cest.nii.gz.")
+    files, reading, table = one_subject(request), request.reading, [["file", "shape", "B1 (µT)"]]
     # The sources' paths are left out, since scanners name folders after patients and dates.
     with results_folder(output, "convert", {"reading": reading.model_dump(mode="json")}) as folder:
         if row := _write_lone_image(folder, files):
-            return Outcome("Converted", [*table, row], [], output.out / row[0])
-        for number, repeat in each_repeat(files, reading):
-            with collect_cautions(silent=True) as found:
-                levels = read_levels(repeat, reading, list_m0=False)[1]
+            return Outcome("Converted", [*table, row], output.out / row[0])
+        for number, repeat in each_repeat(files, reading).items():
+            levels = read_levels(repeat, reading, list_m0=False)[1]
             for index, level in enumerate(levels, 1):
-                name = "cest" + f"_{index}" * (len(levels) > 1) + f"_repeat_{number}" * bool(number)
+                name = f"cest_{index}" if len(levels) > 1 else "cest"
+                name += f"_repeat_{number}" if number else ""
                 table.append(_write_level(folder, name, level, reading))
-                cautions += [caution.text for caution in found]
-    return Outcome("Converted", table, list(dict.fromkeys(cautions)), output.out / table[1][0])
+    return Outcome("Converted", table, output.out / table[1][0])
 
 
 def _write_lone_image(folder: Path, files: SubjectFiles) -> list[str]:
-    """A field map or an anatomical image has no offsets."""
+    """Write a field map or an anatomical image, which has no offsets, and return its row."""
     if len(files.series) > 1 or files.series[0].offsets:
         return []
     array = read_described(files.series[0].images)

@@ -11,12 +11,11 @@ from cestlearn.fitting import contrasts
 from cestlearn.fitting.fit import Method
 from cestlearn.fitting.result import Fit
 from cestlearn.physics.pools import WATER
-from cestlearn.pipeline.conventional import Evaluated
+from cestlearn.pipeline.conventional import ScanFit
 from cestlearn.preprocessing.b0 import noise_gain
 from cestlearn.settings.fit_methods import VOXELWISE
-from cestlearn.settings.scans import Contrasts
+from cestlearn.settings.scans import CONTRAST_PPM, Contrasts
 
-DEFAULT_OFFSETS_PPM = (3.5, -3.5)
 _CLEAR_OF_WATER_PPM = 0.5
 """Nearer, MTRRex changes tenfold with a fitted centre that is mostly noise."""
 
@@ -31,7 +30,7 @@ class ContrastMaps:
     """For the report, such as why a default contrast is missing."""
 
 
-def standard_error_maps(result: Evaluated) -> dict[str, Tensor]:
+def standard_error_maps(result: ScanFit) -> dict[str, Tensor]:
     """Return each `<parameter>_se` map, allowing for B0 correction, PCA and resampling."""
     spectra, shift = result.corrected.unsmoothed, result.corrected.b0_shift_ppm
     gain = 1.0 if shift is None else noise_gain(spectra.offsets_ppm, shift)
@@ -44,7 +43,7 @@ def r_squared_against(fit: Fit, spectra: Spectra) -> Tensor:
     return fit.against(spectra.z, spectra.offsets_ppm).r_squared.cpu()
 
 
-def difference_of(result: Evaluated, scan: Scan, method: Method) -> contrasts.LorentzianDifference:
+def difference_of(result: ScanFit, scan: Scan, method: Method) -> contrasts.LorentzianDifference:
     """Return a scan's Lorentzian difference, which is voxel-wise unless the method has its own."""
     fit, z = result.fit, result.corrected.spectra.z
     if not method.entry.fits_difference:
@@ -61,7 +60,7 @@ def difference_maps(
     return {f"ld_{offset:g}ppm": difference.at(offset).cpu() for offset in offsets_ppm}
 
 
-def contrast_maps(result: Evaluated, scan: Scan, method: Method, wanted: Contrasts) -> ContrastMaps:
+def contrast_maps(result: ScanFit, scan: Scan, method: Method, wanted: Contrasts) -> ContrastMaps:
     """Compute every contrast that the offsets allow. One that the user has chosen must exist."""
     found = ContrastMaps()
     fit, difference = result.fit, None
@@ -71,7 +70,7 @@ def contrast_maps(result: Evaluated, scan: Scan, method: Method, wanted: Contras
         if wanted.ld_spectra:
             raise
         found.notes.append(f"No Lorentzian difference: {error}")
-    for offset in wanted.contrast_ppm or DEFAULT_OFFSETS_PPM:
+    for offset in wanted.contrast_ppm or CONTRAST_PPM:
         maps, reasons = _maps_at(offset, fit, difference)
         if wanted.contrast_ppm and not maps:
             raise InputError(f"`contrast_ppm={offset:g}`: {reasons[0]}")

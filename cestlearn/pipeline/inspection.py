@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import nibabel
 
-from cestlearn.core import progress
+from cestlearn.core.cautions import (
+    cautions_about,
+    collect_cautions,
+)
 from cestlearn.core.errors import InputError
 from cestlearn.core.header import Header
 from cestlearn.evaluation.quality import Quality
-from cestlearn.io.images import Array
+from cestlearn.io.images import Image
 from cestlearn.io.output_folders import REPORT, Outcome, results_folder
 from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.io.series import read_described, read_stack
-from cestlearn.io.sources import format_of, split_source
-from cestlearn.io.subjects import read_subjects
+from cestlearn.io.sources import source_format
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
+from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.conventional import normalise_scan
-from cestlearn.pipeline.loading import load_scan
-from cestlearn.pipeline.mapping import Source
-from cestlearn.pipeline.quality import assess, quality_cautions
-from cestlearn.preprocessing.consistency import scan_cautions
+from cestlearn.pipeline.loading import read_scan
+from cestlearn.pipeline.quality import assess
+from cestlearn.pipeline.scans import subjects_of
 from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
 from cestlearn.report.inspection import (
     Inspection,
@@ -34,9 +35,13 @@ from cestlearn.settings.scans import Output, Reading
 _Row = list[str]
 
 
-def run(source: Source, reading: Reading, output: Output | None) -> Iterator[Outcome]:
-    subjects = read_subjects(source, progress.say) if isinstance(source, Path) else [source]
-    found = [_inspect(files, reading) for files in subjects]
+def run(request: ScanRequest, output: Output | None) -> Iterator[Outcome]:
+    """Describe each subject's scan. With an `output`, also write a report with figures."""
+    reading, found = request.reading, []
+    for files in subjects_of(request):
+        with cautions_about(files.subject), collect_cautions() as cautions:
+            found.append(_inspect(files, reading))
+        found[-1].cautions += [caution.text for caution in cautions]
     if output is not None:
         with results_folder(
             output, "inspect", {"reading": reading.model_dump(mode="json")}
@@ -45,21 +50,20 @@ def run(source: Source, reading: Reading, output: Output | None) -> Iterator[Out
     for one in found:
         sketches = [line for spectra in one.spectra for line in spectrum_sketch(spectra)]
         notes = [*sketches, *(f"Missing: {entry}" for entry in one.missing)]
-        notes += ["Nothing is missing."] * (not one.missing)
+        notes += [] if one.missing else ["Nothing is missing."]
         path = output.out / REPORT if output and one is found[-1] else None
-        yield Outcome(one.subject, one.facts, one.cautions, path, notes)
+        yield Outcome(one.subject, one.facts, path, notes)
 
 
 def _inspect(files: SubjectFiles, reading: Reading) -> Inspection:
-    """An unreadable image is an error. Whatever else stops a fit is listed as missing."""
+    """List a scan's facts, and whatever would stop a fit. Only an unreadable image is an error."""
     found = Inspection(files.subject)
     series = [_describe(entry, reading, found) for entry in files.series]
     if None in series:
         return found
     try:
-        scan = load_scan(replace(files, series=tuple(filter(None, series))), reading)
+        scan = read_scan(replace(files, series=tuple(filter(None, series))), reading)
         found.facts.append(["mask", f"{scan.grid.n_voxels} voxels"])
-        found.cautions += scan_cautions(scan, reading.m0_frames)
         levels = normalise_scan(scan, reading)
     except InputError as error:
         found.missing.append(str(error))
@@ -67,14 +71,14 @@ def _inspect(files: SubjectFiles, reading: Reading) -> Inspection:
     found.spectra = list(map(mean_spectrum, levels))
     found.quality = assess(scan, levels, reading.m0_frames)
     found.facts += _measurements(found.quality)
-    found.cautions += quality_cautions(found.quality)
     return found
 
 
 def _describe(entry: SeriesFiles, reading: Reading, found: Inspection) -> SeriesFiles | None:
     """Add a series' facts. Return it with a choice of repeats, unless it lacks its offsets."""
     array = read_described(entry.images)
-    found.facts.append(["images", f"{entry.images} ({format_of(split_source(entry.images)[0])})"])
+    kind = source_format(entry.images)
+    found.facts.append(["images", f"{entry.images} ({kind.name if kind else 'in memory'})"])
     try:
         stack = read_stack(
             entry.images, entry.offsets, reading.offset_unit, reading.frequency_mhz, array=array
@@ -91,25 +95,25 @@ def _describe(entry: SeriesFiles, reading: Reading, found: Inspection) -> Series
     offsets = stack.offsets_ppm
     is_m0 = offsets.abs() >= M0_MIN_OFFSET_PPM
     m0 = {*(is_m0.nonzero()[:, 0] + 1).tolist(), *stack.header.m0_frames, *reading.m0_frames}
-    repeats = f", as {stack.n_repeats} repeats of {len(offsets)}" * (stack.n_repeats > 1)
+    repeats = f", as {stack.n_repeats} repeats of {len(offsets)}" if stack.n_repeats > 1 else ""
     found.facts += [
         _grid(stack.images.shape[:3], array),
         ["frames", f"{stack.images.shape[3]}{repeats}"],
         ["offsets (ppm)", " ".join(f"{round(offset, 2):g}" for offset in offsets.tolist())],
         ["M0 frames", ", ".join(map(str, sorted(m0))) or "none"],
-        *[["M0 file", str(entry.m0)]] * bool(entry.m0),
+        *([["M0 file", str(entry.m0)]] if entry.m0 else []),
         *_acquisition(stack.header, entry.b1_ut),
     ]
     choice = entry.repeats or reading.repeats
     if stack.n_repeats > 1 and choice is None:
         found.missing.append(
-            "a choice among the repeats, of which the first is shown: --repeats average, each, "
-            "or numbers such as 1 2."
+            "a choice among the repeats, of which the first is shown: `repeats='average'`, "
+            "`repeats='each'`, or numbers such as `repeats=[1, 2]`."
         )
     return replace(entry, repeats=(1,) if choice in (None, "each") else choice)
 
 
-def _grid(shape: Sequence[int], array: Array) -> _Row:
+def _grid(shape: Sequence[int], array: Image) -> _Row:
     text = " × ".join(map(str, shape))
     if (placement := array.placement) is None or not placement.space_code:
         return ["grid", f"{text}, without a position"]

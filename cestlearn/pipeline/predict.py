@@ -1,83 +1,104 @@
-"""`predict`: maps from uncorrected scans, through a trained model."""
+"""`predict_scan` and the command `predict`: maps from uncorrected scans, by a trained model."""
 
+import copy
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from cestlearn.core.cautions import CestWarning
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, blank_failed
-from cestlearn.evaluation.cautions import outlier_cautions
-from cestlearn.evaluation.metrics import (
-    Prediction,
-    trust_names,
-)
-from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.cautions import check_outliers
+from cestlearn.evaluation.metrics import Prediction, trust_names
 from cestlearn.evaluation.trust import flagged_share
-from cestlearn.io.model_files import read_model
-from cestlearn.io.output_folders import Outcome
-from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.model_files import load_model
 from cestlearn.models.base import Model
 from cestlearn.models.card import UNSTATED, ModelCard
-from cestlearn.models.cautions import domain_cautions, usage_cautions
-from cestlearn.pipeline.conventional import available_device, failure_cautions, normalise_scan
-from cestlearn.pipeline.mapping import Source, map_subjects
-from cestlearn.pipeline.quality import assess, quality_cautions
-from cestlearn.pipeline.shortened import load_for_model
-from cestlearn.preprocessing.consistency import scan_cautions
-from cestlearn.report.sensitivity import sensitivity_sentences
-from cestlearn.settings.scans import Output, Reading
+from cestlearn.models.cautions import check_domain, check_usage
+from cestlearn.pipeline.arguments import ScanRequest, parse_predict
+from cestlearn.pipeline.conventional import available_device, check_failures, normalise_scan
+from cestlearn.pipeline.mapping import MappingJob
+from cestlearn.pipeline.maps import Maps, MapsOverTime
+from cestlearn.pipeline.quality import assess
+from cestlearn.pipeline.scans import LoadedScan
+from cestlearn.pipeline.shortened import load_for_model, mark_short_series
+from cestlearn.report.savings import sensitivity_sentences
+from cestlearn.settings.scans import Predicting, Reading
 
 
-def run(
-    model_path: Path,
-    source: Source,
-    reading: Reading,
-    output: Output,
-    module: str | None = None,
-    device: str = "cpu",
-) -> Outcome:
-    model, card = read_model(model_path, module)
-    model.to(available_device(device))
-    reading, notes = reading_for(card, reading), sensitivity_sentences(model.sensitivity)
+def predict_scan(model: Any, scan: Any, **options: Any) -> Maps | MapsOverTime:
+    """Apply a trained model to a scan, and return its maps with their uncertainty.
 
-    def predict_subject(files: SubjectFiles) -> ScanMaps:
-        scan, cautions = load_for_model(files, reading, model, card)
+    Args:
+        model: A `Model`, a `Run`, or the path of a run folder or a model file.
+        scan: What `load_scan` has returned, or the images that it takes.
+        options: Those of `load_scan`, `device`, and `module` for the file of your own network.
+    """
+    return predict_job(model, *parse_predict(scan, options)).collect()
+
+
+def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> MappingJob:
+    """Prepare the prediction of a request's scans, for `predict_scan` and the command alike."""
+    model = _own_copy(given, settings.module).eval().to(available_device(settings.device))
+    if (card := model.card) is None:
+        raise InputError(
+            "the model has no card, so the offsets of its inputs are unknown. Use a model that "
+            "`train` or `load_model` has returned."
+        )
+    name = str(given) if isinstance(given, str | Path) else f"the {card.name} model"
+    reading, notes = reading_for(card, request.reading), sensitivity_sentences(model.sensitivity)
+
+    def predict(scan: LoadedScan) -> Maps:
+        scan = mark_short_series(scan, reading, model, card)
         levels = normalise_scan(scan, reading)
-        with about(f"{scan.series[0].source} does not suit {model_path}"):
+        with about(f"{scan.series[0].source} does not suit {name}"):
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
-        cautions += scan_cautions(scan, reading.m0_frames) + failure_cautions(status)
-        cautions += domain_cautions(model, x[status == Status.OK])
-        cautions += usage_cautions(model, card)
+        check_failures(status)
+        check_domain(model, x[status == Status.OK])
+        check_usage(model, card)
         predicted = predict_maps(card.name, model, card.target_names, x, status)
-        given = predicted.given(card.target_names)
+        names = predicted.given(card.target_names)
         if predicted.trust:
-            cautions += outlier_cautions(flagged_share(predicted.trust))
-        quality = assess(scan, levels, reading.m0_frames, predicted.maps)
-        return ScanMaps(
-            files.subject,
-            grid=scan.grid,
-            parameters=predicted.maps.select(given),
-            quality=quality,
-            trust=predicted.trust and predicted.trust.select(trust_names(given)),
-            steps=[
-                *scan.provenance.steps,
-                f"Prediction from {len(model.inputs)} uncorrected inputs by the {card.name} model",
-                *notes,
-            ],
-            cautions=[CestWarning(c, files.subject) for c in cautions + quality_cautions(quality)],
+            check_outliers(flagged_share(predicted.trust))
+        step = f"Prediction from {len(model.inputs)} uncorrected inputs by the {card.name} model"
+        return Maps(
+            scan.subject,
+            scan.grid,
+            predicted.maps.select(names),
+            trust=predicted.trust and predicted.trust.select(trust_names(names)),
+            labels=scan.labels,
+            label_names=scan.label_names,
+            quality=assess(scan, levels, reading.m0_frames, predicted.maps),
+            steps=[*scan.provenance.steps, step, *notes],
         )
 
-    config = {"model": str(model_path), "reading": reading.model_dump(mode="json")}
-    outcome = map_subjects("predict", source, reading, output, config, predict_subject)
-    return replace(outcome, notes=notes)
+    return MappingJob(
+        "predict",
+        replace(request, reading=reading),
+        {"model": name, "reading": reading.model_dump(mode="json")},
+        lambda files, loaded: load_for_model(files, reading, card, loaded),
+        predict,
+        notes,
+    )
+
+
+def _own_copy(given: Any, module: Any) -> Model:
+    """Return a model that can move to another device without changing the user's."""
+    if isinstance(given, str | Path):
+        return load_model(given, module)
+    model = given if isinstance(given, Model) else getattr(given, "model", None)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"the model is a {type(given).__name__}. Give a trained model, a run, or their path."
+        )
+    return copy.deepcopy(model)
 
 
 def reading_for(card: ModelCard, given: Reading) -> Reading:
-    """Inputs must be normalised as they were in training."""
+    """Amend the user's settings so that a scan is normalised as the training scans were."""
     if card.normalisation == UNSTATED:
         raise InputError(
             "the model was trained on matrices, and it is not known how scans become their "
@@ -98,6 +119,8 @@ def reading_for(card: ModelCard, given: Reading) -> Reading:
 def predict_maps(
     label: str, model: Model, names: tuple[str, ...], x: Tensor, status: Tensor
 ) -> Prediction:
+    """Apply a model to its inputs `x` (n_voxels, n_inputs), with its uncertainty if it has one."""
+
     def maps(names: tuple[str, ...], values: Tensor) -> ParameterMaps:
         return ParameterMaps(names, blank_failed(values, status), status)
 

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import torch
 
+from cestlearn.core.cautions import (
+    caution,
+)
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
 from cestlearn.core.status import first_failure
 from cestlearn.evaluation.quality import FrameSummary, Quality, QualityRow, shares_at_bounds
@@ -22,7 +25,10 @@ def assess(
     maps: ParameterMaps | None = None,
     table: PoolTable | None = None,
 ) -> Quality:
-    """`maps` are predicted, or fitted with `table`, and then hold the residual too."""
+    """Gather a scan's quality, and caution about what stands out.
+
+    `maps` are predicted, or fitted with `table`, and then hold the residual too.
+    """
     first, known = scan.series[0], {} if maps is None else maps.by_name
     shown = {
         B0_SHIFT: known.get(B0_SHIFT, first.b0_map_ppm),
@@ -40,7 +46,7 @@ def assess(
         frames.append(
             FrameSummary(series.b1_ut, series.offsets_ppm, signal / signal.max(), suspects)
         )
-    return Quality(
+    quality = Quality(
         scan.subject,
         scan.grid,
         backdrop,
@@ -50,30 +56,28 @@ def assess(
         frames,
         scan.provenance.tracks,
     )
+    _check(quality)
+    return quality
 
 
-def quality_cautions(quality: Quality) -> list[str]:
-    cautions = []
+def _check(quality: Quality) -> None:
     for series in quality.frames:
         if series.suspects:
             at = f" at {series.b1_ut:g} µT" if len(quality.frames) > 1 else ""
-            cautions.append(
+            caution(
                 f"Suspect frames{at}: {', '.join(series.described_suspects)}. They stand out from "
                 "their neighbours, as an artefact or a very sharp peak does."
             )
     if (noise := quality.row.noise) > 0.1:
-        cautions.append(f"The noise is {noise:.0%} of M0. Check the mask, and the offsets' order.")
+        caution(f"The noise is {noise:.0%} of M0. Check the mask, and the offsets' order.")
     inside = quality.backdrop[quality.grid.mask].nan_to_num(0)
-    dark = float(
-        (inside < 0.05 * torch.kthvalue(inside, 1 + 9 * (len(inside) - 1) // 10).values)
-        .float()
-        .mean()
-    )
+    bright = torch.kthvalue(inside, 1 + 9 * (len(inside) - 1) // 10).values
+    dark = float((inside < 0.05 * bright).float().mean())
     if dark > 0.1:
-        cautions.append(f"{dark:.0%} of the mask has next to no signal. Check that the mask fits.")
-    return cautions
+        caution(f"{dark:.0%} of the mask has next to no signal. Check that the mask fits.")
 
 
 def write_quality(folder: Path, qualities: Sequence[Quality]) -> None:
+    """Write `quality.csv`, if any subject is a scan."""
     if qualities:
         write_records(folder / QUALITY, QualityRow, [quality.row for quality in qualities])

@@ -1,30 +1,32 @@
 """`wasabi`: B0 and B1 maps from a WASABI series."""
 
-from dataclasses import asdict
-
 import torch
 
+from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.errors import about
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.evaluation.quality import FrameSummary, Quality
 from cestlearn.io.output_folders import REPORT, Outcome, results_folder
-from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.writers import write_maps
-from cestlearn.pipeline.conventional import failure_cautions
-from cestlearn.pipeline.loading import load_scan, wasabi_pulse
+from cestlearn.pipeline.arguments import ScanRequest
+from cestlearn.pipeline.conventional import check_failures
+from cestlearn.pipeline.loading import read_scan, wasabi_pulse
+from cestlearn.pipeline.scans import one_subject
 from cestlearn.preprocessing.masking import mask_from_brightness
 from cestlearn.preprocessing.wasabi import fit_wasabi
 from cestlearn.report.fields import field_table, write_field_report
-from cestlearn.settings.scans import Output, Reading
+from cestlearn.settings.scans import Output
 
 
-def run(files: SubjectFiles, reading: Reading, output: Output) -> Outcome:
-    config = {"subjects": [asdict(files)], "reading": reading.model_dump(mode="json")}
-    with results_folder(output, "wasabi", config) as folder:
+def run(request: ScanRequest, output: Output) -> Outcome:
+    """Fit a WASABI series, and write its B0 and B1 maps with a report."""
+    files, reading = one_subject(request), request.reading
+    config = {"subjects": [files.to_dict()], "reading": reading.model_dump(mode="json")}
+    with collect_cautions() as cautions, results_folder(output, "wasabi", config) as folder:
         # Its bands of light and dark would pass for motion.
         as_acquired = reading.model_copy(update={"normalisation": "none"})
-        scan = load_scan(files, as_acquired, lambda images, _: mask_from_brightness(images))
+        scan = read_scan(files, as_acquired, lambda images, _: mask_from_brightness(images))
         (series,) = scan.series
         with about(series.source):
             pulse = wasabi_pulse(series.header, reading)
@@ -49,11 +51,11 @@ def run(files: SubjectFiles, reading: Reading, output: Output) -> Outcome:
             [frames],
             (),
         )
-        cautions = [*scan.provenance.cautions, *failure_cautions(status)]
+        check_failures(status)
         fit = (
             f"WASABI fit for {pulse.b1_ut:.3g} µT and {1000 * pulse.duration_s:g} ms, at "
             f"{pulse.frequency_mhz:g} MHz"
         )
         steps = [*scan.provenance.steps, fit]
         write_field_report(folder / REPORT, maps, quality, steps, cautions)
-    return Outcome(fit, field_table(maps), cautions, output.out / REPORT)
+    return Outcome(fit, field_table(maps), output.out / REPORT)

@@ -8,8 +8,9 @@ from torch import Tensor
 from cestlearn.core.checks import check_offsets_in_ppm
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import Array, as_float_tensor
-from cestlearn.fitting.api import Pools, as_spectra, pool_table
+from cestlearn.fitting.api import as_spectra, pool_table
 from cestlearn.physics import lorentzian
+from cestlearn.physics.pools import Pools
 from cestlearn.preprocessing import b0, b1, denoising
 from cestlearn.preprocessing.ringing import rings
 from cestlearn.settings.fit_methods import DEFAULT_POOLS

@@ -73,11 +73,12 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
 
 
 def _some(rows: Tensor, among: Tensor) -> Tensor:
-    """Enough of them to judge the scan by."""
+    """Return enough of the rows `among` to judge the scan by."""
     return rows[some_rows(among.nonzero()[:, 0], _VOXELS_FOR_CHECKS)]
 
 
 def kept_frames(series: Series) -> Tensor:
+    """Return which frames (n_frames,) the user has not skipped."""
     kept = torch.ones_like(series.offsets_ppm, dtype=torch.bool)
     if max(series.skipped, default=0) > len(kept):
         raise InputError(f"there is no frame {max(series.skipped)}. Count from 1 to {len(kept)}.")
@@ -88,6 +89,7 @@ def kept_frames(series: Series) -> Tensor:
 
 
 def m0_frames_of(series: Series, numbers: Sequence[int]) -> Tensor:
+    """Return which frames (n_frames,) of a full or a shortened series are M0."""
     return (
         series.short_scan.is_m0
         if series.short_scan
@@ -102,7 +104,7 @@ def plan_of(
     m0_frames: Sequence[int] = (),
     m0_file: bool = False,
 ) -> SeriesPlan:
-    """What each frame of a series is for, when `normalise` gets these settings."""
+    """Say what each frame of a series is for, when `normalise` gets these settings."""
     is_m0 = find_m0_frames(offsets_ppm, m0_frames)
     normalises = _baseline_frames(offsets_ppm) if method == "baseline" else is_m0 & (not m0_file)
     columns = (_rounded(offsets_ppm).tolist(), is_m0.tolist(), normalises.tolist())
@@ -114,6 +116,7 @@ def plan_of(
 
 
 def find_m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
+    """Return which frames are M0: those far from water, and the `numbers`, counted from 1."""
     is_m0 = offsets_ppm.abs() >= M0_MIN_OFFSET_PPM
     for number in numbers:
         if not 1 <= number <= len(is_m0):
@@ -183,12 +186,12 @@ def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
     least, evenness = (0.8, 0.85) if reaches_baseline else (_TYPICAL_TOP[0], 0.7)
     if least <= typical <= _TYPICAL_TOP[1] and low >= evenness * high:
         return
-    baseline = " Or use the ±100 ppm frames with normalisation 'baseline'."
+    baseline = " Or use the ±100 ppm frames with `normalisation='baseline'`."
     raise InputError(
         f"the data look raw (voxels peak at {low:.3g} to {high:.3g}), but there is no M0. Give an "
-        "M0 image (--m0, or the table's m0 column) or name the M0 frames (--m0-frames, or "
-        f"data.m0_frames).{baseline * _has_baseline(offsets_ppm)} "
-        "If they are Z-spectra from 0 to 1 already, set normalisation to 'none'."
+        "M0 image with `m0` or the table's m0 column, or name the M0 frames with `m0_frames`."
+        f"{baseline if _has_baseline(offsets_ppm) else ''} If they are Z-spectra from 0 to 1 "
+        "already, use `normalisation='none'`."
     )
 
 
@@ -212,7 +215,7 @@ def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) ->
     if numbers:
         raise InputError(
             f"frame {numbers[0]} is listed at 0 ppm but is not saturated. If it is an M0 frame, "
-            "list it as -300 ppm, or name it with --m0-frames (in experiments: data.m0_frames)."
+            "list it as -300 ppm, or name it with `m0_frames`."
         )
 
 

@@ -1,4 +1,4 @@
-"""The conventional corrections in the order of the linear CEST paper: B0, PCA, Z-B1.
+"""The conventional corrections in the order of Glang et al.: B0, PCA, Z-B1.
 
 Resampling, which the KALE paper adds, comes last.
 """
@@ -11,6 +11,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cestlearn.core.cautions import (
+    caution,
+)
 from cestlearn.core.checks import b0_map_status, b1_map_status
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.protocol import list_offsets, match_offsets
@@ -33,12 +36,11 @@ class Corrected:
 
     spectra: Spectra
     unsmoothed: Spectra
-    """Without PCA and resampling, which hide the noise that standard errors must know."""
+    """The spectra before PCA and resampling, which hide the noise from standard errors."""
     b0_shift_ppm: Tensor | None
     """The mean over B1 levels, or None without B0 correction."""
     steps: tuple[str, ...]
     """What was done, in words for the report."""
-    cautions: tuple[str, ...]
 
 
 def correct(
@@ -53,7 +55,6 @@ def correct(
 ) -> Corrected:
     """Correct the normalised `levels` on their device, and merge them at the target B1."""
     steps: list[str] = []
-    cautions: list[str] = []
     shifts, shifted, corrected = [], [], []
     wassr_map = _map_from_wassr(scan, levels[0].z.device) if b0_correction else None
     for series, level in zip(scan.series, levels, strict=True):
@@ -63,7 +64,7 @@ def correct(
             if wassr_map is not None:
                 b0_map, origin = wassr_map, "WASSR"
             with about(series.source):
-                level, shift = _correct_b0(level, b0_map, wassr_map is not None, cautions)
+                level, shift = _correct_b0(level, b0_map, wassr_map is not None)
             shifts.append(shift)
             steps.append(f"B0 correction from {'the water dip' if b0_map is None else origin}{at}")
         shifted.append(level)
@@ -78,27 +79,27 @@ def correct(
     if len(corrected) == 1:
         spectra, unsmoothed = corrected[0], shifted[0]
         if b1_correction and (scan.b1_map is not None or target_b1_ut is not None):
-            cautions.append("B1 is not corrected, because that needs at least two B1 levels.")
+            caution("B1 is not corrected, because that needs at least two B1 levels.")
     else:
         b1_map = scan.b1_map if b1_correction else None
         with about(scan.series[0].source):
             spectra = merge_levels(corrected, b1_map, target_b1_ut)
         unsmoothed = spectra if pca is None else merge_levels(shifted, b1_map, target_b1_ut)
         if any(len(level.offsets_ppm) > len(spectra.offsets_ppm) for level in levels):
-            cautions.append(
+            caution(
                 f"Only the {len(spectra.offsets_ppm)} offsets that all B1 levels share are fitted."
             )
         action = "B1 levels interpolated" if b1_map is None else "Z-B1 correction"
         steps.append(f"{action} to {spectra.b1_ut:g} µT")
         if b1_correction and b1_map is None:
-            cautions.append("B1 is not corrected, because there is no B1 map.")
+            caution("B1 is not corrected, because there is no B1 map.")
     if resample_ppm is not None:
         with about(scan.series[0].source):
             spectra = resample(spectra, resample_ppm)
         steps.append(f"Spline resampling in steps of {resample_ppm:g} ppm")
     spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
     mean_shift = torch.stack(shifts).mean(dim=0) if shifts else None
-    return Corrected(spectra, unsmoothed, mean_shift, tuple(steps), tuple(dict.fromkeys(cautions)))
+    return Corrected(spectra, unsmoothed, mean_shift, tuple(steps))
 
 
 def _map_from_wassr(scan: Scan, device: torch.device) -> Tensor | None:
@@ -115,7 +116,7 @@ def _map_from_wassr(scan: Scan, device: torch.device) -> Tensor | None:
 
 
 def _correct_b0(
-    level: Spectra, b0_map_ppm: Tensor | None, from_wassr: bool, cautions: list[str]
+    level: Spectra, b0_map_ppm: Tensor | None, from_wassr: bool
 ) -> tuple[Spectra, Tensor]:
     if b0_map_ppm is None:
         shift = estimate_shift(level.z, level.offsets_ppm)
@@ -123,30 +124,29 @@ def _correct_b0(
         ringing = rings(level.z, level.offsets_ppm, status == Status.OK)
         status = flag(status, ringing, Status.RINGING_DIP)
         if ringing.float().mean() > _MUCH_RINGING:
-            cautions.append(
-                "Much of the scan rings, so the dip is a doubtful guide to B0 in the other voxels "
-                "too. Give a B0 map, WASSR or WASABI."
+            caution(
+                f"In {ringing.float().mean():.0%} of the mask the spectrum oscillates around "
+                "water, so the dip is a doubtful guide to B0 in the other voxels too. Give a B0 "
+                "map, WASSR or WASABI."
             )
     else:
         shift = b0_map_ppm.to(level.z.device)
         status = first_failure(level.status, b0_map_status(shift))
         usable = status == Status.OK
         usable &= ~rings(level.z, level.offsets_ppm, usable)
-        cautions += _compare_with_dip(level.z[usable], level.offsets_ppm, shift[usable], from_wassr)
+        _compare_with_dip(level.z[usable], level.offsets_ppm, shift[usable], from_wassr)
     z = apply_shift(level.z, level.offsets_ppm, shift.masked_fill(status != Status.OK, 0))
     return replace(level, z=z, status=status), shift
 
 
-def _compare_with_dip(
-    z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_wassr: bool
-) -> list[str]:
+def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_wassr: bool) -> None:
     """Catch a map that would make the spectra worse. Sign conventions differ between tools."""
     if len(z) == 0:
-        return []
+        return
     try:
         dip = estimate_shift(z, offsets_ppm)
     except InputError:  # The protocol skips the water line, so there is nothing to compare with.
-        return []
+        return
     as_given, flipped, ignored = (
         float((dip - sign * b0_map_ppm).abs().nanmedian()) for sign in (1, -1, 0)
     )
@@ -165,8 +165,7 @@ def _compare_with_dip(
             "WASABI scan."
         )
     if as_given > _B0_DISAGREEMENT_PPM:
-        return [f"The B0 map and the water dip typically differ by {as_given:.2f} ppm."]
-    return []
+        caution(f"The B0 map and the water dip typically differ by {as_given:.2f} ppm.")
 
 
 def merge_levels(

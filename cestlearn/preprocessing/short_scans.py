@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
+from cestlearn.core.cautions import caution
 from cestlearn.core.errors import ProtocolError
 from cestlearn.core.protocol import FRAME, Input, lacking, list_offsets, match_offsets, outside
 from cestlearn.core.scan import Series, ShortScanFrames
@@ -56,8 +57,8 @@ class ExpectedSeries:
 
 def identify_frames(
     series: Series, level: ExpectedSeries, m0_frames: Sequence[int], normalised: bool
-) -> tuple[ShortScanFrames, list[str]]:
-    """Find each frame of a shortened series in the full protocol, and list any cautions.
+) -> ShortScanFrames:
+    """Find each frame of a shortened series in the full protocol, and check the series.
 
     `m0_frames` are numbers in this series. `normalised` is the user's word that no M0 is needed.
     """
@@ -73,11 +74,11 @@ def identify_frames(
     roles = [None if m0 else offset for offset, m0 in zip(offsets, is_m0, strict=True)]
     if foreign := [role for role in roles if role not in planned]:
         raise outside(torch.tensor(foreign))
-    cautions = _missing(roles, level, needs_m0=series.m0 is None and not normalised)
-    cautions += _order(series, roles, level)
+    _check_complete(roles, level, needs_m0=series.m0 is None and not normalised)
+    _check_order(series, roles, level)
     positions = _locate(roles, level, level.needed) or _locate(roles, level, everything)
     places = torch.tensor(positions or range(len(roles)))
-    return ShortScanFrames(places, torch.tensor(is_m0), max(level.mean_z.values())), cautions
+    return ShortScanFrames(places, torch.tensor(is_m0), max(level.mean_z.values()))
 
 
 def check_numbered_m0(series: Series, level: ExpectedSeries, numbers: Sequence[int]) -> None:
@@ -98,7 +99,7 @@ def _locate(roles: Sequence[Role], level: ExpectedSeries, among: Sequence[int]) 
     return None if -1 in found else found
 
 
-def _missing(roles: Sequence[Role], level: ExpectedSeries, needs_m0: bool) -> list[str]:
+def _check_complete(roles: Sequence[Role], level: ExpectedSeries, needs_m0: bool) -> None:
     """Refuse a series that lacks a needed frame, and caution if it lacks only a repeat of one."""
     plan, missing = level.plan, Counter(level.roles(level.needed)) - Counter(roles)
     offsets = [role for role in missing if role is not None]
@@ -113,18 +114,17 @@ def _missing(roles: Sequence[Role], level: ExpectedSeries, needs_m0: bool) -> li
         )
     if needs_m0 and None in missing:
         offsets += m0_ppm[:1]
-    if not offsets:
-        return []
-    listed = list_offsets(torch.tensor(offsets))
-    return [f"The scan has fewer frames at {listed} than in training, so expect larger errors."]
+    if offsets:
+        listed = list_offsets(torch.tensor(offsets))
+        caution(f"The scan has fewer frames at {listed} than in training, so expect larger errors.")
 
 
-def _order(series: Series, roles: Sequence[Role], level: ExpectedSeries) -> list[str]:
+def _check_order(series: Series, roles: Sequence[Role], level: ExpectedSeries) -> None:
     """Check the frames against the listed order, which sorting may have changed on the way."""
     listed = [role for role in roles if role is not None]
     exported = [role for role in level.roles(level.needed) if role is not None]
     if sorted(listed) != sorted(exported):
-        return []
+        return
     signal = series.signal[:, [role is not None for role in roles]]
     measured = (signal / signal.mean(dim=1, keepdim=True)).nanmedian(dim=0).values
 
@@ -140,7 +140,6 @@ def _order(series: Series, roles: Sequence[Role], level: ExpectedSeries) -> list
         problem = f"frames look as if they are in {name} order, and not as the offsets list them."
         if listed != exported:
             raise ProtocolError(f"the {problem} List the offsets in the order of the frames.")
-        return [f"The {problem} If so, the maps are wrong."]
-    if listed != exported:
-        return ["The offsets are not in the exported order. Check that the frames are as listed."]
-    return []
+        caution(f"The {problem} If so, the maps are wrong.")
+    elif listed != exported:
+        caution("The offsets are not in the exported order. Check that the frames are as listed.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from cestlearn.core.cautions import CestWarning
 from cestlearn.core.protocol import FRAME
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.lesion_contrast import KeptContrast
@@ -42,7 +43,7 @@ class ExperimentReport:
     comparisons: Sequence[Comparison]
     simulated: bool
     steps: list[str]
-    cautions: list[str]
+    cautions: Sequence[CestWarning]
     qualities: Sequence[Quality]
     responses: Sequence[Response]
     contrasts: Sequence[KeptContrast]

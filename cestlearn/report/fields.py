@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from cestlearn.core.cautions import CestWarning
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.quality import Quality
@@ -23,7 +24,11 @@ def field_table(maps: ParameterMaps) -> Table:
 
 
 def write_field_report(
-    path: Path, maps: ParameterMaps, quality: Quality, steps: Sequence[str], cautions: Sequence[str]
+    path: Path,
+    maps: ParameterMaps,
+    quality: Quality,
+    steps: Sequence[str],
+    cautions: Sequence[CestWarning],
 ) -> None:
     """Write the page of one WASABI scan's B0 and B1 maps."""
     slicer = Slicer(quality.grid)

@@ -9,6 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from cestlearn import __version__
+from cestlearn.core.cautions import CestWarning
 from cestlearn.plot.png import png_of
 from cestlearn.report.tables import Table
 
@@ -42,7 +43,7 @@ def embed(figure: Figure) -> str:
 
 
 def write_page(
-    path: Path, title: str, cautions: Sequence[str], sections: Sequence[Section]
+    path: Path, title: str, cautions: Sequence[CestWarning | str], sections: Sequence[Section]
 ) -> None:
     """Write a report, with its cautions above the sections."""
     page = _PAGE.render(title=title, cautions=cautions, sections=sections, version=__version__)

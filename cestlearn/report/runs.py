@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import pandas as pd
 
+from cestlearn.core.cautions import CestWarning
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.metrics import Score
 from cestlearn.evaluation.quality import QualityRow
@@ -74,7 +75,7 @@ def runs_table(runs: Sequence[Run]) -> Table:
 def write_runs_report(
     path: Path,
     title: str,
-    cautions: list[str],
+    cautions: Sequence[CestWarning],
     runs: Sequence[Run],
     qualities: Sequence[QualityRow],
 ) -> None:

@@ -1,9 +1,10 @@
-"""What a selection saves, and how stable it is, in words."""
+"""What a model saves and what it sees, in words."""
 
 from collections.abc import Sequence
 
 from cestlearn.evaluation.stability import stability
 from cestlearn.models.card import ModelCard
+from cestlearn.models.sensitivity import Sensitivity
 
 
 def savings_sentence(card: ModelCard, inputs: Sequence[int]) -> str:
@@ -32,3 +33,14 @@ def stability_sentence(card: ModelCard, folds: Sequence[Sequence[int]]) -> str:
         f"Inputs that all {len(folds)} folds retain: {found.n_in_all}. On average, two folds have "
         f"{shared}; chance gives {found.by_chance:.0%}."
     )
+
+
+def sensitivity_sentences(sensitivity: Sensitivity | None) -> list[str]:
+    """State what a model file remembers of its sensitivity."""
+    if not (sensitivity and sensitivity.shares):
+        return []
+    shares = ", ".join(f"{pool} {share:.0%}" for pool, share in sensitivity.shares.items())
+    return [
+        f"Of a change in one pool, the model's own map shows: {shares}. At most "
+        f"{max(sensitivity.leaks.values()):.0%} of the change leaks into another map."
+    ]

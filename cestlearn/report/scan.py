@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from cestlearn.core.cautions import CestWarning
 from cestlearn.core.scan import amplitude_names, headline_names
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.scan_maps import ScanMaps
@@ -86,7 +87,11 @@ def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
 
 
 def write_index(
-    path: Path, title: str, medians: Table, qualities: Sequence[QualityRow], cautions: list[str]
+    path: Path,
+    title: str,
+    medians: Table,
+    qualities: Sequence[QualityRow],
+    cautions: Sequence[CestWarning],
 ) -> None:
     """Write the page that lists the subjects of a table, with a link to each one's report."""
     text = "Medians over the mask. Each name leads to that subject's maps."

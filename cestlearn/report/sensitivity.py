@@ -8,7 +8,6 @@ from cestlearn.evaluation.metrics import Score
 from cestlearn.evaluation.sensitivity import Matrix, Response, mean_shares, own_shares
 from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.evaluation.summaries import pivot
-from cestlearn.models.sensitivity import Sensitivity
 from cestlearn.plot.labels import short_name
 from cestlearn.plot.model_errors import sensitivity_matrices
 from cestlearn.report.errors import error_table
@@ -17,17 +16,6 @@ from cestlearn.report.tables import Table, format_share
 
 MEANING = "Sensitivity is the share of a change in one pool that the pool's own map shows."
 LOWEST = f"{MEANING} The table has each model's lowest."
-
-
-def sensitivity_sentences(sensitivity: Sensitivity | None) -> list[str]:
-    """State what a model file remembers of its sensitivity."""
-    if not (sensitivity and sensitivity.shares):
-        return []
-    shares = ", ".join(f"{pool} {share:.0%}" for pool, share in sensitivity.shares.items())
-    return [
-        f"Of a change in one pool, the model's own map shows: {shares}. At most "
-        f"{max(sensitivity.leaks.values()):.0%} of the change leaks into another map."
-    ]
 
 
 def lowest_sensitivities(responses: Sequence[Response]) -> dict[tuple[Split, str], str]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
+from cestlearn.evaluation.error_measures import standardised_error
 from cestlearn.selection.least_squares import pseudo_inverse
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.rowlasso import RowLassoProblem
@@ -61,9 +62,8 @@ class Goal:
 
     def standardised_error(self, squared_errors: Tensor, moments: Moments) -> Tensor:
         """Return the weighted RMS of errors (..., n_targets), in SDs of the `moments`' targets."""
-        weights = squared_errors.new_tensor(self.weights)[self.targets]
-        relative = (squared_errors / moments.target_scale**2)[..., self.targets]
-        return (relative @ weights / weights.sum()).sqrt()
+        weights = squared_errors.new_tensor(self.weights)
+        return standardised_error(squared_errors, moments.target_scale, weights)
 
 
 class Candidates:

@@ -1,15 +1,22 @@
-"""The settings of one scan: how it is read, corrected and fitted."""
+"""The settings of one scan: how it is read, corrected and fitted, and where results go."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
+    BeforeValidator,
     Field,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
+from cestlearn.core.errors import suggest
 from cestlearn.settings.fields import (
     Branches,
+    FitMethodName,
+    OffsetUnit,
     OneOrMore,
     PcaChoice,
     RepeatChoice,
@@ -17,17 +24,36 @@ from cestlearn.settings.fields import (
     Several,
     UserPath,
 )
+from cestlearn.settings.fit_methods import (
+    BACKENDS,
+    DEFAULT_POOLS,
+    FIT_METHODS,
+    VOXELWISE,
+    Clustering,
+    FitMethod,
+)
 
-MethodName = Literal["voxelwise", "kale", "kale_groupwise", "ideal", "robust"]
+CONTRAST_PPM = (3.5, -3.5)
+"""Where the Lorentzian difference and MTRasym are mapped, unless the user names offsets."""
+
+
+def _backend(name: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"there is no such back end. {suggest(name, BACKENDS)}")
+    return name
 
 
 class Reading(Settings):
     """How files become Z-spectra."""
 
-    offset_unit: Literal["ppm", "hz"] | None = None
+    offset_unit: OffsetUnit | None = None
+    """None takes what the file says, or else ppm."""
     frequency_mhz: Annotated[float, Field(ge=1, le=2000)] | None = None
+    """The scanner's frequency, which converts Hz."""
     normalisation: Literal["auto", "baseline", "none"] = "auto"
+    """By M0, by the frames at ±100 ppm, or not at all."""
     m0_frames: OneOrMore[PositiveInt] = ()
+    """M0 frames besides those at 150 ppm or more, counted from 1."""
     repeats: RepeatChoice = None
     motion_correction: bool = True
     wasabi_b1_ut: PositiveFloat | None = None
@@ -35,40 +61,82 @@ class Reading(Settings):
 
 
 class FitReading(Reading):
-    """A model cannot do without a frame, but a fit can."""
+    """How files become Z-spectra for a fit, which unlike a model can do without some frames."""
 
     skip_frames: OneOrMore[PositiveInt] = ()
+
+
+class B1Levels(Settings):
+    """The nominal B1 of each of a scan's series."""
+
+    b1_ut: OneOrMore[PositiveFloat]
 
 
 class FitSettings(Settings):
     """The conventional evaluation: corrections, then a Lorentzian fit."""
 
-    pools: str = "five_pool_7t"
-    method: MethodName = "voxelwise"
+    pools: str | dict[str, Any] = DEFAULT_POOLS
+    """A preset's name, a pool file, or a mapping in the layout of a pool file."""
+    method: FitMethodName = VOXELWISE.name
     b0_correction: bool = True
     pca: PcaChoice = None
     b1_correction: bool = True
     b1_ut: PositiveFloat | None = None
+    """The B1 to correct to. None takes the mean of the acquired levels."""
     resample_ppm: Annotated[float, Field(ge=0.02, le=0.5)] | None = None
-    k: Branches = 3
-    r_s: PositiveFloat | None = None
-    r_n: PositiveFloat | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    backend: Literal["auto", "numba", "torch"] = "auto"
-    device: Annotated[str, Field(pattern=r"^(cpu|mps|cuda(:\d+)?)$")] = "cpu"
+    """The step of a regular grid of offsets."""
+    k: Branches = Clustering.k
+    r_s: PositiveFloat | None = Clustering.r_s
+    r_n: PositiveFloat | None = Clustering.r_n
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = Clustering.seed
+    backend: Annotated[str, AfterValidator(_backend)] = BACKENDS[0]
+    device: Annotated[str, BeforeValidator(str), Field(pattern=r"^(cpu|mps|cuda(:\d+)?)$")] = "cpu"
+
+    @property
+    def fit_method(self) -> FitMethod:
+        """The table's entry for `method`."""
+        return FIT_METHODS[self.method]
+
+    @property
+    def pools_name(self) -> str:
+        """What messages and model files call the pools, which is never a whole path."""
+        return Path(self.pools).name if isinstance(self.pools, str) else "custom"
 
 
 class Predicting(Settings):
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    """Where a model runs, and the user's class that it needs, if it is their own network."""
+
+    device: Annotated[str, BeforeValidator(str), Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    module: Any = None
 
 
 class Contrasts(Settings):
-    """What `fit` derives besides the parameters."""
+    """What a fit derives besides the parameters."""
 
     contrast_ppm: Several[float] = ()
+    """Empty takes those of `CONTRAST_PPM` that the scan's offsets allow."""
     ld_spectra: bool = False
 
 
 class Output(Settings):
+    """The folder for the results, and whether earlier results in it may be replaced."""
+
     out: UserPath
     overwrite: bool = False
+
+
+class Export(Output):
+    """What `export` writes."""
+
+    onnx: bool = False
+    offset_unit: OffsetUnit = "ppm"
+    # The lower limit catches a field strength in tesla.
+    frequency_mhz: Annotated[float, Field(ge=22, le=2000)] | None = None
+
+    @model_validator(mode="after")
+    def _check_frequency(self) -> Self:
+        if (self.offset_unit == "hz") != (self.frequency_mhz is not None):
+            raise ValueError(
+                "for Hz, give both `offset_unit='hz'` and the scanner's `frequency_mhz`"
+            )
+        return self

@@ -110,11 +110,11 @@ class VoxelDataModule(lightning.LightningDataModule):
     def val_dataloader(self) -> Iterable[Pairs]:
         """Return the validation voxels in order, or no batches if there are none."""
         held_out = self.examples.validation
-        return _OrderedBatches(*held_out) if held_out else _EmptyBatches(0)
+        return OrderedBatches(*held_out) if held_out else _EmptyBatches(0)
 
     def predict_dataloader(self) -> Iterable[Pairs]:
         """Return the validation voxels in order, or the training voxels if there are none."""
-        return _OrderedBatches(*(self.examples.validation or (self.examples.x, self.examples.y)))
+        return OrderedBatches(*(self.examples.validation or (self.examples.x, self.examples.y)))
 
 
 class _RandomBatches:
@@ -142,8 +142,8 @@ class _RandomBatches:
             yield x[share], self.y.index_select(0, rows[share]).to(x.device)
 
 
-class _OrderedBatches:
-    """Not a list, which Lightning would take for several loaders."""
+class OrderedBatches:
+    """Batches of voxels in order. It is no list, which Lightning would take for several loaders."""
 
     def __init__(self, x: Tensor, y: Tensor):
         self.x, self.y = (t.split(_VOXELS_PER_VALIDATION_BATCH) for t in (x, y))

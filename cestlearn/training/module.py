@@ -52,13 +52,22 @@ class VoxelModule(lightning.LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         """Log the error of all batches and devices together."""
+        self._log_error(VALIDATION_ERROR)
+
+    on_test_epoch_start, test_step = on_validation_epoch_start, validation_step
+
+    def on_test_epoch_end(self) -> None:
+        """Log the same error of the test voxels, as `test_error`."""
+        self._log_error("test_error")
+
+    def _log_error(self, name: str) -> None:
         if not self._errors:
             return
         errors, counts = torch.tensor(self._errors, dtype=torch.float64).T
         sums = torch.stack([counts @ errors**self.error_power, counts.sum()])
         total, count = self.trainer.strategy.reduce(sums.float().to(self.device), reduce_op="sum")
         error = (total / count) ** (1 / self.error_power)
-        self.log(VALIDATION_ERROR, error, prog_bar=True, sync_dist=True)
+        self.log(name, error, prog_bar=True, sync_dist=True)
 
     def _retained(self, x: Tensor) -> Tensor:
         inputs = self.model.inputs

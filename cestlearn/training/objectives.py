@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cestlearn.core.errors import InputError
+from cestlearn.evaluation.error_measures import standardised_error
 from cestlearn.models.network import Network
 from cestlearn.physics.lorentzian import z_spectrum
 from cestlearn.physics.pools import PoolTable
@@ -37,8 +38,7 @@ class Supervised(Objective):
     def __init__(self, beta: float, weights: Tensor | None = None):
         super().__init__()
         self.beta = beta
-        shares = None if weights is None else weights / weights.sum()
-        self.register_buffer("weights", shares, persistent=False)
+        self.register_buffer("weights", weights, persistent=False)
 
     def forward(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
         """Return the likelihood's loss if the network predicts deviations, or else the square's."""
@@ -50,7 +50,7 @@ class Supervised(Objective):
     def error(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
         """Return the standardised RMS error. The deviations are calibrated later, and left out."""
         squares = self._squares(network, x, y)[0].mean(dim=0)
-        return (squares.mean() if self.weights is None else squares @ self.weights).sqrt()
+        return standardised_error(squares, weights=self.weights)
 
     def _squares(self, network: Network, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
         values, sd = network.estimate(network.standardise(x))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cestlearn.fitting.fit import METHODS
+from cestlearn import FIT_METHODS
 from references.scans import load, read_rows
 from tests.helpers import TRAIN, write_study
 
@@ -80,7 +80,7 @@ def test_an_analysis_does_not_ignore_a_chosen_method(refusal):
     assert "analysis.methods" in refusal("train", *RATS, "targets.method=kale")
 
 
-@pytest.mark.parametrize("method", METHODS[1:])
+@pytest.mark.parametrize("method", list(FIT_METHODS)[1:])
 def test_every_method_makes_training_targets(run, without_figures, method):
     run(
         "fit", "--table", write_study({"a": "train", "b": "test"}), "--method", method, "--out=maps"

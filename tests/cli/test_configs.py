@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cestlearn.cli.composition import config_folder
+from cestlearn.cli.experiments import config_folder
 from cestlearn.settings.data_sources import SimulatedData
 from cestlearn.settings.scans import FitSettings
 from tests.helpers import settings

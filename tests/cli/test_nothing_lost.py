@@ -167,7 +167,7 @@ def test_a_full_disk_leaves_earlier_results_and_no_half_files(
 def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(
     run, refusal, without_figures, short_epochs, monkeypatch
 ):
-    from cestlearn.training.network_module import NetworkModule
+    from lightning.pytorch.callbacks import ModelCheckpoint
 
     table = write_table("abc", (12, 10, 2))
     train = (
@@ -179,14 +179,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(
         "trainer.max_epochs=4",
     )
     run(*train, "out=whole")
-    end_epoch = NetworkModule.on_train_epoch_end
+    end_epoch = ModelCheckpoint.on_train_epoch_end
 
-    def end_on_a_full_disk(module):
-        with room_for(5000 if module.n_epochs == 2 else resource.RLIM_INFINITY):
-            end_epoch(module)
+    def end_on_a_full_disk(callback, trainer, module):
+        with room_for(5000 if trainer.current_epoch == 2 else resource.RLIM_INFINITY):
+            end_epoch(callback, trainer, module)
 
     with monkeypatch.context() as patch:
-        patch.setattr(NetworkModule, "on_train_epoch_end", end_on_a_full_disk)
+        patch.setattr(ModelCheckpoint, "on_train_epoch_end", end_on_a_full_disk)
         assert "too large" in refusal(*train, "out=run")
     assert not contents("run")
     assert "after epoch 2" in run(*train, "out=run")

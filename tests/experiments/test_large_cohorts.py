@@ -6,7 +6,7 @@ import torch
 
 from cestlearn.cli.composition import compose_jobs
 from cestlearn.core.disk import DiskStore
-from cestlearn.experiments.study import load_study
+from cestlearn.experiments.study import study_of
 from cestlearn.settings.experiments import Train
 
 
@@ -36,13 +36,14 @@ def test_a_loaded_tensor_outlives_its_file(tmp_path):
 def test_a_study_holds_no_spectra_or_targets_in_memory():
     def tensor_bytes():
         gc.collect()
-        storages = (t.untyped_storage() for t in gc.get_objects() if type(t) is torch.Tensor)
+        dense = (t for t in gc.get_objects() if type(t) is torch.Tensor and not t.is_sparse)
+        storages = (tensor.untyped_storage() for tensor in dense)
         return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
     overrides = ["data.n_healthy=3", "data.shape=[32,40,4]", "cache=null", "out=run"]
     ((_, settings, _),) = compose_jobs("train", Train, overrides)
     before = tensor_bytes()
-    subjects = load_study(settings).subjects
+    subjects = study_of(settings).subjects
     held = tensor_bytes() - before
     assert held < 0.1 * sum(
         subject.x.nbytes + subject.targets.values.nbytes for subject in subjects

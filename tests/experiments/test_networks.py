@@ -8,7 +8,6 @@ import torch
 
 from cestlearn import load_model
 from cestlearn.core.scan import ParameterMaps
-from cestlearn.experiments import cohort as cohort_module
 from references.scans import raw_images, read_rows, save
 from tests.helpers import TRAIN, same_weights, write_matrices, write_study
 
@@ -82,7 +81,7 @@ def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(run, coh
         maps = select(self, names)
         return ParameterMaps(names, maps.values.flip(0).nan_to_num(0) + 1, maps.status)
 
-    monkeypatch.setattr(cohort_module.ParameterMaps, "select", scrambled)
+    monkeypatch.setattr(ParameterMaps, "select", scrambled)
     run(*options, "out=b")
     first, second = load_model("a"), load_model("b")
     assert torch.equal(first(first.input_mean), second(first.input_mean))

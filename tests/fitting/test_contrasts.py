@@ -179,7 +179,7 @@ class TestFitCommand:
         ("options", "message"),
         [
             ("--method=robust --pca=5", "has to see the noise"),
-            ("--r-s=50", "need --method kale"),
+            ("--r-s=50", "such as --method kale"),
             ("--method=kale --k=1", "--k is 1"),
             ("--wassr=z.nii", "and their offsets"),
             ("--wassr=z.nii --wassr-offsets=w.txt --b0-map=z.nii", "Give one of them"),

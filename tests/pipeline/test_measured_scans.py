@@ -7,8 +7,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 from scipy.io import loadmat, savemat
 
-from cestlearn import Status, fit_spectra
-from cestlearn.fitting.fit import METHODS
+from cestlearn import FIT_METHODS, Status, fit_spectra
 from cestlearn.physics.presets import PRESETS
 from references import measured
 from references.measured import ROOT, human_spectra
@@ -88,7 +87,7 @@ def test_the_human_brain_cut_to_its_exported_frames_gives_the_same_maps(measured
 
 def test_every_method_agrees_with_scipy_on_the_human_brain(measured_scans):
     z, offsets = human_spectra()
-    for method in METHODS:
+    for method in FIT_METHODS:
         fit = fit_spectra(z, offsets, method=method, mask=measured.human_mask())
         found = [fit[f"{pool}_amplitude"].nanmedian() for pool in ("amide", "noe", "mt")]
         assert found == pytest.approx([0.0341, 0.1405, 0.158], rel=0.1)

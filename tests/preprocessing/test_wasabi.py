@@ -61,7 +61,7 @@ def test_the_command_and_the_option_correct_alike(run, refusal, without_figures)
     for index in np.ndindex(shift.shape):
         images[index][1:] = images[index][0] * lorentzians(TYPICAL, OFFSETS - shift[index])
     offsets = save_offsets("wasabi.txt", WASABI_PPM)
-    assert "--wasabi-b1-ut and --wasabi-pulse-ms and --frequency-mhz" in refusal(
+    assert "--wasabi-b1-ut, --wasabi-pulse-ms and --frequency-mhz" in refusal(
         "wasabi", "wasabi.nii", "--offsets", offsets, "--out", "fields"
     )
     pulse = ("--wasabi-b1-ut", 3.7, "--wasabi-pulse-ms", 5, "--frequency-mhz", 123)

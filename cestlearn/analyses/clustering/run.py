@@ -8,14 +8,16 @@ from dataclasses import asdict, replace
 from cestlearn.analyses.clustering.records import ClusteringTrial
 from cestlearn.analyses.clustering.report import sweep_table, write_clustering_report
 from cestlearn.core import progress
+from cestlearn.core.cautions import cautions_about
 from cestlearn.core.errors import about
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.evaluation.image_quality import psnr, ssim
 from cestlearn.evaluation.quality import Quality
-from cestlearn.experiments.cohort import acquire, members, reading_of
+from cestlearn.experiments.datasets.base import ScanDataset, open_dataset
+from cestlearn.experiments.scoring import run_folder
 from cestlearn.fitting.contrasts import WATER_REFERENCE, lorentzian_difference
 from cestlearn.fitting.input_checks import included
-from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.output_folders import REPORT, Outcome
 from cestlearn.io.writers import write_csv
 from cestlearn.pipeline.conventional import (
     available_device,
@@ -27,42 +29,42 @@ from cestlearn.pipeline.conventional import (
 from cestlearn.pipeline.quality import assess, write_quality
 from cestlearn.plot.labels import marked_title
 from cestlearn.settings.analyses import ClusteringSweep
-from cestlearn.settings.data_sources import SimulatedData
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.scans import FitSettings
 
 
 def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
     """Fit each subject at every K, R_S and R_N, and write `clustering.csv` and the report."""
-    reading = reading_of(settings.data)
+    dataset = open_dataset(settings.data, settings.seed)
+    assert isinstance(dataset, ScanDataset)
     targets = settings.targets.model_copy(update={"pca": None, "method": "kale_groupwise"})
     water = replace(WATER_REFERENCE, exclude_ppm=())  # Resampling may use every frame.
     warm_up(targets)
     trials: list[ClusteringTrial] = []
     qualities: list[Quality] = []
-    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
-        for member in progress.each(members(settings.data), "Sweeping the clustering", "subject"):
-            scan, _ = acquire(member, settings, reading, targets)
-            levels = normalise_scan(scan, reading)
-            qualities.append(assess(scan, levels, reading.m0_frames))
-            spectra = correct_scan(scan, levels, targets, water).spectra
+    with run_folder(settings) as (folder, cautions):
+        for member in progress.each(dataset.members, "Sweeping the clustering", "subject"):
+            with cautions_about(member.subject):
+                scan, _ = dataset.scan(member, dataset.reading, targets.b1_ut)
+                levels = normalise_scan(scan, dataset.reading)
+                qualities.append(assess(scan, levels, dataset.reading.m0_frames))
+                spectra = correct_scan(scan, levels, targets, water).spectra
             with about(scan.series[0].source):
                 trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
         write_csv(folder / "clustering.csv", map(asdict, trials))
-        title = marked_title("KALE's clustering", isinstance(settings.data, SimulatedData))
+        title = marked_title("KALE's clustering", settings.data.simulated)
         write_quality(folder, qualities)
-        write_clustering_report(folder / REPORT, title, trials, qualities)
+        write_clustering_report(folder / REPORT, title, cautions, trials, qualities)
     return Outcome(
         title,
         sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:],
-        [],
         settings.out / REPORT,
     )
 
 
 def _points(targets: FitSettings, analysis: ClusteringSweep) -> Iterator[tuple[str, FitSettings]]:
-    """K by itself, then R_S against R_N. What is not swept comes from `targets`."""
+    """Yield K by itself, then R_S against R_N. What is not swept comes from `targets`."""
     for k in analysis.k:
         yield "k", targets.model_copy(update={"k": k})
     for r_s, r_n in itertools.product(analysis.r_s, analysis.r_n):

@@ -10,24 +10,39 @@ from cestlearn.analyses.compare.report import (
 )
 from cestlearn.analyses.compare.robustness import disturbed_errors
 from cestlearn.core import progress
+from cestlearn.core.cautions import cautions_about
 from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.cautions import lost_contrast_cautions, trust_cautions, unlearned_cautions
+from cestlearn.evaluation.cautions import (
+    check_contrasts,
+    check_scores,
+)
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.experiments.folds import (
     Fold,
-    blind_fold_cautions,
-    fold_cautions,
+    check_blind_folds,
+    check_folds,
     held_out_comparisons,
     held_out_responses,
     scored_folds,
 )
-from cestlearn.experiments.learning import Trained, check_trainer, save_trained, train_models
+from cestlearn.experiments.learners.task import Trained
+from cestlearn.experiments.learning import (
+    check_blindness,
+    check_trainer,
+    save_trained,
+    train_models,
+)
 from cestlearn.experiments.lesion_regions import lesion_contrasts
 from cestlearn.experiments.parts import sample
-from cestlearn.experiments.scoring import Models, write_lesion_tables, write_maps_and_metrics
-from cestlearn.experiments.study import load_study
+from cestlearn.experiments.scoring import (
+    Models,
+    run_folder,
+    write_lesion_tables,
+    write_maps_and_metrics,
+)
+from cestlearn.experiments.study import study_of
 from cestlearn.io.model_files import MODELS
-from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.output_folders import REPORT, Outcome
 from cestlearn.io.writers import write_records
 from cestlearn.pipeline.quality import write_quality
 from cestlearn.settings.analyses import ModelComparison
@@ -38,18 +53,17 @@ _TIMED_VOXELS = 100_000
 
 def run(settings: Train, analysis: ModelComparison) -> Outcome:
     """Train every model in every fold, and write the models, maps, tables and report."""
-    check_trainer(settings)
-    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
-        study = load_study(settings)
-        card, folds = study.card, scored_folds(study, settings)
+    learners = {BASELINE: settings.baseline} | settings.models
+    check_trainer(settings.trainer, learners)
+    with run_folder(settings) as (folder, cautions):
+        study = study_of(settings)
+        card, folds = study.card, scored_folds(study, settings.split)
         names = headline_names(card.target_names)
         trained: list[tuple[Fold, Models]] = []
         timings: list[Timing] = []
         robustness: list[Robustness] = []
         for fold in progress.each(folds, "Training every model", "fold"):
-            done = train_models(
-                fold, {BASELINE: settings.baseline} | settings.models, settings, card, trained
-            )
+            done = train_models(study, fold, learners, settings.trainer, trained)
             models = {label: one.model for label, one in done.items()}
             trained.append((fold, models))
             timings += [_timing(label, one, fold) for label, one in done.items()]
@@ -60,13 +74,13 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
 
         comparisons = held_out_comparisons(trained)
         scores = write_maps_and_metrics(folder, comparisons, names)
-        cautions = study.cautions + fold_cautions(folds) + unlearned_cautions(scores, names)
-        cautions += trust_cautions(scores, names)
+        check_folds(folds)
+        check_scores(scores, names)
         for label, one in done.items():
-            blind = one.cautions(fold, card) + blind_fold_cautions(trained, label)
-            cautions += [f"{label}: {caution}" for caution in blind]
-        contrasts = lesion_contrasts(analysis, comparisons)
-        cautions += lost_contrast_cautions(contrasts)
+            with cautions_about(label):
+                check_blindness(one, fold, card)
+                check_blind_folds(trained, label)
+        check_contrasts(contrasts := lesion_contrasts(analysis, comparisons))
         report = ModelComparisonReport(
             card=card,
             comparisons=comparisons,
@@ -87,9 +101,7 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
         write_records(folder / "paired_tests.csv", PairedTest, report.differences)
         progress.say("Drawing the report")
         write_compare_report(folder / REPORT, report)
-    return Outcome(
-        report.title, summary_table(report), cautions, settings.out / REPORT, report.notes
-    )
+    return Outcome(report.title, summary_table(report), settings.out / REPORT, report.notes)
 
 
 def _timing(label: str, trained: Trained, fold: Fold) -> Timing:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from cestlearn.analyses.methods.figures import measure_bars, method_maps, noise_curves
 from cestlearn.analyses.methods.records import MEASURES, OF_THE_FIT, Example, Trial, mean_measures
+from cestlearn.core.cautions import CestWarning
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.summaries import table_of
@@ -31,7 +32,7 @@ _KALE_PAPERS_NOISE = 0.01
 def write_methods_report(
     path: Path,
     title: str,
-    cautions: list[str],
+    cautions: Sequence[CestWarning],
     trials: Sequence[Trial],
     tests: Sequence[PairedTest],
     examples: Mapping[tuple[str, float], Example],

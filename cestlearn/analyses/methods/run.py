@@ -13,15 +13,17 @@ from torch import Tensor
 from cestlearn.analyses.methods.records import Example, Trial, method_tests
 from cestlearn.analyses.methods.report import summary_table, write_methods_report
 from cestlearn.core import progress
+from cestlearn.core.cautions import caution, cautions_about, collect_cautions
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Scan, Spectra, amplitude_names
 from cestlearn.evaluation import image_quality
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.evaluation.quality import Quality
-from cestlearn.experiments.cohort import acquire, members, reading_of
-from cestlearn.experiments.simulate import ideal_scan
+from cestlearn.experiments.datasets.base import ScanDataset, open_dataset
+from cestlearn.experiments.scoring import run_folder
+from cestlearn.experiments.targets import ideal_scan
 from cestlearn.fitting.result import Fit
-from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.output_folders import REPORT, Outcome
 from cestlearn.io.pool_files import load_pools
 from cestlearn.io.writers import write_records
 from cestlearn.physics.pools import PoolTable
@@ -33,18 +35,12 @@ from cestlearn.pipeline.conventional import (
     normalise_scan,
     warm_up,
 )
-from cestlearn.pipeline.derived import (
-    DEFAULT_OFFSETS_PPM,
-    difference_maps,
-    difference_of,
-    r_squared_against,
-)
+from cestlearn.pipeline.derived import difference_maps, difference_of, r_squared_against
 from cestlearn.pipeline.quality import assess, write_quality
 from cestlearn.plot.labels import marked_title
-from cestlearn.settings.analyses import MethodComparison
-from cestlearn.settings.data_sources import SimulatedData
+from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 from cestlearn.settings.experiments import Train
-from cestlearn.settings.scans import FitSettings
+from cestlearn.settings.scans import CONTRAST_PPM, FitSettings
 from cestlearn.simulation.noise import add_noise
 
 
@@ -62,11 +58,13 @@ _PCA_COMPONENTS = 11
 
 def run(settings: Train, analysis: MethodComparison) -> Outcome:
     """Fit each subject by every method at every noise level, and write the tables and report."""
-    table, reading = load_pools(settings.targets.pools), reading_of(settings.data)
+    table, dataset = load_pools(settings.targets.pools), open_dataset(settings.data, settings.seed)
+    assert isinstance(dataset, ScanDataset)
+    reading = dataset.reading
     plain = settings.targets.model_copy(update={"pca": None})
     denoised = plain.model_copy(update={"pca": settings.targets.pca or _PCA_COMPONENTS})
     variants: dict[str, FitSettings] = {
-        name: denoised if name == "pca" else plain.model_copy(update={"method": name})
+        name: denoised if name == AFTER_PCA else plain.model_copy(update={"method": name})
         for name in analysis.methods
     }
     warm_up(plain)
@@ -74,16 +72,16 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
     qualities: list[Quality] = []
     examples: dict[tuple[str, float], Example] = {}
     regions: dict[str, list[str]] = {}
-    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
-        cohort = progress.each(members(settings.data), "Comparing methods", "subject")
-        for number, member in enumerate(cohort):
-            scan, truth = acquire(member, settings, reading, plain)
-            levels, reference = normalise_scan(scan, reading), {}
+    with run_folder(settings) as (folder, cautions):
+        for number, member in enumerate(progress.each(dataset.members, "Comparing", "subject")):
+            with cautions_about(member.subject):
+                scan, truth = dataset.scan(member, reading, plain.b1_ut)
+                levels, reference = normalise_scan(scan, reading), {}
+                fitted = correct_and_fit(scan, levels, plain, table).with_residual
+                qualities.append(assess(scan, levels, reading.m0_frames, fitted, table))
             if truth is not None:
                 ideal, exact = ideal_scan(scan, truth, plain)
                 reference = _maps(ideal, normalise_scan(ideal, reading), exact, table)
-            fitted = correct_and_fit(scan, levels, plain, table).with_residual
-            qualities.append(assess(scan, levels, reading.m0_frames, fitted, table))
             regions[scan.subject] = list(scan.regions)
             generator = np.random.default_rng([settings.seed, number])
             for kind, sd, noisy in _noise_levels(levels, analysis, generator):
@@ -101,29 +99,24 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
         tests = method_tests(trials, baseline=analysis.methods[0])
         write_records(folder / "methods.csv", Trial, trials)
         write_records(folder / "paired_tests.csv", PairedTest, tests)
-        cautions = _region_cautions(regions, analysis)
-        title = marked_title("Fitting methods", isinstance(settings.data, SimulatedData))
+        _check_regions(regions, analysis)
+        title = marked_title("Fitting methods", settings.data.simulated)
         write_quality(folder, qualities)
         write_methods_report(folder / REPORT, title, cautions, trials, tests, examples, qualities)
-    return Outcome(title, summary_table(trials), cautions, settings.out / REPORT)
+    return Outcome(title, summary_table(trials), settings.out / REPORT)
 
 
-def _region_cautions(regions: dict[str, list[str]], analysis: MethodComparison) -> list[str]:
+def _check_regions(regions: dict[str, list[str]], analysis: MethodComparison) -> None:
     labels = ", ".join(sorted({name for names in regions.values() for name in names}))
     if not labels:
-        return ["There is no label map, so COV and CNR are missing. Add the table's labels column."]
-    cautions = []
+        caution("There is no label map, so COV and CNR are missing. Add the table's labels column.")
+        return
     for key, name in (("lesion", analysis.lesion), ("healthy", analysis.healthy)):
         lacking = [subject for subject, names in regions.items() if name not in names]
         if len(lacking) == len(regions):
-            cautions.append(
-                f"No subject has the region '{name}'. Set analysis.{key} to one of: {labels}."
-            )
+            caution(f"No subject has the region '{name}'. Set analysis.{key} to one of: {labels}.")
         elif lacking:
-            cautions.append(
-                f"The measures that need '{name}' leave out {', '.join(lacking)}, without it."
-            )
-    return cautions
+            caution(f"The measures that need '{name}' leave out {', '.join(lacking)}, without it.")
 
 
 def _is_better_example(scan: Scan, current: Example | None, analysis: MethodComparison) -> bool:
@@ -140,10 +133,11 @@ def _noise_levels(
             yield kind, sd, [replace(s, z=add_noise(s.z, sd, kind, generator)) for s in levels]
 
 
+@collect_cautions(silent=True)  # The plain fit has raised those that concern the scan.
 def _maps(
     scan: Scan, levels: Sequence[Spectra], targets: FitSettings, table: PoolTable
 ) -> dict[str, _TimedMap]:
-    """The solutes' amplitudes and the Lorentzian differences. Times leave out the corrections."""
+    """Fit the amplitudes and the Lorentzian differences. Times leave out the corrections."""
     corrected = correct_scan(scan, levels, targets, table)
     start = time.perf_counter()
     result = fit_corrected(scan, corrected, targets, table)
@@ -154,7 +148,7 @@ def _maps(
     with suppress(InputError):  # Not every protocol has the offsets for it.
         start = time.perf_counter()
         difference = difference_of(result, scan, method_of(targets))
-        differences = difference_maps(difference, DEFAULT_OFFSETS_PPM)
+        differences = difference_maps(difference, CONTRAST_PPM)
         seconds = time.perf_counter() - start
         fit = difference.reference
         explained = r_squared_against(fit, corrected.unsmoothed)

@@ -16,23 +16,22 @@ from cestlearn.evaluation.metrics import Score, score
 from cestlearn.evaluation.sensitivity import Response
 from cestlearn.experiments.folds import (
     Fold,
-    fold_cautions,
+    check_folds,
     held_out_comparisons,
     held_out_responses,
     scored_folds,
 )
 from cestlearn.experiments.lesion_regions import lesion_contrasts
 from cestlearn.experiments.parts import pooled
-from cestlearn.experiments.scoring import Models
+from cestlearn.experiments.scoring import Models, run_folder
 from cestlearn.experiments.selecting import PAPER_SHARE_OF_INPUTS, goal_of, requested_size, savings
-from cestlearn.experiments.study import load_study
+from cestlearn.experiments.study import study_of
 from cestlearn.io.output_folders import (
     LESIONS,
     METRICS,
     REPORT,
     SENSITIVITY,
     Outcome,
-    results_folder,
 )
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
@@ -43,9 +42,9 @@ from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
 from cestlearn.selection.random_subsets import random_subsets
-from cestlearn.settings.analyses import PathAnalysis
+from cestlearn.settings.analyses import FOR_ALL_TARGETS, PathAnalysis
 from cestlearn.settings.experiments import Train
-from cestlearn.settings.learners import Selection
+from cestlearn.settings.learners import RowLasso, Selection
 
 _PAPER_SHARES = (55 / 110, PAPER_SHARE_OF_INPUTS, 3 / 110)
 
@@ -53,9 +52,10 @@ _PAPER_SHARES = (55 / 110, PAPER_SHARE_OF_INPUTS, 3 / 110)
 def run(settings: Train, analysis: PathAnalysis) -> Outcome:
     """Select every size by every method in each fold, and write the tables and report."""
     assert isinstance(settings.model, Selection)
-    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
-        study = load_study(settings)
-        card, folds = study.card, scored_folds(study, settings)
+    with run_folder(settings) as (folder, cautions):
+        study = study_of(settings)
+        card, folds = study.card, scored_folds(study, settings.split)
+        check_folds(folds)
         goal = goal_of(settings.model, card, folds[-1].moments)
         sizes = _shown_sizes(analysis, goal, len(card.protocol.inputs))
         curves: dict[tuple[str, str], Curve] = {}
@@ -87,7 +87,7 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
             responses=held_out_responses(every_size),
             contrasts=lesion_contrasts(analysis, comparisons),
             steps=study.subjects[0].steps,
-            cautions=study.cautions + fold_cautions(folds),
+            cautions=cautions,
             qualities=study.qualities,
         )
         write_quality(folder, study.qualities)
@@ -102,7 +102,7 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
         write_csv(folder / "selections.csv", _selection_rows(card, paths))
         write_path_report(folder / REPORT, report)
     table = summary_table(report)
-    return Outcome(report.title, table, report.cautions, settings.out / REPORT, report.notes)
+    return Outcome(report.title, table, settings.out / REPORT, report.notes)
 
 
 def _shown_sizes(analysis: PathAnalysis, goal: Goal, n_inputs: int) -> list[int]:
@@ -113,8 +113,8 @@ def _shown_sizes(analysis: PathAnalysis, goal: Goal, n_inputs: int) -> list[int]
 
 
 def _path(moments: Moments, goal: Goal, method: str) -> SelectionPath:
-    if method == "rowlasso_all":
-        goal, method = replace(goal, weights=(1.0,) * len(goal.weights)), "rowlasso"
+    if method == FOR_ALL_TARGETS:
+        goal, method = replace(goal, weights=(1.0,) * len(goal.weights)), RowLasso.name
     return SelectionPath(moments, goal, method)
 
 

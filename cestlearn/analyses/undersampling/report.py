@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cestlearn.analyses.undersampling.figures import errors_by_factor
 from cestlearn.analyses.undersampling.records import LEARNED, Acceleration
+from cestlearn.core.cautions import CestWarning
 from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.sensitivity import Response
@@ -21,7 +22,7 @@ from cestlearn.report.tables import Table
 def write_undersampling_report(
     path: Path,
     title: str,
-    cautions: list[str],
+    cautions: Sequence[CestWarning],
     accelerations: Sequence[Acceleration],
     responses: Sequence[Response],
     contrasts: Sequence[KeptContrast],

@@ -8,6 +8,7 @@ import torch
 from cestlearn.analyses.undersampling.records import Acceleration
 from cestlearn.analyses.undersampling.report import summary_table, write_undersampling_report
 from cestlearn.core import progress
+from cestlearn.core.cautions import caution, collect_cautions
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.scan import Spectra
@@ -15,17 +16,17 @@ from cestlearn.evaluation.metrics import Prediction
 from cestlearn.experiments.cohort import Subject
 from cestlearn.experiments.folds import (
     Fold,
-    fold_cautions,
+    check_folds,
     held_out_comparisons,
     held_out_responses,
     scored_folds,
 )
 from cestlearn.experiments.lesion_regions import lesion_contrasts
 from cestlearn.experiments.parts import pooled
-from cestlearn.experiments.scoring import Models, write_lesion_tables
+from cestlearn.experiments.scoring import Models, run_folder, write_lesion_tables
 from cestlearn.experiments.selecting import goal_of
-from cestlearn.experiments.study import load_study
-from cestlearn.io.output_folders import METRICS, REPORT, Outcome, results_folder
+from cestlearn.experiments.study import study_of
+from cestlearn.io.output_folders import METRICS, REPORT, Outcome
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.physics.pools import PoolTable
@@ -46,9 +47,9 @@ _PATTERNS = {1.5: ("011", "101", "110"), 2.0: ("10", "01"), 3.0: ("100", "010", 
 def run(settings: Train, analysis: Undersampling) -> Outcome:
     """Fit each pattern of offsets, select as many inputs, and write the tables and report."""
     assert isinstance(settings.model, Selection)
-    with results_folder(settings, "analysis", settings.model_dump(mode="json")) as folder:
-        study = load_study(settings, keep_scans=True)
-        card, folds = study.card, scored_folds(study, settings)
+    with run_folder(settings) as (folder, cautions):
+        study = study_of(settings, keep_scans=True)
+        card, folds = study.card, scored_folds(study, settings.split)
         assert card.pools is not None
         trained = _learned(settings.model, card, folds)
         learned, responses = held_out_comparisons(trained), held_out_responses(trained)
@@ -56,7 +57,9 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         fits, refusals = {}, {}
         for comparison in progress.each(learned, "Fitting fewer offsets", "subject"):
             subject = subjects[comparison.subject]
-            for pattern, result in _fits(subject, settings.targets, card.pools, analysis):
+            with collect_cautions(silent=True):  # The full scan's fit has raised its own.
+                results = list(_fits(subject, settings.targets, card.pools, analysis))
+            for pattern, result in results:
                 if isinstance(result, InputError):
                     cause = str(result).partition(". ")[0]  # Its remedy is for a real scan.
                     refusals[pattern] = f"The pattern {pattern} is left out ({cause})."
@@ -74,9 +77,11 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
             )
             for index, (factor, patterns) in enumerate(_PATTERNS.items())
         ]
-        cautions = [*study.cautions, *fold_cautions(folds), *refusals.values()]
+        check_folds(folds)
+        for text in refusals.values():
+            caution(text)
         if analysis.correct_first:
-            cautions.append(
+            caution(
                 "The fits' corrections saw every offset, so the fits look much better than a "
                 "shorter scan would be."
             )
@@ -88,7 +93,7 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         write_undersampling_report(
             folder / REPORT, title, cautions, accelerations, responses, contrasts, study.qualities
         )
-    return Outcome(title, summary_table(accelerations), cautions, settings.out / REPORT)
+    return Outcome(title, summary_table(accelerations), settings.out / REPORT)
 
 
 def _learned(model: Selection, card: ModelCard, folds: Sequence[Fold]) -> list[tuple[Fold, Models]]:
@@ -111,7 +116,7 @@ def _label(card: ModelCard, factor: float) -> str:
 def _fits(
     subject: Subject, targets: FitSettings, table: PoolTable, analysis: Undersampling
 ) -> Iterator[tuple[str, Prediction | InputError]]:
-    """Each pattern's fit, or why the pattern cannot determine the pools."""
+    """Yield each pattern's fit, or why the pattern cannot determine the pools."""
     assert subject.scan is not None
     scan, levels = subject.scan
     acquired = min((level.offsets_ppm for level in levels), key=len)

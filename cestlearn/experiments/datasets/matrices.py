@@ -1,18 +1,27 @@
 """`data=matrices`: subjects from inputs and targets that need no fit."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from cestlearn.core import progress
+from cestlearn.core.cautions import (
+    caution,
+    collect_cautions,
+)
 from cestlearn.core.checks import Z_RANGE, check_water_dip
+from cestlearn.core.disk import DiskStore
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.protocol import B1_MAPS, FRAME, Input, Protocol
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Spectra
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.core.tensors import content_hash
-from cestlearn.evaluation.curves import STANDARDISED
+from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
 from cestlearn.experiments.cohort import Subject
+from cestlearn.experiments.datasets.base import Dataset
+from cestlearn.experiments.targets import TargetFitter
 from cestlearn.io.matrices import Pairs, read_pairs, split_by_subject
 from cestlearn.io.offsets import read_offsets
 from cestlearn.models.card import ModelCard
@@ -20,6 +29,7 @@ from cestlearn.physics.presets import PRESETS
 from cestlearn.preprocessing.consistency import check_b1_order
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.settings.data_sources import MatrixData
+from cestlearn.settings.scans import Reading
 from cestlearn.simulation.protocols import PROTOCOLS
 
 _DEMO_TARGETS = (*PRESETS["five_pool_7t"].free_names, B0_SHIFT)
@@ -32,8 +42,26 @@ _RESERVED_NAMES = (
 """Outputs use these beside the targets' names."""
 
 
-def matrix_subjects(data: MatrixData, card: ModelCard | None = None) -> list[Subject]:
-    """The training subjects, then any test subject. A `card` prescribes their columns."""
+class MatrixDataset(Dataset):
+    """Subjects whose inputs and targets are given."""
+
+    def __init__(self, source: MatrixData, seed: int):
+        super().__init__(source, seed)
+        self.reading = source.normalisation and Reading(normalisation=source.normalisation)
+
+    def roles(self) -> list[str]:
+        """Return each subject's role, for which the matrices have to be read."""
+        with collect_cautions(silent=True):
+            return [subject.role for subject in _read(self.source, None)]
+
+    def subjects(
+        self, targets: TargetFitter | None, store: DiskStore, card: ModelCard | None = None
+    ) -> Iterator[Subject]:
+        """Yield the training subjects, then any test subject. A `card` prescribes their columns."""
+        return iter(_read(self.source, card))
+
+
+def _read(data: MatrixData, card: ModelCard | None) -> list[Subject]:
     offsets_ppm, n_targets = None, None
     if data.file:
         data, n_targets = _demo_layout(data), len(_DEMO_TARGETS)
@@ -71,14 +99,15 @@ def _subjects(
     protocol: Protocol,
     plans: tuple[SeriesPlan, ...],
 ) -> list[Subject]:
-    """All have the whole matrix's fingerprint, so that it is known again however it is split."""
+    """Split a matrix into subjects. All get its fingerprint, so any other split is recognised."""
     parts = {f"{role}_set": whole}
     if numbers:
         parts = {f"subject_{n}": part for n, part in split_by_subject(whole, numbers).items()}
-    cautions = [
-        f"{whole.n_without_targets} voxels of the {role} set are left out, because their targets "
-        "hold NaN or only zeros."
-    ] * (whole.n_without_targets > 0)
+    if whole.n_without_targets:
+        caution(
+            f"{whole.n_without_targets} voxels of the {role} set are left out, because their "
+            "targets hold NaN or only zeros."
+        )
     subjects, fingerprint = [], content_hash([whole.x])
     for name, part in parts.items():
         progress.say(f"  {name}: {len(part.x)} voxels")
@@ -94,7 +123,6 @@ def _subjects(
             input_status=status,
             references={"fit": ParameterMaps(names, part.y, status)},
             steps=[],
-            cautions=cautions,
             plans=plans,
         )
         subjects.append(subject)
@@ -112,7 +140,7 @@ def _check_suits(card: ModelCard, protocol: Protocol, names: tuple[str, ...]) ->
 
 
 def _demo_layout(data: MatrixData) -> MatrixData:
-    """The variables and columns of the linear CEST paper's `linearCEST_demodata.mat`."""
+    """The variables and columns of `linearCEST_demodata.mat` of Glang et al."""
     variables = {"x": "Xtr", "y": "Ytr", "test_x": "Z_uncorr", "test_y": "popt"}
     layout = {"target_names": _DEMO_TARGETS, "b1_ut": _DEMO_SCAN.levels_ut, "b1_maps": B1_MAPS}
     sources = {key: f"{data.file}:{name}" for key, name in variables.items()}

@@ -4,25 +4,27 @@ import copy
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cloudpickle
 import torch
 
 from cestlearn import __version__
 from cestlearn.core import progress
+from cestlearn.core.errors import InputError
+from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.tensors import content_hash
-from cestlearn.experiments.folds import Fold
-from cestlearn.experiments.parts import InnerFold, pooled
-from cestlearn.experiments.selecting import goal_of, select, size_of
+from cestlearn.experiments.learners.task import HeldOutModels, Trained, TrainingTask
+from cestlearn.experiments.parts import pooled
+from cestlearn.experiments.selecting import goal_of, size_of, within_budget
 from cestlearn.experiments.training_set import TrainingSet
 from cestlearn.io.output_folders import UNFINISHED
 from cestlearn.io.user_modules import load_module_class, module_file
 from cestlearn.models.card import ModelCard
-from cestlearn.models.network import Blueprint, Network, check_voxelwise
+from cestlearn.models.network import Blueprint, ModuleClass, Network, check_voxelwise
 from cestlearn.selection.goal import Goal
-from cestlearn.settings.experiments import Train
-from cestlearn.settings.learners import Custom, Dense, InputChoice, Neural, Selection, Trainer
+from cestlearn.settings.experiments import Trainer
+from cestlearn.settings.learners import LEARNERS, InputChoice, Neural, Selection
 from cestlearn.settings.training import HIDDEN
 from cestlearn.training import runner, starts
 from cestlearn.training.data import Examples, VoxelDataModule
@@ -33,20 +35,6 @@ from cestlearn.training.pruning import Pruning
 
 _REFIT_SHARE = 0.25
 """The refit's share of the epochs and of the learning rate."""
-
-
-@dataclass(frozen=True, eq=False)
-class TrainedNetwork:
-    """A fold's network, with what its calibration and its report need."""
-
-    network: Network
-    stopped_early: Network
-    """The network as it was before it saw the validation voxels."""
-    validation: InnerFold
-    seconds: float
-    history: list[dict[str, float]]
-    logs: dict[str, Path]
-    """The folder of each stage's log."""
 
 
 class _Stages:
@@ -94,24 +82,38 @@ class _Stages:
         return done
 
 
-def train_network(
-    fold: Fold, model: Neural, label: str, settings: Train, card: ModelCard
-) -> TrainedNetwork:
-    """Choose a network's inputs, train it until it stops early, and refit it on the whole fold."""
-    trainer, seed = settings.trainer, settings.trainer.seed
-    stages = _Stages(settings.out / UNFINISHED / _key(fold, model, settings), label, trainer)
-    goal, validation = goal_of(model, card, fold.moments), fold.inner[-1 - seed % len(fold.inner)]
-    columns = _choose_inputs(fold, model, goal, settings, card, stages)
-    moments = pooled(fold.parts, model.pathology)
+def check_network(model: Neural, card: ModelCard) -> None:
+    """Refuse a class that cannot be loaded, and a loss or shifts that the study cannot supply."""
+    _own_class(model)
+    if model.needs_spectra and card.pools is None:
+        raise InputError("the reconstruction loss needs scans. Matrices have no pools.")
+    if model.b0_shifts and not card.knows_b0:
+        raise InputError(
+            f"model.b0_shifts needs the inputs' offsets, and {B0_SHIFT} among the targets. Switch "
+            "B0 correction on, or set it to 0."
+        )
 
-    reconstructs = model.loss == "reconstruction"
-    training_set = TrainingSet(
-        fold.parts, model, card, settings.out, settings.targets if reconstructs else None
+
+def train_network(model: Neural, task: TrainingTask) -> Trained:
+    """Choose a network's inputs, train it until it stops early, and refit it on the whole fold."""
+    study, fold, card, seed = task.study, task.fold, task.card, task.trainer.seed
+    stages = _Stages(study.folder / UNFINISHED / _key(model, task), task.label, task.trainer)
+    goal, validation = goal_of(model, card, fold.moments), fold.inner[-1 - seed % len(fold.inner)]
+    columns, moments = _choose_inputs(model, task, goal, stages), task.moments
+
+    corrections = study.targets if model.needs_spectra else None
+    training_set = TrainingSet(fold.parts, model, card, study.folder, corrections)
+    blueprint = Blueprint(
+        predicts_sd=model.loss == "likelihood",
+        linear_path=model.linear_path,
+        bounded=model.needs_spectra,
+        seed=seed,
+        **model.body,
     )
-    network = _new_network(model, columns, len(card.target_names), seed)
+    network = Network(columns, len(card.target_names), blueprint, _own_class(model))
     starts.standardise_inputs(network, moments, model.whiten)
     objective: Objective
-    if reconstructs:
+    if model.needs_spectra:
         assert card.pools is not None
         offsets_ppm = training_set.offsets_ppm
         typical = training_set.measured(validation.training)[1][:, : len(offsets_ppm)].median(dim=0)
@@ -134,54 +136,45 @@ def train_network(
         objective,
         training_set.examples(fold.parts, columns, seed),
         epochs=math.ceil(_REFIT_SHARE * done.best_epoch),
-        learning_rate=_REFIT_SHARE * trainer.learning_rate,
+        learning_rate=_REFIT_SHARE * task.trainer.learning_rate,
     )
-    if isinstance(model, Custom):  # Here too, for a run whose checkpoints were all complete.
+    if model.own_class:  # Here too, for a run whose checkpoints were all complete.
         check_voxelwise(network.body, len(columns))
-    return TrainedNetwork(
-        network, stopped_early, validation, stages.seconds, done.history, stages.logs
-    )
+    effort = f", {len(done.history)} epochs in {stages.seconds:.0f} s"
+    held_out: HeldOutModels = [(stopped_early, validation.held_out)]
+    return Trained(network, stages.seconds, held_out, done.history, stages.logs, effort=effort)
 
 
-def _new_network(model: Neural, columns: list[int], n_targets: int, seed: int) -> Network:
-    blueprint = Blueprint(
-        hidden=model.hidden if isinstance(model, Dense) else (),
-        predicts_sd=model.loss == "likelihood",
-        linear_path=model.name == "residual",
-        bounded=model.loss == "reconstruction",
-        seed=seed,
-    )
-    if not isinstance(model, Custom):
-        return Network(columns, n_targets, blueprint)
-    blueprint = replace(blueprint, class_name=model.class_name, options=model.options or {})
-    return Network(columns, n_targets, blueprint, load_module_class(model.module))
+def _own_class(model: Neural) -> ModuleClass | None:
+    own = model.own_class
+    return load_module_class(own) if isinstance(own, str) else own
 
 
-def _choose_inputs(
-    fold: Fold, model: Neural, goal: Goal, settings: Train, card: ModelCard, stages: _Stages
-) -> list[int]:
+def _choose_inputs(model: Neural, task: TrainingTask, goal: Goal, stages: _Stages) -> list[int]:
+    fold, card = task.fold, task.card
     allowed = sorted([*goal.keep, *(column for group in goal.groups for column in group)])
     if model.selection == "kept":
         return sorted(goal.keep)
     if not model.budgets:
         return allowed
     if model.selection != "group_l1":
-        started, shared = time.perf_counter(), set(InputChoice.model_fields) - {"name"}
-        linear = Selection(name=model.selection, **model.model_dump(include=shared))
-        chosen = select(linear, card, fold, settings.trainer, settings.out).projection
+        shared = {name: getattr(model, name) for name in InputChoice.model_fields}
+        started, linear = time.perf_counter(), LEARNERS[model.selection](**shared)
+        assert isinstance(linear, Selection)
+        path, size = within_budget(linear, card, fold)
+        inputs = path[size].inputs
         stages.seconds += fold.seconds + time.perf_counter() - started
-        return chosen.inputs
+        return inputs
 
     n_groups = (size_of(model, goal, fold.moments.n_inputs) - len(goal.keep)) // goal.sizes.step
     if n_groups in (0, len(goal.groups)):
         return allowed if n_groups else sorted(goal.keep)
     # A plain network selects for any model, because whitening would mix the first layer's columns.
-    seed = settings.trainer.seed
+    seed = task.trainer.seed
     selector = Network(allowed, len(goal.weights), Blueprint(HIDDEN, seed=seed))
-    moments = pooled(fold.parts, model.pathology)
-    starts.standardise_inputs(selector, moments, whiten=False)
-    starts.standardise_targets(selector, moments)
-    training_set = TrainingSet(fold.parts, model, card, settings.out)
+    starts.standardise_inputs(selector, task.moments, whiten=False)
+    starts.standardise_targets(selector, task.moments)
+    training_set = TrainingSet(fold.parts, model, card, task.study.folder)
     examples = training_set.examples(fold.parts, allowed, seed)
     pruning = Pruning([[allowed.index(c) for c in group] for group in goal.groups], n_groups)
     objective = Selective(0, torch.tensor(goal.weights))
@@ -189,14 +182,16 @@ def _choose_inputs(
     return sorted([*goal.keep, *(allowed[position] for position in pruning.survivors)])
 
 
-def _key(fold: Fold, model: Neural, settings: Train) -> str:
+def _key(model: Neural, task: TrainingTask) -> str:
     """Hash all that decides the result, so that a checkpoint never resumes another training."""
-    where = {"accelerator", "devices", "strategy", "logger"}
+    own = model.own_class
     described = [
         __version__,
         model.model_dump(mode="json"),
-        settings.trainer.model_dump(exclude=where),
-        settings.model_dump(mode="json", include={"data", "targets", "split"}),
-        module_file(model.module).read_bytes().hex() if isinstance(model, Custom) else None,
+        task.trainer.model_dump(exclude={"accelerator", "devices", "strategy", "logger"}),
+        task.study.targets.model_dump(mode="json"),
+        repr((task.card.protocol, task.card.pools, task.fold.n_blocks)),
+        (module_file(own).read_bytes() if isinstance(own, str) else cloudpickle.dumps(own)).hex(),
     ]
-    return content_hash((t for part in fold.parts for t in part.subject.pairs()), described)[:16]
+    voxels = (tensor for part in task.fold.parts for tensor in part.subject.pairs())
+    return content_hash(voxels, described)[:16]

@@ -1,0 +1,1 @@
+"""The readers of the data sources, which `cestlearn.settings.data_sources` lists."""

@@ -1,0 +1,1 @@
+"""The training of the learners, which `cestlearn.settings.learners` lists."""

@@ -1,0 +1,151 @@
+"""From the arguments of a call or a command to a scan's files and settings. It needs no torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import cycle
+from numbers import Number
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.paths import user_path
+from cestlearn.io.pool_files import pool_mapping
+from cestlearn.io.scans import SeriesFiles, SubjectFiles
+from cestlearn.io.sources import Source, as_source, split_source, stem_of
+from cestlearn.settings.fields import Settings
+from cestlearn.settings.scans import (
+    B1Levels,
+    Contrasts,
+    FitReading,
+    FitSettings,
+    Predicting,
+    Reading,
+)
+from cestlearn.settings.validation import take_settings
+
+_PER_SERIES = ("offsets", "b1_ut", "m0", "b0_map")
+_PER_SUBJECT = tuple(
+    field.name for field in fields(SubjectFiles) if field.name not in ("subject", "series", "role")
+)
+
+
+@dataclass(frozen=True)
+class ScanRequest:
+    """What to read, and how."""
+
+    source: SubjectFiles | Path
+    """One subject's files, or a subjects table."""
+    reading: Reading
+    loaded: Sequence[Any] = ()
+    """The time points, if the user has loaded them from this very request already."""
+
+
+class FitRequest(NamedTuple):
+    """The validated arguments of `fit`."""
+
+    scans: ScanRequest
+    settings: FitSettings
+    contrasts: Contrasts
+
+
+def parse_scan(
+    scan: Any, keywords: dict[str, Any], schema: type[Reading] = FitReading, *others: type[Settings]
+) -> ScanRequest:
+    """Validate the keywords that name files and say how to read them, and refuse any other.
+
+    `scan` is images, a list of them by B1 level, None with the keyword `table`, or a loaded scan,
+    whose own arguments the keywords then amend. `others` have taken their keywords already.
+    """
+    given = {key: value for key, value in keywords.items() if value is not None}
+    earlier: ScanRequest | None = getattr(scan, "request", None)
+    if earlier and not given:
+        return replace(earlier, loaded=scan.time_points)
+    if earlier:
+        schema, given = type(earlier.reading), earlier.reading.model_dump() | given
+    reading = take_settings(schema, given)
+    known = ["subject", "table", *_PER_SERIES, *_PER_SUBJECT]
+    for name in given.keys() - known:
+        known += [field for each in (schema, *others) for field in each.model_fields]
+        raise InputError(f"there is no argument `{name}`. {suggest(name, known)}")
+    if "table" in given:
+        if scan is not None or len(given) > 1:
+            raise InputError("with `table`, the table names every file. Give it alone, or images.")
+        return ScanRequest(user_path(given["table"]), reading)
+    if scan is None:
+        raise InputError("give the images with their `offsets`, or a subjects table with `table`.")
+    if earlier:
+        assert isinstance(earlier.source, SubjectFiles)
+        return ScanRequest(_files(vars(earlier.source), given), reading)
+    series = [SeriesFiles(as_source(images, "images")) for images in _by_level(scan)]
+    return ScanRequest(
+        _files({"subject": _name_of(series[0].images), "series": series}, given), reading
+    )
+
+
+def parse_fit(scan: Any, keywords: dict[str, Any]) -> FitRequest:
+    """Validate the arguments of `fit`, and refuse those that would be ignored."""
+    keywords = with_plain_pools(keywords)
+    clustering = any(keywords.get(name) is not None for name in ("k", "r_s", "r_n"))
+    settings = take_settings(FitSettings, keywords, b1_ut="target_b1_ut")
+    contrasts, method = take_settings(Contrasts, keywords), settings.fit_method
+    if method.denoises and (settings.pca or settings.resample_ppm):
+        raise InputError(f"{method.name} has to see the noise, so drop `pca` and `resample_ppm`.")
+    if clustering and not method.clusters:
+        raise InputError(
+            "`k`, `r_s` and `r_n` need a method that clusters, such as `method='kale'`."
+        )
+    for name in ("b0_map", "wassr"):
+        if keywords.get(name) is not None and not settings.b0_correction:
+            raise InputError(f"`b0_correction=False` would ignore `{name}`. Drop one of them.")
+    scans = parse_scan(scan, keywords, FitReading, FitSettings, Contrasts)
+    return FitRequest(scans, settings, contrasts)
+
+
+def parse_predict(scan: Any, keywords: dict[str, Any]) -> tuple[ScanRequest, Predicting]:
+    """Validate the arguments of `predict`."""
+    keywords = dict(keywords)
+    settings = take_settings(Predicting, keywords)
+    return parse_scan(scan, keywords, Reading, Predicting), settings
+
+
+def with_plain_pools(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy `keywords`, with any `pools` as text or as a plain mapping, which a config can hold."""
+    if (pools := keywords.get("pools")) is None:
+        return dict(keywords)
+    return {
+        **keywords,
+        "pools": str(pools) if isinstance(pools, str | Path) else pool_mapping(pools),
+    }
+
+
+def _name_of(images: Source) -> str:
+    """Name a subject after its file, and after its DICOM series if it is one of several."""
+    part = (split_source(images)[1] if isinstance(images, str) else None) or ""
+    return f"{stem_of(images)}_{part}" if part[:1].isdecimal() else stem_of(images)
+
+
+def _by_level(value: Any) -> list[Any]:
+    """Return one entry for each B1 level that `value` has. A list of numbers is one entry."""
+    several = isinstance(value, list | tuple) and value and not isinstance(value[0], Number)
+    return list(value) if several else [value]
+
+
+def _files(known: dict[str, Any], given: dict[str, Any]) -> SubjectFiles:
+    """Add the `given` files to the `known` fields of a subject."""
+    series = list(known["series"])
+    for name in filter(given.__contains__, _PER_SERIES):
+        if name == "b1_ut":
+            values: list[Any] = list(take_settings(B1Levels, dict(given)).b1_ut)
+            if len(values) != len(series):
+                raise InputError(f"`b1_ut` needs one value for each of the {len(series)} series.")
+        else:
+            values = [as_source(value, name) for value in _by_level(given[name])]
+            if len(values) not in (1, len(series)):
+                raise InputError(f"give `{name}` once, or once for each series.")
+        series = [replace(entry, **{name: v}) for entry, v in zip(series, cycle(values))]
+    shared: dict[str, Any] = {
+        name: as_source(given[name], name) for name in _PER_SUBJECT if name in given
+    }
+    subject = str(given.get("subject", known["subject"]))
+    shared = {name: known.get(name) for name in _PER_SUBJECT} | shared
+    return SubjectFiles(subject, tuple(series), **shared)

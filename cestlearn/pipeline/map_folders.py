@@ -1,0 +1,88 @@
+"""Write the folder of `fit` and `predict`: images, tables and reports."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from cestlearn.core import progress
+from cestlearn.core.cautions import collect_cautions, repeat_cautions
+from cestlearn.core.errors import InputError
+from cestlearn.evaluation.quality import QualityRow
+from cestlearn.evaluation.regions import RegionSummary
+from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.trust import flagged_share
+from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
+from cestlearn.io.writers import write_image, write_images, write_maps, write_offsets, write_records
+from cestlearn.report.scan import write_index, write_scan_report
+from cestlearn.report.tables import Table, median_table
+from cestlearn.settings.scans import Output
+
+REGIONS = "regions.csv"
+LABELS = "region_labels"
+CORRECTED, FITTED, DIFFERENCE = "corrected_spectra", "fitted_spectra", "ld_spectra"
+SPECTRA_OFFSETS = "spectra_offsets.txt"
+
+
+def write_map_folder(
+    output: Output,
+    command: str,
+    config: dict[str, Any],
+    subjects: Iterable[ScanMaps],
+    nested: bool,
+    save_spectra: bool = False,
+) -> Table:
+    """Write each of `subjects` as it arrives, and return the table of their medians.
+
+    If `nested`, each gets a folder of its own.
+    """
+    qualities: list[QualityRow] = []
+    regions: list[RegionSummary] = []
+    table: Table = []
+    with collect_cautions() as cautions, results_folder(output, command, config, cautions) as root:
+        for maps in subjects:
+            repeat_cautions(maps.cautions)
+            folder = root / maps.subject if nested else root
+            folder.mkdir(exist_ok=True)
+            with ThreadPoolExecutor(1) as background:  # Compressing lets go of the interpreter.
+                written = background.submit(_write_images, folder, maps, save_spectra)
+                write_scan_report(folder / REPORT, maps)
+                written.result()
+            regions += maps.region_summaries if maps.pools else []
+            qualities += [maps.quality.row] if maps.quality else []
+            header, row = median_table(maps.subject, maps.parameters)
+            table = [*(table or [header]), row]
+            flagged = f", {flagged_share(maps.trust):.1%} flagged" if maps.trust else ""
+            progress.say(f"  {maps.subject}: {maps.grid.n_voxels} voxels{flagged}")
+        if regions:
+            write_records(root / REGIONS, RegionSummary, regions)
+        write_records(root / QUALITY, QualityRow, qualities)
+        if nested:
+            title = f"cestlearn {command}"
+            write_index(root / REPORT, title, table, qualities, cautions)
+    return table
+
+
+def check_folder_names(names: Sequence[str]) -> None:
+    """Refuse subjects whose folders would be another's, or would have the name of a result."""
+    taken = {REPORT, MANIFEST, CONFIG, QUALITY, REGIONS}
+    for name in names:
+        if name.casefold() in taken:
+            raise InputError(f"the subject '{name}' has the name of another result. Rename it.")
+        taken.add(name.casefold())
+
+
+def _write_images(folder: Path, maps: ScanMaps, save_spectra: bool) -> None:
+    grid = maps.grid
+    write_maps(folder, maps.parameters, grid)
+    for group in maps.derived:
+        write_images(folder, group, grid)
+    if maps.pools and maps.labels is not None:
+        write_image(folder / f"{LABELS}.nii.gz", maps.labels.int(), grid, fill=0)
+    if maps.difference_spectra is not None and maps.corrected:
+        write_image(folder / f"{DIFFERENCE}.nii.gz", maps.difference_spectra, grid)
+        write_offsets(folder / "ld_offsets.txt", maps.corrected.offsets_ppm)
+    if save_spectra:
+        write_image(folder / f"{CORRECTED}.nii.gz", maps.spectra.z, grid)
+        write_image(folder / f"{FITTED}.nii.gz", maps.fitted, grid)
+        write_offsets(folder / SPECTRA_OFFSETS, maps.spectra.offsets_ppm)

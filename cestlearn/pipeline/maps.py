@@ -1,0 +1,139 @@
+"""Maps as users hold them in Python: arrays by name, nibabel images, a table and a folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cestlearn.core.cautions import CestWarning, collect_cautions
+from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.scan import headline_names
+from cestlearn.evaluation.regions import RegionSummary
+from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
+from cestlearn.io.writers import as_nifti
+from cestlearn.pipeline.map_folders import write_map_folder
+from cestlearn.settings.scans import Output
+from cestlearn.settings.validation import take_settings
+
+if TYPE_CHECKING:
+    import nibabel
+    import pandas
+
+
+class _MapsByName(Mapping[str, NDArray[Any]]):
+    """What the maps of one time point and of several have in common."""
+
+    subject: str
+    config: dict[str, Any]
+    __eq__, __hash__ = object.__eq__, object.__hash__  # A mapping would compare whole arrays.
+
+    @property
+    def _each(self) -> Sequence["Maps"]:
+        raise NotImplementedError
+
+    def _joined(self, volumes: Sequence[torch.Tensor]) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        """Return a map on the image's grid. It is NaN where `maps["status"]` is not 0."""
+        if name not in self:
+            raise KeyError(f"There is no map '{name}'. {suggest(str(name), self)}")
+        return self._joined([maps.volume(name) for maps in self._each])
+
+    def __contains__(self, name: object) -> bool:
+        return name == STATUS or name in self._each[0].by_name
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._each[0].by_name, STATUS])
+
+    def __len__(self) -> int:
+        return len(self._each[0].by_name) + 1
+
+    def __repr__(self) -> str:
+        first, count = self._each[0], len(self._each)
+        shown = headline_names(first.parameters.names)
+        cautions = sum(len(maps.cautions) for maps in self._each)
+        return (
+            f"<{'Fitted' if first.pools else 'Predicted'} maps of {self.subject!r}"
+            f"{f' at {count} time points' if count > 1 else ''}: {first.grid}; {', '.join(shown)} "
+            f"and {len(self) - len(shown)} more; {cautions} caution{'' if cautions == 1 else 's'}>"
+        )
+
+    def nifti(self, name: str) -> "nibabel.Nifti1Image":
+        """Return a map as a nibabel image with the scan's affine."""
+        return as_nifti(self[name], self._each[0].grid.placement)
+
+    def regions(self) -> "pandas.DataFrame":
+        """Return the table of `regions.csv`: each map's statistics in the mask and by label."""
+        import pandas
+
+        rows = [asdict(row) for maps in self._each for row in maps.region_summaries]
+        return pandas.DataFrame(rows, columns=[field.name for field in fields(RegionSummary)])
+
+    @property
+    def offsets_ppm(self) -> NDArray[np.float64]:
+        """The ascending offsets of the corrected and the fitted spectra."""
+        return self._each[0].spectra.offsets_ppm.numpy().copy()
+
+    @property
+    def corrected_spectra(self) -> NDArray[np.float32]:
+        """The normalised and corrected spectra that were fitted, with the offsets last."""
+        return self._joined([maps.grid.to_volume(maps.spectra.z) for maps in self._each])
+
+    @property
+    def fitted_spectra(self) -> NDArray[np.float32]:
+        """The model's spectra for the fitted parameters, with the offsets last."""
+        return self._joined([maps.grid.to_volume(maps.fitted) for maps in self._each])
+
+    def save(self, out: str | Path, overwrite: bool = False, save_spectra: bool = False) -> Path:
+        """Write the folder that the command writes, and return its path.
+
+        `overwrite` replaces earlier results. `save_spectra` adds the corrected and fitted spectra.
+        """
+        output = take_settings(Output, {"out": out, "overwrite": overwrite})
+        command, nested = "fit" if self._each[0].pools else "predict", self._each[0] is not self
+        if save_spectra and not self._each[0].corrected:
+            raise InputError("these maps have no spectra to save. Leave `save_spectra` out.")
+        with collect_cautions(silent=True):  # The user heard them when the maps were made.
+            write_map_folder(output, command, self.config, self._each, nested, save_spectra)
+        return output.out
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Maps(ScanMaps, _MapsByName):
+    """The maps of one scan. `maps["amide_amplitude"]` is a NumPy array (x, y, z)."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    """The files and settings that made the maps, as `config.yaml` holds them."""
+
+    @property
+    def _each(self) -> Sequence["Maps"]:
+        return self.time_points
+
+    def _joined(self, volumes: Sequence[torch.Tensor]) -> NDArray[Any]:
+        return volumes[0].numpy()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MapsOverTime(_MapsByName):
+    """The maps of several time points. Each array has the time points on its fourth axis."""
+
+    subject: str
+    time_points: tuple[Maps, ...]
+    config: dict[str, Any]
+
+    @property
+    def cautions(self) -> list[CestWarning]:
+        """The cautions of every time point."""
+        return [caution for maps in self.time_points for caution in maps.cautions]
+
+    @property
+    def _each(self) -> Sequence[Maps]:
+        return self.time_points
+
+    def _joined(self, volumes: Sequence[torch.Tensor]) -> NDArray[Any]:
+        return torch.stack(list(volumes), dim=3).numpy()

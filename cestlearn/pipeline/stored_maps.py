@@ -1,0 +1,131 @@
+"""`load_maps`: read the folder of `fit` or `predict` back."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cestlearn.core.cautions import CestWarning
+from cestlearn.core.errors import InputError
+from cestlearn.core.paths import user_path
+from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Spectra
+from cestlearn.core.status import Status
+from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
+from cestlearn.evaluation.regions import RegionSummary
+from cestlearn.evaluation.scan_maps import STATUS
+from cestlearn.io.arrays import read_array
+from cestlearn.io.dataframes import read_table
+from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
+from cestlearn.physics.pools import PoolTable
+from cestlearn.pipeline import map_folders
+from cestlearn.pipeline.maps import Maps, MapsOverTime
+from cestlearn.settings.fit_methods import FIT_METHODS
+
+_ENDING = ".nii.gz"
+
+
+def load_maps(folder: str | Path) -> Maps | MapsOverTime:
+    """Read the maps that `cestlearn fit`, `cestlearn predict` or `Maps.save` has written.
+
+    For a table of several subjects, name one subject's folder.
+    """
+    folder = user_path(folder)
+    parent = folder.absolute().parent
+    root = parent if (parent / MANIFEST).is_file() and not (folder / MANIFEST).is_file() else folder
+    manifest = read_manifest(root)
+    if manifest["command"] not in ("fit", "predict"):
+        raise InputError(
+            f"{root} holds the results of {manifest['command']}. Name a folder of fit or predict."
+        )
+    config = read_config(root)
+    # Only what the manifest lists is ours. The user may keep other images there.
+    names: dict[str, list[str]] = {}
+    for file in map(Path, manifest["files"]):
+        if file.name.endswith(_ENDING):
+            names.setdefault(file.parent.name, []).append(file.name.removesuffix(_ENDING))
+    cautions = [CestWarning(**entry) for entry in manifest.get("cautions", ())]
+
+    def read(inner: str) -> Maps:
+        subject = inner or config["subjects"][0]["subject"]
+        own = [caution for caution in cautions if caution.subject == subject]
+        return _read(root, inner, subject, names[inner], config, own)
+
+    if root is not folder:
+        if folder.name not in names:
+            raise InputError(f"{folder} holds no maps. The subjects are {', '.join(names)}.")
+        return read(folder.name)
+    if len(config["subjects"]) > 1:
+        raise InputError(
+            f"{folder} holds {len(config['subjects'])} subjects. Name the folder of one, such as "
+            f"{folder / next(iter(names))}."
+        )
+    subject = config["subjects"][0]["subject"]
+    if names.keys() <= {"", subject}:
+        return read(*names)
+    in_time = sorted(names, key=lambda name: (len(name), name))
+    return MapsOverTime(subject, tuple(map(read, in_time)), config)
+
+
+def _read(
+    root: Path,
+    inner: str,
+    subject: str,
+    names: list[str],
+    config: dict[str, Any],
+    cautions: list[CestWarning],
+) -> Maps:
+    folder = root / inner
+    image = read_array(str(folder / f"{STATUS}{_ENDING}"))
+    placed = image.placement and image.placement.is_known
+    mask = torch.from_numpy(np.ascontiguousarray(image.values != Status.OUTSIDE_MASK))
+    grid = Grid(mask, image.placement if placed else None)
+
+    def rows(name: str) -> Tensor:
+        values = read_array(str(folder / f"{name}{_ENDING}")).values
+        if values.shape[:3] != mask.shape:
+            raise InputError(f"{folder}: {name}{_ENDING} is no longer on the grid of the others.")
+        return torch.from_numpy(values[mask.numpy()])
+
+    pools = PoolTable.from_dict(config["pool_table"]) if "pool_table" in config else None
+    status, groups = rows(STATUS), dict[str, list[str]]()
+    order = [*pools.parameters, B0_SHIFT] if pools else []
+    for name in sorted(names, key=lambda name: [*order, name].index(name)):
+        groups.setdefault(_group_of(name, pools, names), []).append(name)
+    others = groups.pop("", [])
+    maps: dict[str, Any] = {
+        group: ParameterMaps(tuple(own), torch.column_stack(list(map(rows, own))), status)
+        for group, own in groups.items()
+    }
+    if map_folders.CORRECTED in others:
+        offsets_ppm = torch.from_numpy(np.loadtxt(folder / map_folders.SPECTRA_OFFSETS))
+        maps["corrected"] = Spectra(rows(map_folders.CORRECTED), offsets_ppm, status)
+    if map_folders.DIFFERENCE in others:
+        maps["difference_spectra"] = rows(map_folders.DIFFERENCE)
+    if map_folders.LABELS in others:
+        maps["labels"] = rows(map_folders.LABELS).long()
+    if pools:
+        table = read_table(root / map_folders.REGIONS)
+        own_rows: Any = table[table["subject"] == subject].to_dict("records")
+        maps["stored_summaries"] = [RegionSummary(**row) for row in own_rows]
+        method = FIT_METHODS.get(config["targets"]["method"])
+        maps["shares_voxels"] = bool(method and method.shares_voxels)
+    own_files = [entry for entry in config["subjects"] if entry["subject"] == subject]
+    config = config | {"subjects": own_files or [{"subject": subject}]}
+    return Maps(subject, grid, pools=pools, cautions=cautions, config=config, **maps)
+
+
+def _group_of(name: str, pools: PoolTable | None, names: list[str]) -> str:
+    """Return the field of `Maps` that holds an image, or "" for one that is no map."""
+    spectra = (map_folders.CORRECTED, map_folders.FITTED, map_folders.DIFFERENCE)
+    if name in (STATUS, map_folders.LABELS, *spectra):
+        return ""
+    if pools is None:
+        is_sd = name.endswith("_sd") and name.removesuffix("_sd") in names
+        return "trust" if is_sd or name in (OUTLIER, OUTLIER_SCORE) else "parameters"
+    if name in (*pools.parameters, B0_SHIFT):
+        return "parameters"
+    if name in ("residual", "r_squared", "clusters"):
+        return "clusters" if name == "clusters" else "goodness"
+    return "standard_errors" if name.endswith("_se") else "contrasts"

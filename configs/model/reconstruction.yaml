@@ -1,7 +1,0 @@
-# Learns from the corrected spectra, not from fitted targets.
-defaults:
-  - deepcest
-  - _self_
-
-name: reconstruction
-loss: reconstruction
