@@ -40,7 +40,9 @@ def write_scanner_files():
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, run, without_figures, short_epochs):
+@pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
+@pytest.mark.filterwarnings("ignore:.*LeafSpec")
+def test_examples_run(page, run, without_figures, short_epochs, monkeypatch, own_tables):
     images = raw_images()
     scipy.io.savemat(
         "scan.mat", {"Mz": images[..., 1:], "M0": images[..., 0], "P": {"offsets": OFFSETS}}
@@ -58,7 +60,10 @@ def test_examples_run(page, run, without_figures, short_epochs):
             path.write_text(content, "utf-8")
         else:
             for line in text.replace("\\\n", "").splitlines():
-                if words := shlex.split(line, comments=True):
+                words = shlex.split(line, comments=True)
+                if words[:1] == ["export"]:
+                    monkeypatch.setenv(*words[1].split("="))
+                elif words:
                     assert words[0] == "cestlearn" or (ROOT / words[1]).is_file()
                     run(words[1].removesuffix(".py"), *words[2:])
 
