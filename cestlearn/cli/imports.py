@@ -1,5 +1,6 @@
 """Importing torch is the longest step of a short command."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -19,3 +20,4 @@ def without_garbage_collection() -> Iterator[None]:
         gc.freeze()
         gc.set_threshold(20_000)  # SciPy and Numba are imported later.
         gc.enable()
+        atexit.register(gc.freeze)  # Or their objects would be searched on the way out.

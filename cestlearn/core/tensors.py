@@ -44,6 +44,10 @@ def some_rows(rows: Tensor, limit: int) -> Tensor:
 
 
 def quantiles_of(values: Tensor, shares: Sequence[float]) -> list[float]:
-    """Return quantiles of the finite values, or NaN. NumPy sorts many times faster than torch."""
-    finite = values.numpy()[np.isfinite(values.numpy())]
-    return list(np.quantile(finite, shares).tolist()) if len(finite) else [np.nan] * len(shares)
+    """Return quantiles of the finite values, or NaN if there are none."""
+    ordered = np.sort(values.numpy())  # This is faster than the partitions of np.quantile.
+    if not len(ordered := ordered[np.isfinite(ordered)]):
+        return [np.nan] * len(shares)
+    places = np.multiply(shares, len(ordered) - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return list((below + (above - below) * (places % 1)).tolist())

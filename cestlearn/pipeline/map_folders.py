@@ -44,11 +44,10 @@ def write_map_folder(
             repeat_cautions(maps.cautions)
             folder = root / maps.subject if nested else root
             folder.mkdir(exist_ok=True)
-            with ThreadPoolExecutor(1) as background:  # Compressing lets go of the interpreter.
-                written = background.submit(_write_images, folder, maps, save_spectra)
+            with ThreadPoolExecutor(1) as background:  # Sorts and zlib let go of the interpreter.
+                written = background.submit(_write_results, folder, maps, save_spectra)
                 write_scan_report(folder / REPORT, maps)
-                written.result()
-            regions += maps.region_summaries if maps.pools else []
+                regions += written.result()
             qualities += [maps.quality.row] if maps.quality else []
             header, row = median_table(maps.subject, maps.parameters)
             table = [*(table or [header]), row]
@@ -72,8 +71,9 @@ def check_folder_names(names: Sequence[str]) -> None:
         taken.add(name.casefold())
 
 
-def _write_images(folder: Path, maps: ScanMaps, save_spectra: bool) -> None:
-    grid = maps.grid
+def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> list[RegionSummary]:
+    """Write a scan's images, and return its rows of `regions.csv`."""
+    grid, regions = maps.grid, maps.region_summaries if maps.pools else []
     write_maps(folder, maps.parameters, grid)
     for group in maps.derived:
         write_images(folder, group, grid)
@@ -86,3 +86,4 @@ def _write_images(folder: Path, maps: ScanMaps, save_spectra: bool) -> None:
         write_image(folder / f"{CORRECTED}.nii.gz", maps.spectra.z, grid)
         write_image(folder / f"{FITTED}.nii.gz", maps.fitted, grid)
         write_offsets(folder / SPECTRA_OFFSETS, maps.spectra.offsets_ppm)
+    return regions

@@ -10,12 +10,15 @@ from cestlearn.core.cautions import (
 )
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
 from cestlearn.core.status import first_failure
+from cestlearn.core.tensors import some_rows
 from cestlearn.evaluation.quality import FrameSummary, Quality, QualityRow, shares_at_bounds
 from cestlearn.io.output_folders import QUALITY
 from cestlearn.io.writers import write_records
 from cestlearn.physics.pools import PoolTable
 from cestlearn.preprocessing.noise import noise_of
 from cestlearn.preprocessing.suspects import suspect_frames
+
+_VOXELS_FOR_CHARTS = 20_000
 
 
 def assess(
@@ -41,7 +44,7 @@ def assess(
         backdrop = scan.grid.to_volume(first.signal[:, first.offsets_ppm.abs().argmax()], fill=0)
     frames = []
     for series, level in zip(scan.series, levels, strict=True):
-        signal = series.signal.nanmean(dim=0)
+        signal = some_rows(series.signal, _VOXELS_FOR_CHARTS).nanmean(dim=0)
         suspects = suspect_frames(series, level, m0_frames)
         frames.append(
             FrameSummary(series.b1_ut, series.offsets_ppm, signal / signal.max(), suspects)
