@@ -12,7 +12,7 @@ from cestlearn import __version__
 from cestlearn.cli import experiments, scans
 from cestlearn.cli.options import as_option, respell
 from cestlearn.cli.plugins import load_plugins
-from cestlearn.core.cautions import collect_cautions
+from cestlearn.core.cautions import CestWarning, collect_cautions
 from cestlearn.core.errors import CestlearnError
 
 
@@ -27,10 +27,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         handler = keywords.pop("handler")
         spell = keywords.pop("spell", partial(respell, known=keywords, spell=as_option))
         with collect_cautions(silent=True) as cautions:
-            for outcome in handler(**keywords):
-                while cautions:
-                    print(f"caution: {spell(str(cautions.pop(0)))}", file=sys.stderr)
-                print(f"\n{spell(str(outcome))}", flush=True)
+            try:
+                for outcome in handler(**keywords):
+                    _print_cautions(cautions, spell)
+                    print(f"\n{spell(str(outcome))}", flush=True)
+            finally:  # A command that fails may have kept results, to which they apply.
+                _print_cautions(cautions, spell)
     except (CestlearnError, OSError) as error:
         if os.environ.get("CESTLEARN_DEBUG"):
             raise
@@ -43,6 +45,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _print_cautions(cautions: list[CestWarning], spell: Callable[[str], str]) -> None:
+    while cautions:
+        print(f"caution: {spell(str(cautions.pop(0)))}", file=sys.stderr)
 
 
 def _parse(arguments: list[str]) -> dict[str, Any]:

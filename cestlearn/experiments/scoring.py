@@ -23,6 +23,7 @@ from cestlearn.evaluation.metrics import Comparison, Prediction, Score, score, t
 from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
 from cestlearn.experiments.cohort import Subject
+from cestlearn.experiments.datasets.base import input_files
 from cestlearn.io.output_folders import (
     LESIONS,
     METRICS,
@@ -31,6 +32,7 @@ from cestlearn.io.output_folders import (
     Outcome,
     results_folder,
 )
+from cestlearn.io.replacing import Scope
 from cestlearn.io.writers import write_images, write_maps, write_records
 from cestlearn.models.base import Model
 from cestlearn.models.cautions import check_domain
@@ -65,10 +67,10 @@ def check_distance(subject: Subject, model: Model) -> None:
 @contextmanager
 def run_folder(settings: Experiment) -> Iterator[tuple[Path, list[CestWarning]]]:
     """Yield the folder for a run's results, and the list that gains its cautions."""
-    config = settings.model_dump(mode="json")
+    config, scope = settings.model_dump(mode="json"), Scope(lambda: input_files(settings))
     with (
         collect_cautions() as cautions,
-        results_folder(settings, settings.command, config, cautions) as folder,
+        results_folder(settings, settings.command, config, cautions, scope) as folder,
     ):
         yield folder, cautions
 

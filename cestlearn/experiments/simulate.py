@@ -8,6 +8,7 @@ from cestlearn.experiments.datasets.simulated import SimulatedDataset
 from cestlearn.experiments.targets import TargetFitter
 from cestlearn.io.output_folders import Outcome, results_folder
 from cestlearn.io.pool_files import load_pools
+from cestlearn.io.replacing import Scope, subject_of
 from cestlearn.io.writers import Cell, write_csv, write_maps, write_scan
 from cestlearn.pipeline.arguments import with_plain_pools
 from cestlearn.settings.data_sources import PROTOCOL_DEFAULTS, Simulation
@@ -36,7 +37,8 @@ def run(settings: Simulation, output: Output) -> Outcome:
     rows: list[dict[str, Cell]] = []
     summary = [["subject", "role", "voxels"]]
     config = {"data": data, "seed": settings.seed, "pools": pools}
-    with results_folder(output, "simulate", config) as folder:
+    scope = Scope(result_of=subject_of, planned=[f"{one.subject}/" for one in dataset.members])
+    with results_folder(output, "simulate", config, scope=scope) as folder:
         for member in progress.each(dataset.members, "Simulating", "subject"):
             scan, truth = dataset.scan(member, dataset.reading, b1_ut=None)
             rows += [{**row, "role": member.role} for row in write_scan(folder, scan)]

@@ -95,11 +95,10 @@ def _is_done(settings: Experiment) -> bool:
         return False
     if read_config(settings.out) | {"overwrite": False} != settings.model_dump(mode="json"):
         return False
-    from cestlearn.experiments.datasets.base import files_of, open_dataset  # They import torch.
+    from cestlearn.experiments.datasets.base import input_files  # It imports torch.
 
     finished = (settings.out / MANIFEST).stat().st_mtime
-    others = (file for source in settings.files for file in files_of(source))
-    for path in (*open_dataset(settings.data, settings.seed).files(), *others):
+    for path in input_files(settings):
         if path.is_file() and max(path.stat().st_mtime, path.stat().st_ctime) > finished:
             raise OutputError(
                 f"{path} has changed since {settings.out} was finished. Choose another folder, or "

@@ -15,11 +15,10 @@ import yaml
 from filelock import FileLock
 
 from cestlearn import __version__
-from cestlearn.core.cautions import (
-    CestWarning,
-)
+from cestlearn.core.cautions import CestWarning
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
 from cestlearn.io.publishing import LOCK, MANIFEST, REPORT, STAGING, discard, keep, publish, recover
+from cestlearn.io.replacing import Scope, checksum, removable_files
 from cestlearn.io.text import read_text
 from cestlearn.settings.scans import Output
 
@@ -32,6 +31,7 @@ UNFINISHED = ".training"
 """Checkpoints and live logs, which outlast a failure and go once the results are in place."""
 BASELINE_MODEL = "baseline.safetensors"
 CONFIG = "config.yaml"
+_WHOLE_FOLDER = Scope()
 _LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")
 
 
@@ -57,14 +57,18 @@ class Outcome:
 
 @contextmanager
 def results_folder(
-    output: Output, command: str, config: dict[str, Any], cautions: Sequence[CestWarning] = ()
+    output: Output,
+    command: str,
+    config: dict[str, Any],
+    cautions: Sequence[CestWarning] = (),
+    scope: Scope = _WHOLE_FOLDER,
 ) -> Iterator[Path]:
     """Yield a hidden folder whose files move to `output.out` if the block succeeds.
 
     The manifest records what `cautions` holds when the block ends.
     """
     out = output.out
-    check_usable(output, command)
+    check_usable(output, command, scope)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix=STAGING, dir=out))
@@ -79,7 +83,8 @@ def results_folder(
                     out.rmdir()
             raise
         try:
-            earlier = _replaceable_files(names, output, command)
+            earlier = _earlier_results(output, command, names, scope)
+            _check_nothing_in_the_way(out, names, earlier)
             publish(staging, names, [path.relative_to(out).as_posix() for path in earlier])
         except (CestlearnError, OSError) as error:
             keep(staging)
@@ -110,7 +115,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return dict(manifest)
 
 
-def check_usable(output: Output, command: str) -> None:
+def check_usable(output: Output, command: str, scope: Scope = _WHOLE_FOLDER) -> None:
     """Refuse before the work starts whatever can be foreseen."""
     out = output.out
     if out.exists() and not out.is_dir():
@@ -121,29 +126,31 @@ def check_usable(output: Output, command: str) -> None:
             f"{out} already holds files. Choose another folder, or add `overwrite=True` to "
             "replace earlier results."
         )
-    _replaceable_files([CONFIG, REPORT], output, command)
+    earlier = _earlier_results(output, command, scope.planned, scope)
+    _check_nothing_in_the_way(out, [CONFIG, REPORT], earlier)
 
 
-def _replaceable_files(names: list[str], output: Output, command: str) -> set[Path]:
-    """Return the earlier results. Refuse if one of `names` would replace any other file."""
-    out, earlier = output.out, set()
-    if output.overwrite and (out / MANIFEST).exists():
-        manifest = read_manifest(out)
-        # Another command's results may be this one's input, as a run's model is for `predict`.
-        if manifest["command"] != command:
-            raise OutputError(
-                f"{out} holds the results of '{manifest['command']}', which '{command}' does not "
-                "replace. Choose another folder."
-            )
-        listed = [out / name for name in [*manifest["files"], MANIFEST]]
-        earlier = {path for path in listed if path.resolve().is_relative_to(out.resolve())}
+def _earlier_results(output: Output, command: str, names: Sequence[str], scope: Scope) -> set[Path]:
+    """Return the files that make way for the new files `names`."""
+    if not (output.overwrite and (output.out / MANIFEST).exists()):
+        return set()
+    manifest = read_manifest(output.out)
+    # Another command's results may be this one's input, as a run's model is for `predict`.
+    if manifest["command"] != command:
+        raise OutputError(
+            f"{output.out} holds the results of '{manifest['command']}', which '{command}' does "
+            "not replace. Choose another folder."
+        )
+    return removable_files(output.out, manifest, names, scope)
+
+
+def _check_nothing_in_the_way(out: Path, names: Sequence[str], earlier: set[Path]) -> None:
     for path in (out / name for name in [*names, MANIFEST]):
         if path.is_dir() or (path.exists() and path not in earlier):
             raise OutputError(
                 f"{path} is in the way, and is not a result that this run may replace. Move it, "
                 "or choose another folder."
             )
-    return earlier
 
 
 def _finish(
@@ -160,6 +167,7 @@ def _finish(
         "command": command,
         "versions": versions | {library: version(library) for library in _LIBRARIES},
         "files": names,
+        "checksums": {name: checksum(staging / name) for name in names},
         "cautions": [{"text": one.text, "subject": one.subject} for one in cautions],
     }
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")

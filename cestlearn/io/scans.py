@@ -1,12 +1,13 @@
 """The inputs of one subject, as files or as values in memory. It is imported without torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.repeats import Repeats
-from cestlearn.io.sources import InMemory, Source, has_header
+from cestlearn.io.sources import InMemory, Source, files_of, has_header
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,13 @@ class SubjectFiles:
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain values, where an array in memory has only its name."""
         return _plain(self) | {"series": tuple(map(_plain, self.series))}
+
+
+def paths_of(subjects: Iterable[dict[str, Any]]) -> Iterator[Path]:
+    """Yield every file of subjects that are given as by `SubjectFiles.to_dict`."""
+    for entry in (entry for subject in subjects for entry in (subject, *subject["series"])):
+        for name in entry.keys() - {"subject", "role", "repeats"}:
+            yield from files_of(entry[name])
 
 
 def _plain(record: object) -> dict[str, Any]:

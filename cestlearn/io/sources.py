@@ -115,6 +115,15 @@ def sidecar_of(source: Source) -> Path | None:
     return sidecar if part is None and path.is_file() and sidecar.is_file() else None
 
 
+def files_of(source: object) -> Iterator[Path]:
+    """Yield the file that a path names with its sidecar, or every file of a folder."""
+    if isinstance(source, str | Path):
+        path = split_source(str(source))[0]
+        yield from (
+            path.rglob("*") if path.is_dir() else filter(None, [path, sidecar_of(str(source))])
+        )
+
+
 def has_header(source: Source) -> bool:
     """Tell whether images may bring their own offsets and B1."""
     if isinstance(source, InMemory) and source.image.header.offsets:

@@ -30,6 +30,8 @@ _SUBJECT_FILES = (
 FILES = ("images", "offsets", "m0", "b0_map", *_SUBJECT_FILES)
 COLUMNS = ("subject", "b1_ut", "repeats", "role", *FILES)
 ROLES = ("train", "test")
+_HELD_OUT = {"test", "testing", "val", "validation", "holdout", "heldout"}
+_SPLITS = {*_HELD_OUT, "train", "training", "valid"}
 
 _Row = dict[str, str]
 
@@ -58,9 +60,12 @@ def _own_columns(rows: list[_Row]) -> list[str]:
         name for name in dict.fromkeys(key for row in rows for key in row) if name not in COLUMNS
     ]
     for name in own:
-        values = {row[name].lower() for row in rows if name in row}
-        if "test" in values and values <= set(ROLES) and not any("role" in row for row in rows):
-            raise InputError(f"the column '{name}' marks test subjects. Name it 'role'.")
+        values = {_key(row[name]).removesuffix("set") for row in rows if name in row}
+        if values & _HELD_OUT and values <= _SPLITS and not any("role" in row for row in rows):
+            raise InputError(
+                f"the column '{name}' seems to mark test subjects, which would be trained on. "
+                "Name it 'role', and give each subject 'train' or 'test' there."
+            )
     return own
 
 

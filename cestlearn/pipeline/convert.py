@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from cestlearn.core.errors import InputError, about
-from cestlearn.io.output_folders import Outcome, results_folder
-from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.output_folders import CONFIG, Outcome, results_folder
+from cestlearn.io.replacing import Scope
+from cestlearn.io.scans import SubjectFiles, paths_of
 from cestlearn.io.series import read_described
 from cestlearn.io.sidecars import write_sidecar
 from cestlearn.io.writers import write_volume
@@ -25,7 +26,9 @@ def run(request: ScanRequest, output: Output) -> Outcome:
         raise InputError(f"`out` is {output.out}, but must name a folder, which gets cest.nii.gz.")
     files, reading, table = one_subject(request), request.reading, [["file", "shape", "B1 (µT)"]]
     # The sources' paths are left out, since scanners name folders after patients and dates.
-    with results_folder(output, "convert", {"reading": reading.model_dump(mode="json")}) as folder:
+    config = {"reading": reading.model_dump(mode="json")}
+    scope = Scope(lambda: paths_of([files.to_dict()]), _series_of)
+    with results_folder(output, "convert", config, scope=scope) as folder:
         if row := _write_lone_image(folder, files):
             return Outcome("Converted", [*table, row], output.out / row[0])
         for number, repeat in each_repeat(files, reading).items():
@@ -35,6 +38,11 @@ def run(request: ScanRequest, output: Output) -> Outcome:
                 name += f"_repeat_{number}" if number else ""
                 table.append(_write_level(folder, name, level, reading))
     return Outcome("Converted", table, output.out / table[1][0])
+
+
+def _series_of(name: str) -> str:
+    """Name the series that a file belongs to, together with its sidecar and its M0."""
+    return "" if name == CONFIG else name.partition(".")[0].removesuffix("_m0")
 
 
 def _write_lone_image(folder: Path, files: SubjectFiles) -> list[str]:

@@ -1,18 +1,21 @@
 """Write the folder of `fit` and `predict`: images, tables and reports."""
 
+import shutil
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cestlearn.core import progress
-from cestlearn.core.cautions import collect_cautions, repeat_cautions
-from cestlearn.core.errors import InputError
+from cestlearn.core.cautions import caution, collect_cautions, repeat_cautions
+from cestlearn.core.errors import InputError, listed
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.regions import RegionSummary
-from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
 from cestlearn.evaluation.trust import flagged_share
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
+from cestlearn.io.replacing import Scope, subject_of
+from cestlearn.io.scans import paths_of
 from cestlearn.io.writers import write_image, write_images, write_maps, write_offsets, write_records
 from cestlearn.report.scan import write_index, write_scan_report
 from cestlearn.report.tables import Table, median_table
@@ -24,45 +27,76 @@ CORRECTED, FITTED, DIFFERENCE = "corrected_spectra", "fitted_spectra", "ld_spect
 SPECTRA_OFFSETS = "spectra_offsets.txt"
 
 
+class _Rows(NamedTuple):
+    """One subject's rows in the tables over all subjects."""
+
+    medians: Table
+    regions: list[RegionSummary]
+    quality: QualityRow | None
+
+
 def write_map_folder(
     output: Output,
     command: str,
     config: dict[str, Any],
     subjects: Iterable[ScanMaps],
-    nested: bool,
+    folders: Sequence[str],
     save_spectra: bool = False,
 ) -> Table:
     """Write each of `subjects` as it arrives, and return the table of their medians.
 
-    If `nested`, each gets a folder of its own.
+    `folders` names the subjects, if each gets a folder of its own. Whatever stops the work,
+    those that are finished are kept.
     """
-    qualities: list[QualityRow] = []
-    regions: list[RegionSummary] = []
-    table: Table = []
-    with collect_cautions() as cautions, results_folder(output, command, config, cautions) as root:
-        for maps in subjects:
-            repeat_cautions(maps.cautions)
-            folder = root / maps.subject if nested else root
-            folder.mkdir(exist_ok=True)
-            with ThreadPoolExecutor(1) as background:  # Sorts and zlib let go of the interpreter.
-                written = background.submit(_write_results, folder, maps, save_spectra)
-                write_scan_report(folder / REPORT, maps)
-                regions += written.result()
-            qualities += [maps.quality.row] if maps.quality else []
-            header, row = median_table(maps.subject, maps.parameters)
-            table = [*(table or [header]), row]
-            flagged = f", {flagged_share(maps.trust):.1%} flagged" if maps.trust else ""
-            progress.say(f"  {maps.subject}: {maps.grid.n_voxels} voxels{flagged}")
-        if regions:
+    _check_folder_names(folders)
+    planned = [f"{name}/" for name in folders] or [f"{STATUS}.nii.gz"]
+    scope = Scope(lambda: paths_of(config.get("subjects", [])), subject_of, planned)
+    done: dict[str, _Rows] = {}
+    stop: BaseException | None = None
+    with (
+        collect_cautions() as cautions,
+        results_folder(output, command, config, cautions, scope) as root,
+    ):
+        try:
+            for maps in subjects:
+                repeat_cautions(maps.cautions)
+                folder = root / maps.subject if folders else root
+                done[maps.subject] = _write_subject(folder, maps, save_spectra)
+        except (Exception, KeyboardInterrupt) as error:
+            if not done:
+                raise
+            stop, missing = error, [name for name in folders if name not in done]
+            for name in missing:
+                shutil.rmtree(root / name, ignore_errors=True)
+            if missing:
+                caution(f"The run ended without maps for {listed(missing)}.")
+        rows = list(done.values())
+        table = [rows[0].medians[0], *(one.medians[1] for one in rows)]
+        qualities = [one.quality for one in rows if one.quality]
+        if regions := [region for one in rows for region in one.regions]:
             write_records(root / REGIONS, RegionSummary, regions)
         write_records(root / QUALITY, QualityRow, qualities)
-        if nested:
-            title = f"cestlearn {command}"
-            write_index(root / REPORT, title, table, qualities, cautions)
+        if folders:
+            write_index(root / REPORT, f"cestlearn {command}", table, qualities, cautions)
+    if stop:
+        progress.say(f"The maps of {len(done)} of {len(planned)} scans are in {output.out}.")
+        raise stop
     return table
 
 
-def check_folder_names(names: Sequence[str]) -> None:
+def _write_subject(folder: Path, maps: ScanMaps, save_spectra: bool) -> _Rows:
+    folder.mkdir(exist_ok=True)
+    with ThreadPoolExecutor(1) as background:  # Sorts and zlib let go of the interpreter.
+        regions = background.submit(_write_results, folder, maps, save_spectra)
+        write_scan_report(folder / REPORT, maps)
+    quality = maps.quality.row if maps.quality else None
+    rows = _Rows(median_table(maps.subject, maps.parameters), regions.result(), quality)
+    flagged = f", {flagged_share(maps.trust):.1%} flagged" if maps.trust else ""
+    progress.say(f"  {maps.subject}: {maps.grid.n_voxels} voxels{flagged}")
+    return rows
+
+
+def _check_folder_names(names: Sequence[str]) -> None:
     """Refuse subjects whose folders would be another's, or would have the name of a result."""
     taken = {REPORT, MANIFEST, CONFIG, QUALITY, REGIONS}
     for name in names:

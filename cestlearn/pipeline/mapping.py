@@ -1,17 +1,18 @@
 """What `fit` and `predict` share: go through the time points of a scan, or through a table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cestlearn.core import progress
-from cestlearn.core.cautions import cautions_about, collect_cautions
+from cestlearn.core.cautions import CestWarning, cautions_about, collect_cautions, repeat_cautions
+from cestlearn.core.errors import CestlearnError, InputError
 from cestlearn.io.output_folders import REPORT, Outcome
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.levels import each_repeat
-from cestlearn.pipeline.map_folders import check_folder_names, write_map_folder
+from cestlearn.pipeline.map_folders import write_map_folder
 from cestlearn.pipeline.maps import Maps, MapsOverTime
 from cestlearn.pipeline.scans import LoadedScan, one_subject, subjects_of
 from cestlearn.settings.scans import Output
@@ -34,7 +35,7 @@ class MappingJob:
         """Make the maps of one subject, and return them."""
         files = one_subject(self.request)
         time_points = self._time_points([files])
-        maps = tuple(self._maps(time_points))
+        maps = tuple(map(self._maps, _with_progress(time_points)))
         if time_points == [files]:
             return maps[0]
         return MapsOverTime(files.subject, maps, self._config([files]))
@@ -44,10 +45,9 @@ class MappingJob:
         subjects = subjects_of(self.request)
         time_points = self._time_points(subjects)
         nested = isinstance(self.request.source, Path) or time_points != subjects
-        if nested:
-            check_folder_names([files.subject for files in time_points])
-        maps, config = self._maps(time_points), self._config(subjects)
-        table = write_map_folder(output, self.command, config, maps, nested, save_spectra)
+        folders = [files.subject for files in time_points] if nested else []
+        maps, config = self._maps_of_all(time_points), self._config(subjects)
+        table = write_map_folder(output, self.command, config, maps, folders, save_spectra)
         return Outcome("Medians over the mask", table, output.out / REPORT, self.notes)
 
     def _time_points(self, subjects: Sequence[SubjectFiles]) -> list[SubjectFiles]:
@@ -58,12 +58,29 @@ class MappingJob:
     def _config(self, subjects: Sequence[SubjectFiles]) -> dict[str, Any]:
         return {"subjects": [files.to_dict() for files in subjects], **self.settings}
 
-    def _maps(self, time_points: list[SubjectFiles]) -> Iterator[Maps]:
-        loaded = dict(zip(time_points, self.request.loaded, strict=False))
-        several = len(time_points) > 1
-        for files in progress.each(time_points, "Making maps", "scan") if several else time_points:
-            scan = self.load(files, loaded.get(files))
-            with cautions_about(files.subject), collect_cautions() as found:
-                maps = self.make_maps(scan)
-            cautions = tuple(dict.fromkeys([*scan.cautions, *found]))
-            yield replace(maps, cautions=cautions, config=self._config([files]))
+    def _maps_of_all(self, time_points: list[SubjectFiles]) -> Iterator[Maps]:
+        """Yield the maps of every scan that can be used, and only then refuse the others."""
+        failures = []
+        for files in _with_progress(time_points):
+            try:
+                yield self._maps(files)
+            except (CestlearnError, OSError) as error:
+                if len(time_points) == 1:
+                    raise
+                failures.append(CestWarning(f"It failed: {error}", files.subject))
+                repeat_cautions(failures[-1:])
+                progress.say(f"  {files.subject}: failed")
+        if failures:
+            raise InputError(f"{len(failures)} of {len(time_points)} scans failed. {failures[0]}")
+
+    def _maps(self, files: SubjectFiles) -> Maps:
+        loaded = (scan for scan in self.request.loaded if scan.request.source is files)
+        scan = self.load(files, next(loaded, None))
+        with cautions_about(files.subject), collect_cautions() as found:
+            maps = self.make_maps(scan)
+        cautions = tuple(dict.fromkeys([*scan.cautions, *found]))
+        return replace(maps, cautions=cautions, config=self._config([files]))
+
+
+def _with_progress(scans: list[SubjectFiles]) -> Iterable[SubjectFiles]:
+    return progress.each(scans, "Making maps", "scan") if len(scans) > 1 else scans

@@ -95,11 +95,12 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
         `overwrite` replaces earlier results. `save_spectra` adds the corrected and fitted spectra.
         """
         output = take_settings(Output, {"out": out, "overwrite": overwrite})
-        command, nested = "fit" if self._each[0].pools else "predict", self._each[0] is not self
+        command = "fit" if self._each[0].pools else "predict"
+        folders = [maps.subject for maps in self._each if maps is not self]
         if save_spectra and not self._each[0].corrected:
             raise InputError("these maps have no spectra to save. Leave `save_spectra` out.")
         with collect_cautions(silent=True):  # The user heard them when the maps were made.
-            write_map_folder(output, command, self.config, self._each, nested, save_spectra)
+            write_map_folder(output, command, self.config, self._each, folders, save_spectra)
         return output.out
 
 

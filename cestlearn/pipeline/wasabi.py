@@ -8,6 +8,8 @@ from cestlearn.core.scan import B0_SHIFT, ParameterMaps
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.evaluation.quality import FrameSummary, Quality
 from cestlearn.io.output_folders import REPORT, Outcome, results_folder
+from cestlearn.io.replacing import Scope
+from cestlearn.io.scans import paths_of
 from cestlearn.io.writers import write_maps
 from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.conventional import check_failures
@@ -23,7 +25,11 @@ def run(request: ScanRequest, output: Output) -> Outcome:
     """Fit a WASABI series, and write its B0 and B1 maps with a report."""
     files, reading = one_subject(request), request.reading
     config = {"subjects": [files.to_dict()], "reading": reading.model_dump(mode="json")}
-    with collect_cautions() as cautions, results_folder(output, "wasabi", config) as folder:
+    scope = Scope(lambda: paths_of([files.to_dict()]))
+    with (
+        collect_cautions() as cautions,
+        results_folder(output, "wasabi", config, cautions, scope) as folder,
+    ):
         # Its bands of light and dark would pass for motion.
         as_acquired = reading.model_copy(update={"normalisation": "none"})
         scan = read_scan(files, as_acquired, lambda images, _: mask_from_brightness(images))

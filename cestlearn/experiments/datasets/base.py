@@ -16,13 +16,14 @@ from cestlearn.core.scan import Scan
 from cestlearn.experiments.cohort import Subject
 from cestlearn.experiments.lesion_copies import lesion_maker
 from cestlearn.experiments.targets import TargetFitter
-from cestlearn.io.sources import sidecar_of, split_source
+from cestlearn.io.sources import files_of
 from cestlearn.models.card import ModelCard
 from cestlearn.pipeline.conventional import normalise_scan
 from cestlearn.pipeline.predict import reading_for
 from cestlearn.pipeline.quality import assess
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.settings.data_sources import DataSource
+from cestlearn.settings.experiments import Experiment
 from cestlearn.settings.scans import Reading
 from cestlearn.simulation.subjects import Truth
 
@@ -59,13 +60,10 @@ def open_dataset(source: DataSource, seed: int) -> Dataset:
     return implementation(source.dataset)(source, seed)
 
 
-def files_of(source: object) -> Iterator[Path]:
-    """Yield the file that a path names with its sidecar, or every file of a folder."""
-    if isinstance(source, str | Path):
-        path = split_source(str(source))[0]
-        yield from (
-            path.rglob("*") if path.is_dir() else filter(None, [path, sidecar_of(str(source))])
-        )
+def input_files(settings: Experiment) -> Iterator[Path]:
+    """Yield every file of the user's that a run reads."""
+    yield from open_dataset(settings.data, settings.seed).files()
+    yield from (file for source in settings.files for file in files_of(source))
 
 
 class Member(Protocol):

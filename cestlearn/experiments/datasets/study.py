@@ -7,9 +7,9 @@ from cestlearn.core import progress
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import B1_MAPS
 from cestlearn.core.scan import Scan
-from cestlearn.experiments.datasets.base import ScanDataset, files_of
-from cestlearn.io.scans import SubjectFiles
-from cestlearn.io.subjects import FILES, read_subjects
+from cestlearn.experiments.datasets.base import ScanDataset
+from cestlearn.io.scans import SubjectFiles, paths_of
+from cestlearn.io.subjects import read_subjects
 from cestlearn.pipeline.loading import read_scan
 from cestlearn.settings.data_sources import StudyData
 from cestlearn.settings.scans import Reading
@@ -47,5 +47,4 @@ class StudyDataset(ScanDataset):
     def files(self) -> Iterator[Path]:
         """Yield the table, and every file that it names."""
         yield from super().files()
-        for entry in (entry for member in self.members for entry in (member, *member.series)):
-            yield from (file for name in FILES for file in files_of(getattr(entry, name, None)))
+        yield from paths_of(member.to_dict() for member in self.members)

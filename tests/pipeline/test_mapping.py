@@ -1,0 +1,78 @@
+"""A table's finished subjects outlast a bad subject, Ctrl-C and a fault of the program."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cestlearn
+from cestlearn.cli.main import main
+from cestlearn.pipeline import map_folders
+from references.scans import contents, raw_images, read_rows, save, save_offsets, write_rows
+
+pytestmark = pytest.mark.usefixtures("without_figures")
+FIT = ["fit", "--table", "table.csv", "--out", "maps"]
+
+
+@pytest.fixture(autouse=True)
+def table(work_in_empty_folder):
+    rows = [
+        {"subject": name, "images": save(f"{name}.nii", raw_images(seed=ord(name)))}
+        | {"offsets": save_offsets("w.txt")}
+        for name in "abcd"
+    ]
+    write_rows(Path("table.csv"), rows)
+
+
+def subjects_in(folder):
+    names = sorted(path.name for path in Path(folder).iterdir() if path.is_dir())
+    for table in ("regions.csv", "quality.csv"):
+        assert sorted({row["subject"] for row in read_rows(Path(folder, table))}) == names
+    return "".join(names)
+
+
+def test_bad_subjects_are_listed_and_the_others_get_their_maps(capsys, run):
+    Path("a.nii").write_bytes(b"not an image")
+    save("c.nii", raw_images()[..., :-3])
+    assert main(FIT) == 1
+    printed = capsys.readouterr().err
+    assert "2 of 4 scans failed" in printed and subjects_in("maps") == "bd"
+    for text in (printed, Path("maps/report.html").read_text("utf-8")):
+        assert "a.nii" in text and "c.nii" in text
+    alone = cestlearn.fit_scan("d.nii", offsets="w.txt")["amide_amplitude"]
+    np.testing.assert_array_equal(cestlearn.load_maps("maps/d")["amide_amplitude"], alone)
+
+    for name in "ac":
+        save(f"{name}.nii", raw_images())
+    run(*FIT, "--overwrite")
+    assert subjects_in("maps") == "abcd"
+
+
+def test_a_failure_takes_neither_earlier_nor_new_maps(run, refusal):
+    run(*FIT)
+    before = contents("maps")
+    Path("b.nii").write_bytes(b"not an image")
+    assert "new results are kept" in refusal(*FIT, "--overwrite")
+    (kept,) = Path("maps").glob(".partial-*")
+    assert contents("maps") == before and subjects_in(kept) == "acd"
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_stop_keeps_the_finished_subjects_and_no_half_one(monkeypatch, stop):
+    def report(path, maps):
+        if maps.subject == "c":
+            raise stop
+
+    monkeypatch.setattr(map_folders, "write_scan_report", report)
+    if stop is KeyboardInterrupt:
+        assert main(FIT) == 130
+    else:
+        with pytest.raises(stop):
+            main(FIT)
+    assert subjects_in("maps") == "ab"
+    assert "without maps for c and d" in Path("maps/report.html").read_text("utf-8")
+
+
+def test_no_folder_is_left_if_every_subject_fails(refusal):
+    Path("w.txt").write_text("1 2 3")
+    assert "4 of 4 scans failed" in refusal(*FIT) and not Path("maps").exists()
