@@ -151,8 +151,8 @@ class Scan:
     grid: Grid
     series: tuple[Series, ...]
     """The B1 levels, in ascending order."""
-    fingerprint: str
-    """A hash of the first series' whole images, which recognises the scan under any mask."""
+    fingerprints: frozenset[str]
+    """Hashes of the first series' images, which recognise the scan under any mask or repeats."""
     b1_map: Tensor | None = None
     """The saturation's B1 relative to its nominal value."""
     b1_readout_map: Tensor | None = None

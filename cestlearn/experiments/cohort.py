@@ -1,6 +1,7 @@
 """Subjects ready for training or scoring: uncorrected inputs beside fitted targets."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from torch import Tensor
@@ -19,6 +20,7 @@ from cestlearn.experiments.lesion_copies import (
     one_pool_lesions,
     random_lesions,
 )
+from cestlearn.models.card import ModelCard
 from cestlearn.training.virtual_lesions import LesionMaker
 
 
@@ -28,7 +30,7 @@ class Subject:
 
     name: str
     role: str
-    fingerprint: str
+    fingerprints: frozenset[str]
     grid: Grid
     regions: dict[str, Tensor]
     protocol: Protocol
@@ -92,3 +94,9 @@ class Subject:
         assert self.lesion_maker and isinstance(self.inputs, DiskTensor)
         x, y = self.x, self.targets.values
         return random_lesions(self.lesion_maker, x, y, self.usable, count, self.inputs.store)
+
+
+def trained_on(card: ModelCard, subjects: Sequence[Subject]) -> ModelCard:
+    """Record the training subjects on a card, without their names, since models are shared."""
+    hashes = sorted({one for subject in subjects for one in subject.fingerprints})
+    return replace(card, n_training_subjects=len(subjects), training_fingerprints=tuple(hashes))

@@ -41,7 +41,7 @@ def run(settings: Evaluate) -> Outcome:
         measured: list[Response] = []
         dataset = open_dataset(source, settings.seed)
         for subject in dataset.subjects(fitter, DiskStore(settings.out), card):
-            seen = subject.fingerprint in card.training_subjects.values()
+            seen = subject.fingerprints.intersection(card.training_fingerprints)
             split = Split.TRAINED_ON if seen else Split.TEST
             comparisons.append(compare(subject, split, models, target_scale))
             part = Part(subject)
@@ -49,12 +49,9 @@ def run(settings: Evaluate) -> Outcome:
                 measured += responses(label, split, [(one, part)])
             qualities += [subject.quality] if subject.quality else []
             check_distance(subject, model)
-            named_by_user = source.has_scans and not source.simulated
-            with cautions_about(subject.name):
-                if seen:
-                    caution("The run trained on these images.")
-                elif named_by_user and subject.name in card.training_subjects:
-                    caution("The run trained on a subject of this name.")
+            if seen:
+                with cautions_about(subject.name):
+                    caution("The run trained on these images, or on a repeat of them.")
         matrix = mean_matrix(row for row in measured if row.model == card.name)
         check_sensitivity(model, own_shares(matrix))
         check_regions(settings.analysis, (comparison.regions for comparison in comparisons))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError, listed, require_extra
+from cestlearn.experiments.cohort import trained_on
 from cestlearn.experiments.folds import Fold
 from cestlearn.experiments.learners.task import HeldOutModels, Trained, TrainingTask
 from cestlearn.experiments.parts import Part, sample, sample_lesions
@@ -101,8 +102,8 @@ def check_blindness(trained: Trained, fold: Fold, card: ModelCard) -> None:
 
 def save_trained(path: Path, trained: Trained, label: str, fold: Fold, card: ModelCard) -> None:
     """Write a model's file, and beside it the logs of its training."""
-    seen = {part.subject.name: part.subject.fingerprint for part in fold.parts}
-    save_model(path, trained.model, replace(card, name=label, training_subjects=seen))
+    card = trained_on(card, [part.subject for part in fold.parts])
+    save_model(path, trained.model, replace(card, name=label))
     for stage, logs in trained.logs.items():
         if logs.is_dir():
             shutil.copytree(logs, path.parent / "logs" / label / stage)

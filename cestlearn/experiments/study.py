@@ -10,7 +10,7 @@ from cestlearn.core.disk import DiskStore
 from cestlearn.core.errors import InputError
 from cestlearn.core.schedule import Schedule
 from cestlearn.evaluation.quality import Quality
-from cestlearn.experiments.cohort import Subject
+from cestlearn.experiments.cohort import Subject, trained_on
 from cestlearn.experiments.datasets.base import Dataset, open_dataset
 from cestlearn.experiments.lesion_regions import check_regions
 from cestlearn.experiments.targets import TargetFitter
@@ -78,8 +78,8 @@ def load_study(
         learner.check(card)
     subjects = [first, *remaining]
     _check_no_copies(subjects)
-    seen = {subject.name: subject.fingerprint for subject in subjects if subject.role == "train"}
-    return Study(subjects, replace(card, training_subjects=seen), targets, folder)
+    card = trained_on(card, [subject for subject in subjects if subject.role == "train"])
+    return Study(subjects, card, targets, folder)
 
 
 def _card(first: Subject, dataset: Dataset, fitter: TargetFitter | None) -> ModelCard:
@@ -96,7 +96,8 @@ def _card(first: Subject, dataset: Dataset, fitter: TargetFitter | None) -> Mode
         target_names=first.targets.names,
         pools=fitter.table if fitter else None,
         target_settings=fit,
-        training_subjects={},
+        n_training_subjects=0,
+        training_fingerprints=(),
         simulated=source.simulated,
         schedule=Schedule(first.plans, *times) if first.plans else None,
     )
@@ -105,10 +106,10 @@ def _card(first: Subject, dataset: Dataset, fitter: TargetFitter | None) -> Mode
 def _check_no_copies(subjects: Sequence[Subject]) -> None:
     """Refuse one scan under two names. Two animals in one image have masks that do not overlap."""
     for first, second in combinations(subjects, 2):
-        same_images = first.role == "train" and first.fingerprint == second.fingerprint
+        same_images = first.role == "train" and first.fingerprints & second.fingerprints
         same_grid = first.grid.mask.shape == second.grid.mask.shape
         if same_images and (not same_grid or (first.grid.mask & second.grid.mask).any()):
             raise InputError(
-                f"the subjects '{first.name}' and '{second.name}' have the same spectra, so "
-                "neither can be held out. Check their rows in the table."
+                f"the subjects '{first.name}' and '{second.name}' have the same spectra, or are "
+                "repeats of one scan, so neither can be held out. Check their rows in the table."
             )

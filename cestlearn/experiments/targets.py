@@ -107,7 +107,7 @@ class TargetFitter:
 def ideal_scan(scan: Scan, truth: Truth, settings: FitSettings) -> tuple[Scan, FitSettings]:
     """Return the noise-free scan, and the settings that make its fit the truth for every method."""
     plain = {"b0_correction": False, "pca": None, "resample_ppm": None, "method": VOXELWISE.name}
-    ideal = Scan(scan.subject, scan.grid, (truth.ideal,), scan.fingerprint)
+    ideal = Scan(scan.subject, scan.grid, (truth.ideal,), scan.fingerprints)
     return ideal, settings.model_copy(update=plain)
 
 

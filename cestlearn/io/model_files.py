@@ -24,7 +24,7 @@ from cestlearn.models.sensitivity import Sensitivity
 from cestlearn.models.trust import Disease, Domain, Trust
 from cestlearn.physics.pools import PoolTable
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MODEL = "model.safetensors"
 MODELS = "models"
 """The folder in which a comparison leaves its models."""
@@ -90,8 +90,7 @@ def read_whole_model(
 
     try:
         tensors, stored = read_tensors(path, needs_checksum)
-        # Format 2 added the schedule, and format 4 the sensitivity.
-        fields = {"schedule": None, "sensitivity": None} | stored
+        fields = _migrated(stored)
         card = _card(fields)
         with about(path):
             model = _build(fields, tensors, module)
@@ -109,6 +108,16 @@ def read_whole_model(
     return model, card
 
 
+def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """Bring a card to today's format. Format 2 added the schedule, and format 4 the sensitivity."""
+    fields = {"schedule": None, "sensitivity": None} | stored
+    if stored["format_version"] < 5:  # These have each training subject's name, with its hash.
+        subjects = dict(stored["training_subjects"])
+        fields["n_training_subjects"] = len(subjects)
+        fields["training_fingerprints"] = sorted(set(subjects.values()))
+    return fields
+
+
 def _card(fields: dict[str, Any]) -> ModelCard:
     protocol = Protocol(tuple(Input(**entry) for entry in fields["protocol"]["inputs"]))
     schedule = fields["schedule"] and Schedule.from_dict(fields["schedule"])
@@ -122,7 +131,8 @@ def _card(fields: dict[str, Any]) -> ModelCard:
         target_names=tuple(fields["target_names"]),
         pools=fields["pools"] and PoolTable.from_dict(fields["pools"]),
         target_settings=fields["target_settings"],
-        training_subjects=fields["training_subjects"],
+        n_training_subjects=fields["n_training_subjects"],
+        training_fingerprints=tuple(fields["training_fingerprints"]),
         simulated=fields["simulated"],
         schedule=schedule,
     )

@@ -29,8 +29,9 @@ class ModelCard:
     """The pools that were fitted, or None if the targets came as a matrix."""
     target_settings: dict[str, Any]
     """The corrections and the fit that made the targets."""
-    training_subjects: dict[str, str]
-    """Each name with a hash of the subject's images, by which evaluation knows it again."""
+    n_training_subjects: int
+    training_fingerprints: tuple[str, ...]
+    """Hashes of the training images, by which `evaluate` knows them again."""
     simulated: bool
     """Whether the training subjects came from the simulator."""
     schedule: Schedule | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
+from cestlearn.core.tensors import content_hash
 from cestlearn.core.threads import run_tasks
 from cestlearn.io import maps
 from cestlearn.io.images import Image
@@ -26,6 +27,8 @@ class SeriesImages:
     stack: Stack
     m0: Tensor | None
     m0_per_repeat: int
+    fingerprints: frozenset[str]
+    """Hashes of the chosen repeats and of all of them, if the scan is to be recognised later."""
 
     @property
     def averaged(self) -> tuple[Tensor, Tensor | None]:
@@ -57,7 +60,11 @@ def each_repeat(files: SubjectFiles, reading: Reading) -> dict[int | None, Subje
 
 
 def read_levels(
-    files: SubjectFiles, reading: Reading, known_ppm: Sequence[float] = (), list_m0: bool = True
+    files: SubjectFiles,
+    reading: Reading,
+    known_ppm: Sequence[float] = (),
+    list_m0: bool = True,
+    identify: bool = False,
 ) -> tuple[Space, list[SeriesImages], list[str]]:
     """Read the series by ascending B1. Return their grid, the series, and the steps taken."""
 
@@ -90,8 +97,10 @@ def read_levels(
         stack = replace(
             stack, images=pick_repeats(images, n_frames, numbers), placement=space.placement
         )
+        chosen_and_all = [stack.images, images] if images.shape[3] > n_frames else [stack.images]
+        hashes = frozenset(content_hash([one]) for one in chosen_and_all if identify and not levels)
         levels.append(
-            SeriesImages(entry, with_m0_listed(stack) if list_m0 else stack, m0, per_repeat)
+            SeriesImages(entry, with_m0_listed(stack) if list_m0 else stack, m0, per_repeat, hashes)
         )
     return space, levels, list(dict.fromkeys(steps))
 

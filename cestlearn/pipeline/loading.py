@@ -12,7 +12,6 @@ from cestlearn.core.cautions import (
 from cestlearn.core.errors import InputError, about, listed
 from cestlearn.core.header import Header
 from cestlearn.core.scan import Grid, Provenance, Scan, Series
-from cestlearn.core.tensors import content_hash
 from cestlearn.io import maps
 from cestlearn.io.images import Image
 from cestlearn.io.scans import SubjectFiles
@@ -41,13 +40,12 @@ def read_scan(
     """Read one time point of a subject onto one grid, without motion, and cut it to its mask.
 
     Without a mask file, `make_mask` gets the lowest B1 level's images and offsets. Offsets among
-    `known_ppm` need not look like a whole protocol. With `identify`, the scan gets a fingerprint.
+    `known_ppm` need not look like a whole protocol. With `identify`, the scan gets fingerprints.
     """
     skipped = getattr(reading, "skip_frames", ())
     space, levels, steps = read_levels(
-        files, reading, known_ppm, reading.normalisation != "baseline"
+        files, reading, known_ppm, reading.normalisation != "baseline", identify
     )
-    fingerprint = content_hash([levels[0].stack.images]) if identify else ""
     tracks, left_view = track_levels(levels, space, reading, skipped), None
     if any(track.has_moved for track in tracks):
         largest = f"up to {max(float(track.distances.max()) for track in tracks):.1f} voxels"
@@ -107,7 +105,7 @@ def read_scan(
         files.subject,
         grid,
         series,
-        fingerprint,
+        levels[0].fingerprints,
         b1_map=b1_map,
         b1_readout_map=maps.read_b1_map(files.b1_readout_map, space, grid),
         labels=maps.read_labels(files.labels, space, grid),

@@ -112,9 +112,9 @@ def drawn_names(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def method_section(card: ModelCard, steps: Sequence[str]) -> Section:
-    """List the training subjects, and how the inputs and the targets were made."""
+    """Count the training subjects, and say how the inputs and the targets were made."""
     n_inputs, n_targets = len(card.protocol.inputs), len(card.target_names)
-    facts = [f"Trained on: {', '.join(card.training_subjects)}"]
+    facts = [f"Number of training subjects: {card.n_training_subjects}"]
     if card.pools is None:
         facts.append(f"Matrices with {n_inputs} inputs and {n_targets} targets (the 'fit')")
     else:

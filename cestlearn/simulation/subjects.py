@@ -126,7 +126,7 @@ def simulate_subject(
         name,
         grid,
         series,
-        content_hash([grid.to_volume(series[0].signal, fill=0)]),
+        frozenset([content_hash([grid.to_volume(series[0].signal, fill=0)])]),
         b1_map=relative_b1 if corrects_b1 else None,
         b1_readout_map=readout_b1 if corrects_b1 else None,
         labels=_labels(fractions, lesions, mask),

@@ -26,7 +26,7 @@ def test_a_run_has_the_papers_inputs_targets_and_folds(trained):
     model = load_model(trained / "model.safetensors")
     assert (len(model.card.protocol.inputs), len(model.card.target_names)) == (110, 17)
     assert len(model.inputs) == 20
-    assert list(model.card.training_subjects) == ["healthy_1", "healthy_2", "healthy_3"]
+    assert model.card.n_training_subjects == 3
     retained = [
         int(row["input"]) for row in read_rows(trained / "inputs.csv") if row["retained"] == "1"
     ]

@@ -187,7 +187,7 @@ def test_a_table_of_scanner_files_trains_with_their_timing(run, refusal):
     assert "both trained on" in refusal(*train, "data.repeats=each", "out=x")
     run(*train, "model.max_seconds=120", "out=run=1,2 ü")
     card = load_model("run=1,2 ü").card
-    assert list(card.training_subjects) == ["007", "b"] and card.schedule.frame_s == 6
+    assert card.n_training_subjects == 2 and card.schedule.frame_s == 6
     assert float(read_rows(Path("run=1,2 ü/scan_time.csv"))[0]["seconds"]) <= 120
 
 

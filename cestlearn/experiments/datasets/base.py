@@ -146,7 +146,7 @@ def _subject(
     return Subject(
         name=scan.subject,
         role=role,
-        fingerprint=scan.fingerprint,
+        fingerprints=scan.fingerprints,
         grid=scan.grid,
         regions=scan.regions,
         protocol=protocol,

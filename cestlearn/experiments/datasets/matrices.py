@@ -115,7 +115,7 @@ def _subjects(
         subject = Subject(
             name=name,
             role=role,
-            fingerprint=fingerprint,
+            fingerprints=frozenset([fingerprint]),
             grid=part.grid,
             regions={},
             protocol=protocol,
