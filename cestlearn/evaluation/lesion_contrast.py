@@ -7,11 +7,7 @@ from dataclasses import dataclass
 from cestlearn.core.scan import amplitude_names
 from cestlearn.evaluation.image_quality import contrast_kept
 from cestlearn.evaluation.metrics import Comparison
-from cestlearn.evaluation.summaries import (
-    finite_means,
-    pivot,
-    table_of,
-)
+from cestlearn.evaluation.summaries import finite_means, pivot, table_of
 
 REST = "rest"
 """As a healthy region, it is the mask without the lesion."""

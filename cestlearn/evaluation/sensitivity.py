@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cestlearn.evaluation.splits import Split
-from cestlearn.evaluation.summaries import (
-    finite_means,
-    pivot,
-    table_of,
-)
+from cestlearn.evaluation.summaries import finite_means, pivot, table_of
 
 if TYPE_CHECKING:
     from pandas import Series

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from cestlearn.core.cautions import (
-    caution,
-)
+from cestlearn.core.cautions import caution
 from cestlearn.core.tensors import some_rows
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from cestlearn.core.cautions import (
-    caution,
-)
+from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.scan import Scan, Spectra

@@ -11,9 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cestlearn.core.cautions import (
-    caution,
-)
+from cestlearn.core.cautions import caution
 from cestlearn.core.checks import b0_map_status, b1_map_status
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.protocol import list_offsets, match_offsets

@@ -13,12 +13,7 @@ from cestlearn.physics.bloch_mcconnell import Tissue, saturate
 from cestlearn.simulation.anatomy import Anatomy, Mask, Shape, Slab, Volume
 from cestlearn.simulation.noise import add_noise
 from cestlearn.simulation.protocols import PROTOCOLS, Acquisition, Saturation
-from cestlearn.simulation.tissues import (
-    POOL_LESIONS,
-    PROTON_DENSITIES,
-    STROKE_AMIDE_LOSS,
-    TISSUES,
-)
+from cestlearn.simulation.tissues import POOL_LESIONS, PROTON_DENSITIES, STROKE_AMIDE_LOSS, TISSUES
 
 B0_SD_PPM = 0.15
 B1_SD = 0.10

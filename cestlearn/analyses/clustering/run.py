@@ -57,9 +57,7 @@ def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
         write_quality(folder, qualities)
         write_clustering_report(folder / REPORT, title, cautions, trials, qualities)
     return Outcome(
-        title,
-        sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:],
-        settings.out / REPORT,
+        title, sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:], settings.out / REPORT
     )
 
 

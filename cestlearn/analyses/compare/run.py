@@ -12,10 +12,7 @@ from cestlearn.analyses.compare.robustness import disturbed_errors
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about
 from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.cautions import (
-    check_contrasts,
-    check_scores,
-)
+from cestlearn.evaluation.cautions import check_contrasts, check_scores
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.experiments.folds import (
     Fold,

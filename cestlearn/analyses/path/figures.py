@@ -12,10 +12,7 @@ from cestlearn.analyses.path.records import Curve, mean_error
 from cestlearn.analyses.shared import label_errors
 from cestlearn.core.protocol import Protocol
 from cestlearn.evaluation.sensitivity import Response
-from cestlearn.evaluation.summaries import (
-    finite_means,
-    table_of,
-)
+from cestlearn.evaluation.summaries import finite_means, table_of
 from cestlearn.models.sensitivity import MIN_SHARE
 from cestlearn.plot.axes_grid import legend_on_top, wrapped_axes
 from cestlearn.plot.figures import new_figure

@@ -26,13 +26,7 @@ from cestlearn.experiments.parts import pooled
 from cestlearn.experiments.scoring import Models, run_folder
 from cestlearn.experiments.selecting import PAPER_SHARE_OF_INPUTS, goal_of, requested_size, savings
 from cestlearn.experiments.study import study_of
-from cestlearn.io.output_folders import (
-    LESIONS,
-    METRICS,
-    REPORT,
-    SENSITIVITY,
-    Outcome,
-)
+from cestlearn.io.output_folders import LESIONS, METRICS, REPORT, SENSITIVITY, Outcome
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.pipeline.quality import write_quality
