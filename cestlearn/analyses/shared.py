@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
@@ -18,30 +17,42 @@ from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
 from cestlearn.models.card import ModelCard
 from cestlearn.plot.labels import marked_title, short_name
-from cestlearn.report.experiment import method_section
 from cestlearn.report.page import Section, write_page
 from cestlearn.report.quality import cohort_sections
 from cestlearn.report.sensitivity import LOWEST, contrast_ranges
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOutReport:
-    """The results of several models on the held-out subjects of one study."""
+class Page:
+    """What the report of every analysis has around its own sections."""
 
-    TOPIC: ClassVar[str]
-    card: ModelCard
-    comparisons: Sequence[Comparison]
-    scores: Sequence[Score]
-    responses: Sequence[Response]
-    contrasts: Sequence[KeptContrast]
-    steps: list[str]
+    topic: str
+    simulated: bool
     cautions: Sequence[CestWarning]
     qualities: Sequence[Quality]
 
     @property
     def title(self) -> str:
         """The heading of the page and of the terminal's table."""
-        return marked_title(self.TOPIC, self.card.simulated)
+        return marked_title(self.topic, self.simulated)
+
+    def write(self, path: Path, sections: Iterable[Section], *closing: Section) -> None:
+        """Write the cautions, the `sections`, the quality of the scans, and last the `closing`."""
+        quality = cohort_sections(self.qualities)
+        write_page(path, self.title, self.cautions, [*sections, *quality, *closing])
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutReport:
+    """The results of several models on the held-out subjects of one study."""
+
+    card: ModelCard
+    comparisons: Sequence[Comparison]
+    scores: Sequence[Score]
+    responses: Sequence[Response]
+    contrasts: Sequence[KeptContrast]
+    steps: list[str]
+    """What was done to the first subject before its fit."""
 
     @property
     def notes(self) -> list[str]:
@@ -52,11 +63,6 @@ class HeldOutReport:
         """Format the range of lesion contrast that each model keeps in the subjects of a split."""
         subjects = {c.subject for c in self.comparisons if c.split == split}
         return contrast_ranges([kept for kept in self.contrasts if kept.subject in subjects])
-
-    def write(self, path: Path, sections: Iterable[Section]) -> None:
-        """Write the page: `sections`, then the quality of the scans and the method."""
-        closing = [*cohort_sections(self.qualities), method_section(self.card, self.steps)]
-        write_page(path, self.title, self.cautions, [*sections, *closing])
 
 
 def label_errors(axes: Axes, name: str) -> None:

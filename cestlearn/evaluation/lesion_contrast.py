@@ -30,7 +30,7 @@ class KeptContrast:
 def kept_contrasts(
     comparison: Comparison, pairs: Sequence[tuple[str, str]]
 ) -> Iterator[KeptContrast]:
-    """Measure those of the (lesion, healthy) `pairs` that the subject has."""
+    """Measure the contrast kept in each (lesion, healthy) pair of regions that a subject has."""
     regions, fit = comparison.regions, comparison.references["fit"]
     for lesion, healthy in pairs:
         if lesion not in regions or healthy not in (*regions, REST):

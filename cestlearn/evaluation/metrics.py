@@ -36,7 +36,7 @@ class Prediction:
         return replace(self, left_out=self.left_out.union(names))
 
     def given(self, names: Sequence[str]) -> tuple[str, ...]:
-        """Return those of `names` that are not left out."""
+        """Return the `names` of the targets that are not left out."""
         return tuple(name for name in names if name not in self.left_out)
 
     @property
@@ -45,7 +45,7 @@ class Prediction:
         return self.blanked(self.maps)
 
     def blanked(self, maps: ParameterMaps) -> ParameterMaps:
-        """Set those of `maps` to NaN that belong to a target that is left out."""
+        """Return `maps` with NaN in every map that belongs to a target that is left out."""
         if not self.left_out:
             return maps
         blank = torch.tensor([name.removesuffix("_sd") in self.left_out for name in maps.names])

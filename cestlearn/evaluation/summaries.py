@@ -77,6 +77,6 @@ def summarise_scores(scores: "DataFrame", by: list[str]) -> "DataFrame":
 
 
 def _means(table: "DataFrame", by: list[str], column: str) -> "Series":
-    """One NaN makes its group's mean NaN, so that a failure on one subject is not averaged away."""
+    """Average a column by group. One NaN makes a mean NaN, so that no subject's failure is lost."""
     groups = table.groupby(by, sort=False)[column]
     return groups.mean().where(groups.count() == groups.size())

@@ -11,8 +11,8 @@ from cestlearn.fitting import contrasts
 from cestlearn.fitting.fit import Method, fit_by_method
 from cestlearn.fitting.input_checks import check_normalised, check_shapes
 from cestlearn.fitting.result import Fit
-from cestlearn.physics.pools import Pools, PoolTable
-from cestlearn.physics.presets import PRESETS
+from cestlearn.io.pool_files import load_pools
+from cestlearn.physics.pools import Pools
 from cestlearn.settings.fit_methods import BACKENDS, DEFAULT_POOLS, VOXELWISE, Clustering
 
 mtr_rex = contrasts.mtr_rex
@@ -49,10 +49,10 @@ def fit_spectra(
         k, r_s, r_n, seed: KALE's clustering; see `Clustering`.
     """
     chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
-    pools = pool_table(pools)
+    table = load_pools(pools)
     sizes = None if voxel_size is None else as_float_tensor(voxel_size).flatten().tolist()
     z, offsets_ppm = as_spectra(z, offsets_ppm)
-    return fit_by_method(z, offsets_ppm, pools, chosen, mask=_as_mask(mask), voxel_size=sizes)
+    return fit_by_method(z, offsets_ppm, table, chosen, mask=_as_mask(mask), voxel_size=sizes)
 
 
 def lorentzian_difference(
@@ -95,18 +95,6 @@ def arex(fit: Fit, pool: str, t1_s: Array) -> Tensor:
     if t1_s[t1_s > 0].median() > MAX_T1_S:
         raise InputError(f"T1 is typically {t1_s[t1_s > 0].median():g}. Give it in seconds.")
     return contrasts.arex(mtr_rex(fit, pool), t1_s)
-
-
-def pool_table(pools: Pools) -> PoolTable:
-    """Return the table that a `pools` argument names or describes."""
-    if isinstance(pools, PoolTable):
-        return pools
-    if isinstance(pools, str) and pools in PRESETS:
-        return PRESETS[pools]
-    # It is imported on use, so that fitting needs only torch, NumPy and SciPy.
-    from cestlearn.io.pool_files import load_pools
-
-    return load_pools(pools)
 
 
 def as_spectra(z: Array, offsets_ppm: Array) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from cestlearn.core.checks import check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
 from cestlearn.core.status import Status, blank_failed, flag
-from cestlearn.fitting.fitter import Fitter, Progress, load_backend, silent
+from cestlearn.fitting.fitter import Fitter, OnProgress, load_backend, silent
 from cestlearn.fitting.implicit import differentiable_minimum
 from cestlearn.fitting.input_checks import check_normalised, used_offsets
 from cestlearn.fitting.result import Fit, r_squared
@@ -48,7 +48,7 @@ def fit_by_method(
     *,
     mask: Tensor | None = None,
     voxel_size: Sequence[float] | None = None,
-    on_progress: Progress = silent,
+    on_progress: OnProgress = silent,
 ) -> Fit:
     """Fit normalised, corrected spectra `z` (..., n_offsets), on their device.
 

@@ -17,7 +17,7 @@ from cestlearn.physics.lorentzian import sum_of_squares
 from cestlearn.physics.pools import PoolTable
 from cestlearn.settings.fit_methods import BACKENDS
 
-Progress = Callable[[int], object]
+OnProgress = Callable[[int], object]
 """A function that is told how many more voxels are done."""
 
 
@@ -45,7 +45,7 @@ class Fitter:
     offsets_ppm: Tensor
     used: Tensor
 
-    def free(self, z: Tensor, on_progress: Progress = silent) -> Solution:
+    def free(self, z: Tensor, on_progress: OnProgress = silent) -> Solution:
         """Fit from the table's starts, within the table's bounds."""
         offsets = self.offsets_ppm[self.used]
 
@@ -55,7 +55,7 @@ class Fitter:
         return self._in_batches(solve, z, on_progress)
 
     def boxed(
-        self, z: Tensor, start: Tensor, reach: Tensor, on_progress: Progress = silent
+        self, z: Tensor, start: Tensor, reach: Tensor, on_progress: OnProgress = silent
     ) -> Solution:
         """Fit from `start`, within `reach` of it and within the table's bounds.
 
@@ -65,12 +65,9 @@ class Fitter:
         offsets = self.offsets_ppm[self.used]
 
         def solve(part: slice) -> Solution:
-            box = torch.stack(
-                [start[part], start[part] - reach[part], start[part] + reach[part]], dim=1
-            )
-            found = self.backend.solve(
-                z[part, self.used], offsets, self.table, box.clamp(lower, upper)
-            )
+            middle, half = start[part], reach[part]
+            box = torch.stack([middle, middle - half, middle + half], dim=1).clamp(lower, upper)
+            found = self.backend.solve(z[part, self.used], offsets, self.table, box)
             return found._replace(parameters=snap(found.parameters, lower, upper))
 
         return self._in_batches(solve, z, on_progress)
@@ -80,7 +77,7 @@ class Fitter:
         return sum_of_squares(parameters, z[:, self.used], self.offsets_ppm[self.used], self.table)
 
     def _in_batches(
-        self, solve: Callable[[slice], Solution], z: Tensor, on_progress: Progress
+        self, solve: Callable[[slice], Solution], z: Tensor, on_progress: OnProgress
     ) -> Solution:
         size, parts = self.backend.batch_size(z, self.table), []
         for first in range(0, max(len(z), 1), size):
@@ -97,7 +94,6 @@ def load_backend(name: str, device: torch.device) -> Backend:
         name = "numba" if device.type == "cpu" and find_spec("numba") else "torch"
     if name == "numba" and device.type != "cpu":
         raise InputError(f"the numba back end cannot run on {device}. Use the torch back end.")
-    fits, kmeans = (
-        import_module(f"cestlearn.fitting.backends.{name}_{n}") for n in ("backend", "kmeans")
-    )
+    fits = import_module(f"cestlearn.fitting.backends.{name}_backend")
+    kmeans = import_module(f"cestlearn.fitting.backends.{name}_kmeans")
     return Backend(fits.solve, fits.batch_size, kmeans.split_groups)

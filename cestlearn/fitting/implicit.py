@@ -66,7 +66,7 @@ def _gradient(point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -
 def _derivatives(
     point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable
 ) -> tuple[Tensor, Tensor]:
-    """The cost's gradient and Hessian. Voxels are independent, so one pass gives a row of each."""
+    """Return the cost's gradient and Hessian. One pass gives a row of every voxel's Hessian."""
     point = point.detach().requires_grad_()
     gradient = _gradient(point, z, offsets_ppm, table)
     rows = [torch.autograd.grad(row.sum(), point, retain_graph=True)[0] for row in gradient.T]
@@ -74,7 +74,7 @@ def _derivatives(
 
 
 def _refine(start: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """Projected Newton steps. The solver stops near the minimum, and the theorem holds at it."""
+    """Take projected Newton steps to the minimum, as the theorem holds only there."""
     _, lower, upper = start.new_tensor(table.limits)
     span = upper - lower
     result, voxels = start.clamp(lower, upper), torch.arange(len(start), device=start.device)
@@ -87,9 +87,8 @@ def _refine(start: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> 
         curvature = hessian.diagonal(dim1=1, dim2=2).abs()
         room = torch.where(gradient > 0, point - lower, upper - point)
         # A parameter that is about to meet its bound steps alone, so that clipping harms no other.
-        alone = (room <= (_NEAR_BOUND * span).minimum(gradient.abs() / curvature)) | (
-            curvature == 0
-        )
+        near_bound = room <= (_NEAR_BOUND * span).minimum(gradient.abs() / curvature)
+        alone = near_bound | (curvature == 0)
         system = hessian.masked_fill(alone[:, None] | alone[..., None], 0)
         system += torch.diag_embed((curvature + (curvature == 0)) * (alone + damping[:, None]))
         factor, failure = torch.linalg.cholesky_ex(system)

@@ -31,9 +31,8 @@ def solve_with_restart(solve: Solve, z: Tensor, offsets_ppm: Tensor, table: Pool
 
     narrow = replace(table, pools=tuple(map(_start_narrow, table.pools)))
     second = solve(z[suspects], offsets_ppm, narrow)
-    wins = second.converged & (
-        (second.cost < _CLEARLY_BETTER * first.cost[suspects]) | ~first.converged[suspects]
-    )
+    is_lower = second.cost < _CLEARLY_BETTER * first.cost[suspects]
+    wins = second.converged & (is_lower | ~first.converged[suspects])
     return Solution(
         reached.index_put((suspects[wins],), snap(second.parameters[wins], lower, upper)),
         first.cost.index_put((suspects[wins],), second.cost[wins]),

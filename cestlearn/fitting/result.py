@@ -63,9 +63,8 @@ class Fit(Mapping[str, Tensor]):
     def standard_errors(self) -> dict[str, Tensor]:
         """The standard error of each free parameter, as the voxel's own spectrum determines it."""
         measured = self.offsets_ppm if self.measured_ppm is None else self.measured_ppm
-        fitted, measured = (
-            w[included(w, self.table)].detach() for w in (self.offsets_ppm, measured)
-        )
+        measured = measured[included(measured, self.table)].detach()
+        fitted = self.offsets_ppm[included(self.offsets_ppm, self.table)].detach()
         cost = self.residual.flatten().square() * len(measured)
         errors = standard_errors(self._rows, cost, measured, fitted, self.table, self.noise_gain)
         return {name: values.reshape(self.status.shape) for name, values in errors.items()}

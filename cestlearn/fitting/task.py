@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.registry import implementation
-from cestlearn.fitting.fitter import Fitter, Progress
+from cestlearn.fitting.fitter import Fitter, OnProgress
 from cestlearn.fitting.methods.layout import Layout
 from cestlearn.fitting.solver import Solution
 from cestlearn.settings.fit_methods import Clustering, FitMethod
@@ -30,7 +30,7 @@ class FitTask:
     clustering: Clustering
     for_difference: bool
     """Whether this is the reference fit of a Lorentzian difference."""
-    on_progress: Progress
+    on_progress: OnProgress
     """For methods that return an `Estimate`. The others are reported when they end."""
 
     @cached_property

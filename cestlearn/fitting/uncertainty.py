@@ -36,9 +36,8 @@ def standard_errors(
     offsets, exact = measured_ppm.to(points), points.new_empty(0, dtype=torch.float64)
     _, lower, upper = exact.new_tensor(table.limits)[:, free]
     freedom = torch.as_tensor(noise_gain * len(offsets) - len(free)).to(exact)
-    variance = (
-        (cost.to(device).double() / freedom).clamp_min(1e-16).masked_fill(freedom < 1, torch.nan)
-    )
+    variance = (cost.to(device).double() / freedom).clamp_min(1e-16)
+    variance = variance.masked_fill(freedom < 1, torch.nan)
     sample_weights = None
     if not torch.equal(offsets, fitted_ppm.to(offsets)):
         spline = interpolate(torch.eye(len(offsets)), measured_ppm, fitted_ppm)

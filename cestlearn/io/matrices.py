@@ -61,9 +61,8 @@ def read_pairs(x_source: Source, y_source: Source, n_targets: int | None = None)
             "for a column that is NaN throughout."
         )
     grid = Grid(torch.from_numpy(np.ascontiguousarray(mask)), inputs.placement)
-    return Pairs(
-        grid, as_float_tensor(x[mask]), as_float_tensor(y[mask]), int((has_inputs & ~mask).sum())
-    )
+    n_without_targets = int((has_inputs & ~mask).sum())
+    return Pairs(grid, as_float_tensor(x[mask]), as_float_tensor(y[mask]), n_without_targets)
 
 
 def split_by_subject(pairs: Pairs, source: Source) -> dict[int, Pairs]:

@@ -64,12 +64,9 @@ def read_model(path: Path, module: str | ModuleClass | None = None) -> tuple[Mod
     """Read a model for use: the targets that it leaves out come back as NaN."""
     model, card = read_whole_model(path, module)
     left_out = torch.tensor([name in model.left_out_maps for name in card.target_names])
-    for values in (
-        model.target_mean,
-        model.target_scale,
-        *([model.trust.scale] if model.trust else []),
-    ):
-        values.masked_fill_(left_out, torch.nan)
+    model.target_mean[left_out] = model.target_scale[left_out] = torch.nan
+    if model.trust:
+        model.trust.scale[left_out] = torch.nan
     return model, card
 
 

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from cestlearn.core.errors import InputError, about, suggest
 from cestlearn.core.paths import user_path
 from cestlearn.io.text import read_text
@@ -21,7 +19,8 @@ def load_pools(pools: Pools) -> PoolTable:
         return pools
     if isinstance(pools, str | Path) and str(pools) in PRESETS:
         return PRESETS[str(pools)]
-    from cestlearn.io.pool_schema import parse_pools  # Presets need not wait for pydantic.
+    # Imported on use, so that a fit with a preset needs neither pydantic nor YAML.
+    from cestlearn.io.pool_schema import parse_pools, parse_yaml
 
     if not isinstance(pools, str | Path):
         with about("`pools`"):
@@ -31,11 +30,7 @@ def load_pools(pools: Pools) -> PoolTable:
         raise InputError(f"'{path}' is neither a preset nor a file. {suggest(str(path), PRESETS)}")
     text = read_text(path)
     with about(path):
-        try:
-            return parse_pools(yaml.load(text, _TextLoader))
-        except (yaml.YAMLError, RecursionError) as error:
-            cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-            raise InputError(f"this is not valid YAML: {cause}") from error
+        return parse_yaml(text)
 
 
 def pool_mapping(pools: Pools) -> dict[str, Any]:
@@ -59,18 +54,3 @@ def pool_mapping(pools: Pools) -> dict[str, Any]:
 def _plain(parameter: Parameter) -> float | dict[str, float]:
     start, lower, upper = map(float, (parameter.start, parameter.lower, parameter.upper))
     return {"start": start, "min": lower, "max": upper} if parameter.is_free else start
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves values as text, so `1e-3` and a pool named `no` survive, and refuses repeated keys."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        """Build a dictionary from a node whose keys all differ."""
-        mapping = super().construct_mapping(node, deep)
-        keys = [key.value for key, _ in node.value]
-        for key, _ in node.value if len(mapping) < len(keys) else ():
-            if keys.count(key.value) > 1:
-                raise InputError(
-                    f"'{key.value}' on line {key.start_mark.line + 1} appears twice. Keep one."
-                )
-        return mapping

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import astuple
 from typing import Annotated, Any
 
+import yaml
 from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError, model_validator
 
 from cestlearn.core.errors import InputError, suggest
@@ -72,6 +73,30 @@ class _Table(_Entry):
         tuple[tuple[_Number, _Number], ...],
         BeforeValidator(lambda pairs: () if isinstance(pairs, str | None) and not pairs else pairs),
     ] = ()
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves values as text, so `1e-3` and a pool named `no` survive, and refuses repeated keys."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        """Build a dictionary from a node whose keys all differ."""
+        mapping = super().construct_mapping(node, deep)
+        keys = [key.value for key, _ in node.value]
+        for key, _ in node.value if len(mapping) < len(keys) else ():
+            if keys.count(key.value) > 1:
+                raise InputError(
+                    f"'{key.value}' on line {key.start_mark.line + 1} appears twice. Keep one."
+                )
+        return mapping
+
+
+def parse_yaml(text: str) -> PoolTable:
+    """Check the text of a pool file, and return its table."""
+    try:
+        return parse_pools(yaml.load(text, _TextLoader))
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise InputError(f"this is not valid YAML: {cause}") from error
 
 
 def parse_pools(document: Any) -> PoolTable:

@@ -49,7 +49,7 @@ def recover(out: Path) -> None:
 
 
 def discard(staging: Path) -> None:
-    """The lock goes last, so that a kill leaves nothing that `recover` would pass over."""
+    """Delete a staging folder. Its lock goes last, so that `recover` finds what a kill leaves."""
     for path in staging.iterdir():
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
@@ -57,7 +57,7 @@ def discard(staging: Path) -> None:
 
 
 def _undo(staging: Path) -> None:
-    """Safe to repeat, and without effect once the new manifest has arrived."""
+    """Put the earlier results back, unless the new manifest has arrived. It is safe to repeat."""
     out, aside = staging.parent, staging / _EARLIER
     if not (aside.is_dir() and (staging / MANIFEST).exists()):
         return
@@ -73,7 +73,7 @@ def _undo(staging: Path) -> None:
 
 
 def _in_order(names: Collection[str]) -> list[str]:
-    """What makes a folder look finished comes last."""
+    """Sort file names so that what makes a folder look finished comes last."""
     return sorted(names, key=lambda name: (name == MANIFEST, name == REPORT, name))
 
 
@@ -86,7 +86,7 @@ def _move(origin: Path, destination: Path, name: str) -> None:
 
 
 def _remove_empty_folders(out: Path, names: Collection[str]) -> None:
-    """Only at the end, since a full disk would not let `_undo` make them again."""
+    """Remove the empty folders of `names`. Do it last, as a full disk cannot make them again."""
     for folder in sorted({f for name in names for f in Path(name).parents[:-1]}, reverse=True):
         with suppress(OSError):  # It stays if it still holds files.
             (out / folder).rmdir()

@@ -168,11 +168,9 @@ def _as_frames(array: Image, n_offsets: int) -> NDArray[Any]:
     if not 1 <= values.ndim <= 4:
         raise InputError(f"the images have shape {shape}. Save them as (x, y, z, frames).")
     if values.shape[-1] % n_offsets or not values.size:
-        remedy = (
-            f"Save one series with the axis of length {n_offsets} last."
-            if n_offsets in shape
-            else "List one offset for each frame, M0 frames included (as -300 ppm)."
-        )
+        remedy = "List one offset for each frame, M0 frames included (as -300 ppm)."
+        if n_offsets in shape:
+            remedy = f"Save one series with the axis of length {n_offsets} last."
         if shape[-1] == 1:
             remedy = "For DICOM, name the series' folder, and not one of its files."
         raise InputError(

@@ -30,7 +30,7 @@ _Positive = Annotated[float, Field(gt=0, le=2000)] | None
 
 
 class _Sidecar(BaseModel):
-    """Keys are compared without case and punctuation. Others, such as names, are dropped."""
+    """The keys of a sidecar, without case and punctuation. Others, such as names, are dropped."""
 
     model_config = ConfigDict(
         alias_generator=lambda name: name.replace("_", ""), allow_inf_nan=False
@@ -78,10 +78,8 @@ def read_sidecar(path: Path) -> Header:
         given = _Sidecar.model_validate(content)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = next(
-            (name for name in _Sidecar.model_fields if name.replace("_", "") == problem["loc"][0]),
-            problem["loc"][0],
-        )
+        names = {name.replace("_", ""): name for name in _Sidecar.model_fields}
+        key = names.get(str(problem["loc"][0]), problem["loc"][0])
         raise InputError(f"{path}: {key}: {problem['msg']}. Correct it.") from error
     lists = (
         (given.offsets_ppm, "ppm"),

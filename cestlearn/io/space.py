@@ -85,11 +85,8 @@ class Space:
         if (ours.space_code in _TEMPLATE_CODES) != (theirs.space_code in _TEMPLATE_CODES):
             raise InputError(f"{other}, and one is in a template's space. Warp it to the scan.")
         same_shape = (*array.values.shape, 1, 1)[:3] == self.shape
-        if (
-            same_shape
-            and (_is_placeholder(theirs) or _is_placeholder(ours))
-            and not regridding.is_flip_of(self.shape)
-        ):
+        has_default = _is_placeholder(theirs) or _is_placeholder(ours)
+        if same_shape and has_default and not regridding.is_flip_of(self.shape):
             raise InputError(
                 f"{other}, but one of the affines looks like a default, with its origin at zero. "
                 "Save it with the header of the images."

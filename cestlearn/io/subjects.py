@@ -6,6 +6,8 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 from cestlearn.core.errors import InputError, about, suggest
@@ -16,18 +18,9 @@ from cestlearn.io.sources import has_header, require_source
 from cestlearn.io.text import read_text
 
 REQUIRED = ("subject", "images")
-_SUBJECT_FILES = (
-    "mask",
-    "b1_map",
-    "b1_readout_map",
-    "labels",
-    "t1_map",
-    "wassr",
-    "wassr_offsets",
-    "wasabi",
-    "wasabi_offsets",
-)
-FILES = ("images", "offsets", "m0", "b0_map", *_SUBJECT_FILES)
+_SHARED = tuple(f.name for f in fields(SubjectFiles) if f.name not in ("subject", "series", "role"))
+"""The columns of the files that all rows of a subject share."""
+FILES = ("images", "offsets", "m0", "b0_map", *_SHARED)
 COLUMNS = ("subject", "b1_ut", "repeats", "role", *FILES)
 ROLES = ("train", "test")
 _HELD_OUT = {"test", "testing", "val", "validation", "holdout", "heldout"}
@@ -56,9 +49,7 @@ def read_subjects(
 
 
 def _own_columns(rows: list[_Row]) -> list[str]:
-    own = [
-        name for name in dict.fromkeys(key for row in rows for key in row) if name not in COLUMNS
-    ]
+    own = list(dict.fromkeys(name for row in rows for name in row if name not in COLUMNS))
     for name in own:
         values = {_key(row[name]).removesuffix("set") for row in rows if name in row}
         if values & _HELD_OUT and values <= _SPLITS and not any("role" in row for row in rows):
@@ -159,11 +150,9 @@ def _clean(row: _Row, folder: Path) -> _Row:
 
 def _b1_level(cell: str) -> str:
     number = re.sub(r"\s*[uμ]t$", "", cell.casefold()).replace(",", ".")
-    try:
+    with suppress(ValueError):
         if 0 < float(number) < math.inf:
             return number
-    except ValueError:
-        pass
     raise InputError(f"b1_ut is '{cell}'. Give a positive number in µT.")
 
 
@@ -180,7 +169,7 @@ def _check_distinct(subjects: Iterable[str]) -> None:
 
 def _subject(name: str, rows: list[_Row]) -> SubjectFiles:
     shared: _Row = {}
-    for column in (*_SUBJECT_FILES, "role"):
+    for column in (*_SHARED, "role"):
         values = sorted({row[column] for row in rows if column in row})
         if len(values) > 1:
             raise InputError(
@@ -190,15 +179,10 @@ def _subject(name: str, rows: list[_Row]) -> SubjectFiles:
         if values:
             shared[column] = values[0]
     any_b0_map = next((row["b0_map"] for row in rows if "b0_map" in row), None)
-    series = tuple(
-        SeriesFiles(
-            row["images"],
-            row.get("offsets"),
-            b1_ut=float(row["b1_ut"]) if "b1_ut" in row else None,
-            m0=row.get("m0"),
-            b0_map=row.get("b0_map", any_b0_map),
-            repeats=parse_repeats(row.get("repeats")),
-        )
-        for row in rows
-    )
-    return SubjectFiles(name, series, **shared)
+    series = []
+    for row in rows:
+        b1_ut = float(row["b1_ut"]) if "b1_ut" in row else None
+        m0, b0_map = row.get("m0"), row.get("b0_map", any_b0_map)
+        repeats = parse_repeats(row.get("repeats"))
+        series.append(SeriesFiles(row["images"], row.get("offsets"), b1_ut, m0, b0_map, repeats))
+    return SubjectFiles(name, tuple(series), **shared)

@@ -38,11 +38,8 @@ def load_module_class(reference: str) -> type[nn.Module]:
             spec.loader.exec_module(module)
     finally:
         del sys.modules[_MODULE_NAME]
-    classes = {
-        key: value
-        for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, nn.Module)
-    }
+    types = {key: value for key, value in vars(module).items() if isinstance(value, type)}
+    classes = {key: value for key, value in types.items() if issubclass(value, nn.Module)}
     if name not in classes:
         remedy = suggest(name, classes) if classes else "Define one."
         raise InputError(f"{path} has no nn.Module named '{name}'. {remedy}")

@@ -35,6 +35,9 @@ class Model(nn.Module):
     `inputs` lists the columns of the full input matrix that `x` must hold.
     """
 
+    is_linear = False
+    """Whether the model is a linear projection, whose weights are solved for and not trained."""
+
     input_mean: Tensor
     input_scale: Tensor
     target_mean: Tensor

@@ -8,7 +8,6 @@ from cestlearn.core.cautions import caution
 from cestlearn.core.tensors import some_rows
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
-from cestlearn.models.linear import LinearProjection
 from cestlearn.models.sensitivity import MIN_SHARE, Sensitivity
 
 _FAR_FROM_TRAINING_SD = 3.0
@@ -35,7 +34,7 @@ def check_sensitivity(model: Model, measured: Mapping[str, float] | None = None)
     known = model.sensitivity or Sensitivity({}, {})
     shares = {**(measured or {}), **{pool: known.shares[pool] for pool in known.blind}}
     remedy = "Train it with a higher model.pathology"
-    remedy += "." if isinstance(model, LinearProjection) else ", or for longer."
+    remedy += "." if model.is_linear else ", or for longer."
     for pool, share in shares.items():
         if share < MIN_SHARE:
             # Rounding must not make it read as the limit itself.

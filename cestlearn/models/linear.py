@@ -15,6 +15,8 @@ class LinearProjection(Model):
     large coefficients of opposite sign cancel.
     """
 
+    is_linear = True
+
     def __init__(self, inputs: Sequence[int], n_targets: int):
         super().__init__(inputs, n_targets, torch.float64)
         # Built without a random start, which would use up the caller's random numbers.

@@ -101,7 +101,7 @@ class _Block:
         return cls(xx=r2, yy=r2, zz=r1, xy=-detuning, xz=0.0, yz=-nutation)
 
     def plus(self, other: "_Block", scale: Value, diagonal: Value) -> "_Block":
-        """self + scale * other + diagonal * identity."""
+        """Return self + scale * other + diagonal * identity."""
         return _Block(
             self.xx + diagonal + scale * other.xx,
             self.yy + diagonal + scale * other.yy,

@@ -30,7 +30,7 @@ class Parameter:
 
     @property
     def is_free(self) -> bool:
-        """Whether the fit may change it."""
+        """Whether the fit may change the parameter."""
         return self.lower < self.upper
 
 

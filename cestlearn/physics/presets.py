@@ -6,13 +6,10 @@ _Cell = tuple[float, float, float]
 
 
 def _table(baseline: _Cell, **pools: tuple[_Cell, _Cell, _Cell]) -> PoolTable:
-    return PoolTable(
-        Parameter(*baseline),
-        tuple(
-            Pool(name, Parameter(*amplitude), Parameter(*width), Parameter(*center))
-            for name, (amplitude, width, center) in pools.items()
-        ),
-    )
+    lines = []
+    for name, (amplitude, width, center) in pools.items():
+        lines.append(Pool(name, Parameter(*amplitude), Parameter(*width), Parameter(*center)))
+    return PoolTable(Parameter(*baseline), tuple(lines))
 
 
 PRESETS = {

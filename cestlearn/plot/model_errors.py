@@ -16,6 +16,8 @@ from cestlearn.plot.figures import new_figure
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_SPLIT_MARKERS = ("C0o", "C1s", "C2x", "C3+")
+
 
 def errors_by_subject(scores: "DataFrame") -> Figure:
     """Draw a `score_table`'s standardised errors: a row for each model, a mark for each subject."""
@@ -23,9 +25,7 @@ def errors_by_subject(scores: "DataFrame") -> Figure:
     models = list(errors["model"].unique())
     figure = new_figure(10, 0.32 * len(models) + 1.3)
     axes = figure.add_subplot()
-    for (split, label), style in zip(
-        SPLIT_NAMES.items(), ("C0o", "C1s", "C2x", "C3+"), strict=True
-    ):
+    for (split, label), style in zip(SPLIT_NAMES.items(), _SPLIT_MARKERS, strict=True):
         if len(own := errors[errors["split"] == split]):
             rows = list(map(models.index, own["model"]))
             axes.plot(own["error"], rows, style, fillstyle="none", label=label)

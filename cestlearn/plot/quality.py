@@ -45,9 +45,8 @@ def frame_charts(quality: Quality) -> Figure:
     figure.axes[-1].set_xlabel("frame, in the order of acquisition")
     for series in quality.frames:
         values, suspects = series.signal.numpy(), np.array(series.suspects, dtype=int)
-        signal.plot(
-            np.arange(1, len(values) + 1), values, ".-", lw=1, label=level_name(series.b1_ut)
-        )
+        numbers = np.arange(1, len(values) + 1)
+        signal.plot(numbers, values, ".-", lw=1, label=level_name(series.b1_ut))
         if len(suspects):
             signal.plot(suspects, values[suspects - 1], "o", color="red", label="suspect")
     # A track has more frames than its signal if repeats are averaged.

@@ -27,10 +27,8 @@ def scatter(
     models = [prediction.model for prediction in comparisons[0].predictions]
     figure, panels = axes_grid((len(models), len(names)), (185, 185), gaps=(55, 35))
     generator, each = torch.Generator().manual_seed(0), 1 + _SCATTER_POINTS // len(comparisons)
-    shown = [
-        (c, torch.randperm(c.grid.n_voxels, generator=generator)[:each].clone())
-        for c in comparisons
-    ]
+    orders = (torch.randperm(c.grid.n_voxels, generator=generator) for c in comparisons)
+    shown = [(c, order[:each].clone()) for c, order in zip(comparisons, orders, strict=True)]
     for column, name in zip(panels.T, names, strict=True):
         fit = torch.cat([c.references["fit"][name][rows] for c, rows in shown])
         low, high = value_range(fit)

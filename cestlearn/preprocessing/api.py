@@ -8,7 +8,8 @@ from torch import Tensor
 from cestlearn.core.checks import check_offsets_in_ppm
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import Array, as_float_tensor
-from cestlearn.fitting.api import as_spectra, pool_table
+from cestlearn.fitting.api import as_spectra
+from cestlearn.io.pool_files import load_pools
 from cestlearn.physics import lorentzian
 from cestlearn.physics.pools import Pools
 from cestlearn.preprocessing import b0, b1, denoising
@@ -18,7 +19,7 @@ from cestlearn.settings.fit_methods import DEFAULT_POOLS
 
 def z_spectrum(parameters: Array, offsets_ppm: Array, pools: Pools = DEFAULT_POOLS) -> Tensor:
     """Compute Lorentzian Z-spectra (..., n_offsets) from parameters like `fit.parameters`."""
-    table, parameters = pool_table(pools), as_float_tensor(parameters)
+    table, parameters = load_pools(pools), as_float_tensor(parameters)
     if parameters.shape[-1:] != (len(table.parameters),):
         raise InputError(
             f"the parameters have shape {tuple(parameters.shape)}. Their last axis must hold "
@@ -80,7 +81,10 @@ def denoise_pca(z: Array, rank: int) -> Tensor:
 
 
 def _on_finite(function: Callable[..., Tensor], *by_voxel: Tensor) -> Tensor:
-    """Other voxels give NaN. They stay out, or they would turn a shared gradient into NaN."""
+    """Apply `function` to the finite voxels, and give NaN for the others.
+
+    Those stay out, or they would turn a shared gradient into NaN.
+    """
     checks = [values[..., None].isfinite().flatten(1).all(dim=1) for values in by_voxel]
     finite = torch.stack(checks).all(dim=0)
     result = function(*(values[finite] for values in by_voxel))

@@ -39,9 +39,8 @@ def blank_voxels(frames: Tensor) -> Tensor:
 def reference_frame(offsets_ppm: Tensor, kept: Tensor | bool = True) -> int:
     """Choose the kept frame nearest to 3.5 ppm, but a dark one only if there is no other."""
     dark = offsets_ppm.abs() < _NEAR_WATER_PPM
-    return int(
-        ((offsets_ppm - REFERENCE_PPM).abs() + 1e6 * (dark | ~torch.as_tensor(kept))).argmin()
-    )
+    unsuited = dark | ~torch.as_tensor(kept)
+    return int(((offsets_ppm - REFERENCE_PPM).abs() + 1e6 * unsuited).argmin())
 
 
 class Tracker:
@@ -73,10 +72,8 @@ class Tracker:
         unsettled = self._exceeds(scale_steps, scale_errors, limits) | errors.isinf()
         if may_have_moved := bool((bright & unsettled).any()):
             poses, errors = self._reference.locate(frames)
-            turns = torch.from_numpy(
-                scipy.spatial.transform.Rotation.from_matrix(poses[:, :3, :3].numpy()).as_rotvec()
-            )
-            steps = torch.column_stack([poses[:, :3, 3], turns])
+            turns = scipy.spatial.transform.Rotation.from_matrix(poses[:, :3, :3].numpy())
+            steps = torch.column_stack([poses[:, :3, 3], torch.from_numpy(turns.as_rotvec())])
         clear = bright & (errors < _MAX_ERROR_VOXELS)
         moved = may_have_moved and bool(self._exceeds(steps, errors, STILL_VOXELS)[clear].any())
         steps, measured = self._fill_in(steps, errors, clear)
@@ -86,7 +83,7 @@ class Tracker:
         return self._reference.length(steps) > (_ERRORS_OF_DOUBT * errors).clamp_min(voxels)
 
     def _fill_in(self, steps: Tensor, errors: Tensor, clear: Tensor) -> tuple[Tensor, Tensor]:
-        """A dark frame lies between its neighbours in time, unless its own estimate is surer."""
+        """Place unclear frames between their neighbours, unless their own estimate is surer."""
         known, numbers = clear.nonzero()[:, 0], torch.arange(len(steps))
         if len(known) < 2:
             return steps[known].sum(dim=0).expand_as(steps), clear
@@ -121,12 +118,8 @@ def realign(frames: Tensor, track: Track, voxel_size: Sequence[float]) -> tuple[
         missing = ~np.isfinite(frame)
         # Without its axes of length 1, a single slice takes a quarter of the time.
         axes = shape > 1
-        resample = partial(
-            scipy.ndimage.affine_transform,
-            matrix=matrix[np.ix_(axes, axes)],
-            offset=offset[axes],
-            mode="nearest",
-        )
+        transform = {"matrix": matrix[np.ix_(axes, axes)], "offset": offset[axes]}
+        resample = partial(scipy.ndimage.affine_transform, **transform, mode="nearest")
         values = resample(np.where(missing, 0, frame).squeeze())
         if missing.any():
             values[resample(missing.squeeze() * 1.0, order=1) > 0] = np.nan

@@ -31,11 +31,8 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     "baseline" (the frames at -100 and +100 ppm) or "none". `m0_frames` counts from 1 and adds to
     the frames at 150 ppm or more. M0 frames are never part of the result.
     """
-    short_scan, kept, is_m0 = (
-        series.short_scan,
-        kept_frames(series),
-        m0_frames_of(series, m0_frames),
-    )
+    short_scan = series.short_scan
+    kept, is_m0 = kept_frames(series), m0_frames_of(series, m0_frames)
     reference = _reference_signal(series, method, is_m0 & kept)
     unused = is_m0 | ~kept
     z = series.signal if reference is None else series.signal / reference
@@ -90,11 +87,9 @@ def kept_frames(series: Series) -> Tensor:
 
 def m0_frames_of(series: Series, numbers: Sequence[int]) -> Tensor:
     """Return which frames (n_frames,) of a full or a shortened series are M0."""
-    return (
-        series.short_scan.is_m0
-        if series.short_scan
-        else find_m0_frames(series.offsets_ppm, numbers)
-    )
+    if series.short_scan:
+        return series.short_scan.is_m0
+    return find_m0_frames(series.offsets_ppm, numbers)
 
 
 def plan_of(
@@ -108,11 +103,8 @@ def plan_of(
     is_m0 = find_m0_frames(offsets_ppm, m0_frames)
     normalises = _baseline_frames(offsets_ppm) if method == "baseline" else is_m0 & (not m0_file)
     columns = (_rounded(offsets_ppm).tolist(), is_m0.tolist(), normalises.tolist())
-    return SeriesPlan(
-        b1_ut,
-        tuple(Frame(*row) for row in zip(*columns, strict=True)),
-        m0_file and method == "auto",
-    )
+    frames = tuple(Frame(*row) for row in zip(*columns, strict=True))
+    return SeriesPlan(b1_ut, frames, m0_file and method == "auto")
 
 
 def find_m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
@@ -131,9 +123,8 @@ def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | No
     if method == "none":
         return None
     if method == "baseline":
-        return _interpolate_over_frames(
-            series, _baseline_frames(series.offsets_ppm * kept_frames(series))
-        )
+        anchors = _baseline_frames(series.offsets_ppm * kept_frames(series))
+        return _interpolate_over_frames(series, anchors)
     if series.m0 is not None or not is_m0.any():
         return series.m0
     _check_m0_is_bright(some_rows(series.signal, _VOXELS_FOR_CHECKS), is_m0)
@@ -180,7 +171,7 @@ def _average_repeats(z: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
-    """Raw images scaled to 0..1 have the right range, but keep their shading and anatomy."""
+    """Refuse raw images. Even if they are scaled to 0..1, they keep their shading and anatomy."""
     low, typical, high = np.percentile(z.amax(dim=1).detach().cpu().numpy(), [15, 50, 85])
     reaches_baseline = offsets_ppm.abs().max() >= 40
     least, evenness = (0.8, 0.85) if reaches_baseline else (_TYPICAL_TOP[0], 0.7)
@@ -196,7 +187,7 @@ def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
 
 
 def _check_m0_is_bright(signal: Tensor, is_m0: Tensor) -> None:
-    """An M0 frame that is listed at 0 ppm is easily acquired or counted as a saturated one."""
+    """Refuse a dark M0 frame. One that is listed at 0 ppm is easily acquired with saturation."""
     brightness = (signal[:, is_m0] / signal.amax(dim=1, keepdim=True)).nanmedian(dim=0).values
     if numbers := (is_m0.nonzero()[brightness < _DARK_M0, 0] + 1).tolist():
         raise InputError(
@@ -206,7 +197,7 @@ def _check_m0_is_bright(signal: Tensor, is_m0: Tensor) -> None:
 
 
 def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) -> None:
-    """Many offset lists mark a frame without saturation as 0."""
+    """Refuse a bright frame at 0 ppm, as many lists mark a frame without saturation as 0."""
     at_zero = offsets_ppm[~is_m0] == 0
     if len(frames) == 0 or at_zero.all():
         return

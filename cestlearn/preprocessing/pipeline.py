@@ -150,11 +150,9 @@ def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_w
     )
     name = "the WASSR map" if from_wassr else "the B0 map"
     if flipped < as_given / 2 and as_given > _B0_DISAGREEMENT_PPM / 2:
-        remedy = (
-            "Check the direction of both offset lists."
-            if from_wassr
-            else "Negate the map, so that it says where the dip appears, or leave it out."
-        )
+        remedy = "Negate the map, so that it says where the dip appears, or leave it out."
+        if from_wassr:
+            remedy = "Check the direction of both offset lists."
         raise InputError(f"{name} has the opposite sign to the shift of the water dip. {remedy}")
     if ignored < as_given / 4 and as_given > _B0_DISAGREEMENT_PPM / 2:
         raise InputError(

@@ -70,7 +70,7 @@ class Reference:
 
 
 def _pyramid(shape: Sequence[int], voxel_size: Tensor) -> list[list[int]]:
-    """How many voxels each scale pools along each axis, from coarse to fine."""
+    """List how many voxels each scale pools along each axis, from coarse to fine."""
     factors, pyramid = torch.ones(3, dtype=torch.long), [[1, 1, 1]]
     while (can_halve := torch.tensor(shape) // (2 * factors) >= MIN_SIDE).sum() >= 2:
         spacing = factors * voxel_size
@@ -156,17 +156,16 @@ class _Scale:
         return errors, match
 
     def _sample(self, frames: Tensor, poses: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """Values (tile, frame, sample) at the moved tiles, and how fully each tile is in view."""
+        """Read the moved tiles (tile, frame, sample), and say how fully each is in view."""
         linear = (poses[:, :3, :3] / self.spacing[:, None]).float()
         shift = ((poses[:, :3, 3] - self.origin) / self.spacing).float()
         indices = self.places.flatten(0, 1).float() @ linear.mT + shift[:, None]
         grids = ((2 * indices + 1) / self.shape - 1).flip(-1)[:, None, None, None]
-        samples = torch.cat(
-            [
-                grid_sample(frames[number][None, None], grid, "bilinear", "border", False)
-                for number, grid in zip(numbers.tolist(), grids, strict=True)
-            ]
-        ).reshape(len(poses), *self.places.shape[:2])
+        by_frame = [
+            grid_sample(frames[number][None, None], grid, "bilinear", "border", False)
+            for number, grid in zip(numbers.tolist(), grids, strict=True)
+        ]
+        samples = torch.cat(by_frame).reshape(len(poses), *self.places.shape[:2])
         corners = indices.unflatten(1, self.places.shape[:2])[:, :, [0, _TILE - 1, -_TILE, -1]]
         beyond = torch.maximum(-corners, corners - (self.shape - 1)).amax(dim=(2, 3))
         inside = (1 - 2 * beyond).clamp(0, 1) * samples.sum(dim=-1).isfinite()
@@ -195,7 +194,7 @@ class _Scale:
 
 
 def _choose_tiles(image: Tensor, edges: Tensor) -> Tensor:
-    """The indices (tile, sample, 3) of flat tiles with structure, spread over the object."""
+    """Return the indices (tile, sample, 3) of flat tiles with structure, all over the object."""
     thinnest = min((2, 1, 0), key=lambda axis: image.shape[axis])
     sides = [1 if axis == thinnest else _TILE for axis in range(3)]
     strides = [max(1, side // 2) for side in sides]

@@ -21,7 +21,7 @@ _MAX_SUSPECTS = 8
 
 
 def suspect_frames(series: Series, spectra: Spectra, m0_frames: Sequence[int]) -> list[int]:
-    """Their numbers, counted from 1."""
+    """Return the numbers, counted from 1, of the frames of a series that look corrupted."""
     usable = some_rows((spectra.status == Status.OK).nonzero()[:, 0], _MAX_VOXELS)
     if not len(usable):
         return []
@@ -37,7 +37,7 @@ def suspect_frames(series: Series, spectra: Spectra, m0_frames: Sequence[int]) -
 
 
 def _odd_offsets(z: Tensor, offsets_ppm: Tensor) -> Tensor:
-    """The worst goes first, since it makes its neighbours look odd too."""
+    """Find the offsets that stand out, worst first, as that one makes its neighbours look odd."""
     remaining = torch.ones_like(offsets_ppm, dtype=torch.bool)
     for _ in range(_MAX_SUSPECTS if len(offsets_ppm) >= _MIN_OFFSETS else 0):
         excess = _excess(z[:, remaining], offsets_ppm[remaining])
@@ -49,7 +49,7 @@ def _odd_offsets(z: Tensor, offsets_ppm: Tensor) -> Tensor:
 
 
 def _excess(z: Tensor, offsets_ppm: Tensor) -> Tensor:
-    """How far each sample lies outside the range of its two neighbours. Z ends below 1."""
+    """Measure how far each sample lies outside the range of its neighbours. Z ends below 1."""
     ends = torch.ones_like(z[:, :1])
     before, after = torch.hstack([ends, z[:, :-1]]), torch.hstack([z[:, 1:], ends])
     excess = z - z.clamp(before.minimum(after), before.maximum(after))

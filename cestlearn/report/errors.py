@@ -37,13 +37,10 @@ def _by_model(scores: "DataFrame", headings: list[str], measure: str) -> Table:
 
     targets = headline_names(tuple(scores["target"].unique()))
     scores, keys = in_groups(scores, headings), [*headings, "model"]
-    means, table = (
-        target_means(scores, keys, measure),
-        [[*keys, "inputs", *map(short_name, targets)]],
-    )
-    for key, fewest, most in (
-        scores.groupby(keys, sort=False)["n_inputs"].agg(["min", "max"]).itertuples()
-    ):
+    means = target_means(scores, keys, measure)
+    n_inputs = scores.groupby(keys, sort=False)["n_inputs"].agg(["min", "max"])
+    table = [[*keys, "inputs", *map(short_name, targets)]]
+    for key, fewest, most in n_inputs.itertuples():
         inputs = str(most) if fewest == most else f"{fewest} to {most}"
         table.append([*key, inputs, *(cell(target, means[key][target]) for target in targets)])
     return table

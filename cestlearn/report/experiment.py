@@ -55,7 +55,7 @@ class ExperimentReport:
     def selects(self) -> bool:
         """Whether the final model selects among the inputs."""
         model = self.models[self.card.name]
-        if isinstance(model, LinearProjection):
+        if model.is_linear:
             return self.card.name != "linear"
         return len(model.inputs) < len(self.card.protocol.inputs)
 
@@ -188,9 +188,8 @@ def _training(history: Sequence[Mapping[str, float]]) -> Section:
         figure = plots.progress(history, "step", ("loss", "active_inputs"))
     else:
         kept = min(history, key=lambda row: row["validation_error"])["epoch"]
-        text = (
-            f"The final network, before its refit on all training subjects. Epoch {kept:g} is kept."
-        )
+        text = "The final network, before its refit on all training subjects. "
+        text += f"Epoch {kept:g} is kept."
         figure = plots.progress(history, "epoch", ("training_loss", "validation_error"))
     return Section("Training", text, images=[embed(figure)])
 
@@ -208,9 +207,6 @@ def _retained(report: ExperimentReport) -> Section:
     if not protocol.levels:
         return Section("Retained inputs", text, items=items)
     mean_input = report.models["linear"].input_mean
-    return Section(
-        "Retained offsets",
-        f"{text} These offsets are in ppm. `cestlearn export` writes the lists for the scanner.",
-        items=items,
-        images=[embed(plots.retained_offsets(protocol, mean_input, retained, report.fold_inputs))],
-    )
+    figure = plots.retained_offsets(protocol, mean_input, retained, report.fold_inputs)
+    text += " These offsets are in ppm. `cestlearn export` writes the lists for the scanner."
+    return Section("Retained offsets", text, items=items, images=[embed(figure)])

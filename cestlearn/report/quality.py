@@ -1,9 +1,9 @@
 """The quality page of every report."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from cestlearn.evaluation.quality import Quality, QualityRow
+from cestlearn.plot.labels import format_number
 from cestlearn.plot.quality import frame_charts, quality_maps
 from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table, format_share, status_table
@@ -16,27 +16,17 @@ _LEGEND = (
 
 
 def _quality_table(rows: Sequence[QualityRow]) -> Table:
-    def number(value: float, form: str) -> str:
-        return "n/a" if math.isnan(value) else format(value, form)
 
     header = ["subject", "voxels", "without values", "noise", "residual", "B0 (ppm)"]
     header += ["B0 spread", "B1", "at a bound", "motion (voxels)", "suspect frames"]
-    return [
-        header,
-        *(
-            [
-                row.subject,
-                str(row.n_voxels),
-                format_share(row.without_values, 1),
-                *(number(value, ".4f") for value in (row.noise, row.residual)),
-                *(number(value, ".2f") for value in (row.b0_shift, row.b0_spread, row.relative_b1)),
-                format_share(row.at_bound),
-                number(row.motion_voxels, ".2f"),
-                str(row.n_suspect_frames),
-            ]
-            for row in rows
-        ),
-    ]
+    table = [header]
+    for row in rows:
+        cells = [row.subject, str(row.n_voxels), format_share(row.without_values, 1)]
+        cells += [format_number(value, ".4f") for value in (row.noise, row.residual)]
+        cells += [format_number(v, ".2f") for v in (row.b0_shift, row.b0_spread, row.relative_b1)]
+        cells += [format_share(row.at_bound), format_number(row.motion_voxels, ".2f")]
+        table.append([*cells, str(row.n_suspect_frames)])
+    return table
 
 
 def table_section(rows: Sequence[QualityRow]) -> Iterator[Section]:

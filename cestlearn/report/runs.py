@@ -56,19 +56,11 @@ def runs_table(runs: Sequence[Run]) -> Table:
     table = [[*header, "sensitivity", "coverage", "settings"]]
     for row in summarise_scores(scores, _ROW).reset_index().to_dict("records"):
         split, number, model = key = tuple(row[column] for column in _ROW)
-        table.append(
-            [
-                runs[number].run,
-                f"{row['n_subjects']} ({SPLIT_NAMES[split]})",
-                model,
-                str(row["n_inputs"]),
-                format_number(row["error"], ".3f"),
-                *(format_error(target, errors[key][target]) for target in targets),
-                lowest[number].get((split, model), "n/a"),
-                format_share(row["coverage"]),
-                runs[number].settings,
-            ]
-        )
+        cells = [runs[number].run, f"{row['n_subjects']} ({SPLIT_NAMES[split]})", model]
+        cells += [str(row["n_inputs"]), format_number(row["error"], ".3f")]
+        cells += [format_error(target, errors[key][target]) for target in targets]
+        cells += [lowest[number].get((split, model), "n/a"), format_share(row["coverage"])]
+        table.append([*cells, runs[number].settings])
     return table
 
 
@@ -81,13 +73,11 @@ def write_runs_report(
 ) -> None:
     """Write the page that compares the runs, and lists those without results."""
     scores = _headline_scores(runs)
-    drawn = scores[scores.groupby(_ROW, sort=False).ngroup() < _MAX_DRAWN].dropna(
-        subset="standardised"
-    )
+    first_rows = scores.groupby(_ROW, sort=False).ngroup() < _MAX_DRAWN
+    drawn = scores[first_rows].dropna(subset="standardised")
     pairs = zip(drawn["run"], drawn["model"], strict=True)
-    drawn = drawn.assign(
-        model=[f"{runs[n].run[-25:]}: {m} {runs[n].settings[:40]}" for n, m in pairs]
-    )
+    labels = [f"{runs[n].run[-25:]}: {model} {runs[n].settings[:40]}" for n, model in pairs]
+    folders = [[getattr(run, key) for key in Run.COLUMNS] for run in runs]
     sections = [
         Section(
             "Error against the fit",
@@ -96,12 +86,9 @@ def write_runs_report(
             f"{LOWEST} Coverage is that of the 90% intervals. All are means over subjects. "
             + SHARED_BASELINE,
             runs_table(runs),
-            [embed(errors_by_subject(drawn))] if len(drawn) else [],
+            [embed(errors_by_subject(drawn.assign(model=labels)))] if len(drawn) else [],
         ),
-        Section(
-            "Runs",
-            table=[list(Run.COLUMNS), *([getattr(r, key) for key in Run.COLUMNS] for r in runs)],
-        ),
+        Section("Runs", table=[list(Run.COLUMNS), *folders]),
         *table_section(qualities),
     ]
     write_page(path, title, cautions, sections)

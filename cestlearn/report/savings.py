@@ -15,12 +15,10 @@ def savings_sentence(card: ModelCard, inputs: Sequence[int]) -> str:
     if time is None or full is None:
         return text
     text += f" With those for normalisation, the scan has {time.n_frames} of {full.n_frames} frames"
+    ratio = f"ratio of scan time {time.speed_up(full):.2f}"
     if time.seconds is None or full.seconds is None:
-        return f"{text} (ratio of scan time {time.speed_up(full):.2f}, if all take equally long)."
-    return (
-        f"{text} and takes {time.seconds:.0f} of {full.seconds:.0f} s (ratio of scan time "
-        f"{time.speed_up(full):.2f})."
-    )
+        return f"{text} ({ratio}, if all take equally long)."
+    return f"{text} and takes {time.seconds:.0f} of {full.seconds:.0f} s ({ratio})."
 
 
 def stability_sentence(card: ModelCard, folds: Sequence[Sequence[int]]) -> str:

@@ -1,6 +1,5 @@
 """Tables of text for the terminal and the report. The first row is the header."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -9,14 +8,14 @@ from cestlearn.core.scan import ParameterMaps, headline_names, unit_of
 from cestlearn.core.status import EXPLANATIONS, count_statuses
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.regions import RegionSummary
-from cestlearn.plot.labels import short_name
+from cestlearn.plot.labels import format_number, short_name
 
 Table = list[list[str]]
 
 
 def format_share(share: float, digits: int = 0) -> str:
     """Write a share from 0 to 1 as a percentage, and NaN as "n/a"."""
-    return "n/a" if math.isnan(share) else f"{share:.{digits}%}"
+    return format_number(share, f".{digits}%")
 
 
 def median_table(subject: str, maps: ParameterMaps) -> Table:

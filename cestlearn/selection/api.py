@@ -10,7 +10,7 @@ from cestlearn.core.checks import MAX_COLUMNS
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import Array
 from cestlearn.selection.goal import Goal
-from cestlearn.selection.moments import Moments
+from cestlearn.selection.moments import Moments, as_matrices
 from cestlearn.selection.path import SelectionPath
 
 
@@ -36,33 +36,17 @@ def selection_path(
         keep, leave_out: Columns of `x` that every model has, and that none has.
         groups: Lists of one length, of columns that are retained or dropped together.
     """
-    moments = _moments_of(x, y)
-    goal = _goal_from_columns(moments, targets, weights, keep, leave_out, groups)
+    matrices = as_matrices(*(a if isinstance(a, Tensor) else np.asarray(a) for a in (x, y)))
+    if not all(0 < matrix.shape[1] <= MAX_COLUMNS for matrix in matrices):
+        raise InputError(f"x and y need 1 to {MAX_COLUMNS:,} columns. Put the voxels in the rows.")
+    moments = Moments.of(*matrices)
+    by_target = _target_weights(targets, weights, len(moments.target_mean))
+    goal = Goal(by_target, *_choices(keep, leave_out, groups, moments.n_inputs))
     return SelectionPath(moments, goal, method)
 
 
-def _moments_of(x: Array, y: Array) -> Moments:
-    inputs, targets = (a if isinstance(a, Tensor) else np.asarray(a) for a in (x, y))
-    targets = targets[:, None] if targets.ndim == 1 else targets
-    if not (inputs.ndim == targets.ndim == 2 and len(inputs) == len(targets)):
-        raise InputError(
-            f"x has shape {tuple(inputs.shape)} and y {tuple(targets.shape)}. Give matrices with "
-            "one row for each voxel, as in image[mask]."
-        )
-    if not all(0 < a.shape[1] <= MAX_COLUMNS for a in (inputs, targets)):
-        raise InputError(f"x and y need 1 to {MAX_COLUMNS:,} columns. Put the voxels in the rows.")
-    return Moments.of(inputs, targets)
-
-
-def _goal_from_columns(
-    moments: Moments,
-    targets: Sequence[int] | None,
-    weights: Sequence[float] | None,
-    keep: Sequence[int],
-    leave_out: Sequence[int],
-    groups: Sequence[Sequence[int]] | None,
-) -> Goal:
-    n_targets, n_inputs = moments.cross.shape
+def _target_weights(targets: Any, weights: Any, n_targets: int) -> tuple[float, ...]:
+    """Return the weight of every target, which is 0 unless it drives the selection."""
     driving = _columns(range(n_targets) if targets is None else targets, n_targets, "targets")
     given = np.ones(len(driving)) if weights is None else np.ravel(np.asarray(weights))
     one_each = len(given) == len(set(driving)) == len(driving) and given.dtype.kind in "biuf"
@@ -73,7 +57,13 @@ def _goal_from_columns(
         )
     by_target = np.zeros(n_targets)
     by_target[driving] = given
+    return tuple(by_target.tolist())
 
+
+def _choices(
+    keep: Any, leave_out: Any, groups: Any, n_inputs: int
+) -> tuple[tuple[tuple[int, ...], ...], tuple[int, ...]]:
+    """Return the groups of columns to choose from, and the columns that every model keeps."""
     kept = set(_columns(keep, n_inputs, "keep"))
     unwanted = set(_columns(leave_out, n_inputs, "leave_out"))
     listed = np.arange(n_inputs)[:, None] if groups is None else groups
@@ -87,7 +77,7 @@ def _goal_from_columns(
     if both := kept & unwanted:
         raise InputError(f"column {min(both)} would be both kept and left out. Choose one.")
     free = tuple(group for group in tied if group and group[0] not in kept | unwanted)
-    return Goal(tuple(by_target.tolist()), free, tuple(sorted(kept)))
+    return free, tuple(sorted(kept))
 
 
 def _columns(given: Any, count: int, name: str) -> list[int]:

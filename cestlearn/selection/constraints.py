@@ -79,7 +79,7 @@ def single_level_goals(protocol: Protocol, goal: Goal) -> list[Goal]:
 
 
 def _by_offset(levels: Sequence[dict[int, float]]) -> list[tuple[int, ...]]:
-    """The columns of each offset that every level has."""
+    """Group the columns of each offset that every B1 level has."""
     groups = []
     for offset in levels[0].values():
         nearest = [min((abs(w - offset), c) for c, w in level.items()) for level in levels]

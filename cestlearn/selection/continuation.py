@@ -32,7 +32,7 @@ _MAX_STEPS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class PathPoint:
     """The rowLASSO weights at one penalty, their groups, and their breach of optimality."""
 
     penalty: float
@@ -47,9 +47,9 @@ class Continuation:
     def __init__(self, problem: RowLassoProblem):
         self.problem = problem
         self._solutions = _follow(problem)
-        self._seen: list[Solution] = []
+        self._seen: list[PathPoint] = []
 
-    def of_size(self, size: int) -> tuple[list[int], Solution]:
+    def of_size(self, size: int) -> tuple[list[int], PathPoint]:
         """Return the first support with `size` groups, and the solution that it comes from.
 
         The path may skip a size, because groups enter together, or end before it. The next or the
@@ -63,11 +63,11 @@ class Continuation:
         return self.problem.strongest(solution.weight, solution.penalty, size), solution
 
 
-def _follow(problem: RowLassoProblem) -> Iterator[Solution]:
-    """Solutions by falling penalty, close enough that none skips a size not yet reached."""
-    last = Solution(problem.max_penalty, torch.zeros_like(problem.cross), frozenset(), 0)
+def _follow(problem: RowLassoProblem) -> Iterator[PathPoint]:
+    """Yield solutions by falling penalty, so close that none skips a size not yet reached."""
+    last = PathPoint(problem.max_penalty, torch.zeros_like(problem.cross), frozenset(), 0)
     yield last
-    ahead: list[Solution] = []
+    ahead: list[PathPoint] = []
     largest = 0
     while ahead or last.penalty > MIN_RELATIVE_PENALTY * problem.max_penalty:
         if not ahead:
@@ -85,7 +85,7 @@ def _follow(problem: RowLassoProblem) -> Iterator[Solution]:
             yield last
 
 
-def solve(problem: RowLassoProblem, penalty: float, start: Tensor) -> Solution:
+def solve(problem: RowLassoProblem, penalty: float, start: Tensor) -> PathPoint:
     """Solve the problem at `penalty`, from the weights `start`."""
     slack = start.norm(dim=0) / penalty
     residual, unexplained = _state(problem, slack)
@@ -94,7 +94,7 @@ def solve(problem: RowLassoProblem, penalty: float, start: Tensor) -> Solution:
         # Huge weights on nearly collinear inputs limit how well the conditions can be checked.
         rounding = _ROUNDING * float(weight.abs().sum()) / penalty
         if (violation := problem.violation(weight, penalty)) <= max(TOLERANCE, rounding):
-            return Solution(penalty, weight, frozenset(support(weight)), violation)
+            return PathPoint(penalty, weight, frozenset(support(weight)), violation)
         step = _newton_step(problem, slack, residual, unexplained, penalty)
         room = torch.where(step < 0, -slack / step, math.inf)
         length = min(1.0, float(room.min()))
@@ -114,7 +114,7 @@ def solve(problem: RowLassoProblem, penalty: float, start: Tensor) -> Solution:
 
 
 def _state(problem: RowLassoProblem, slack: Tensor) -> tuple[Tensor, Tensor]:
-    """R in the shape of `cross`, and (I + G D)^-1 G."""
+    """Return R in the shape of `cross`, and (I + G D)^-1 G."""
     gram, n = problem.gram, len(problem.gram)
     system = gram * slack.repeat(problem.width)
     system.diagonal().add_(1)
@@ -125,7 +125,7 @@ def _state(problem: RowLassoProblem, slack: Tensor) -> tuple[Tensor, Tensor]:
 def _newton_step(
     problem: RowLassoProblem, slack: Tensor, residual: Tensor, unexplained: Tensor, penalty: float
 ) -> Tensor:
-    """Groups at zero stay there, unless both the gradient and the step take them up."""
+    """Return the slacks' step. A zero stays, unless both the gradient and the step raise it."""
     gradient = (penalty**2 - residual.square().sum(dim=0)) / 2
     by_input = residual.reshape(-1, len(problem.gram))
     blocks = (unexplained * (by_input.T @ by_input)).reshape((problem.width, problem.n_groups) * 2)

@@ -84,7 +84,7 @@ class Subset:
         return both[..., :n].reshape(size, width, width, -1), both[..., n:]
 
     def _gains(self, covariance: Tensor, residual: Tensor) -> Tensor:
-        """trace(R' V^-1 R) for each group outside the subset, one member at a time."""
+        """Return trace(R' V^-1 R) for each group outside the subset, one member at a time."""
         gains = torch.zeros_like(covariance[..., 0, 0, :])
         while covariance.shape[-2]:
             pivot = covariance[..., :1, :1, :].clamp_min(0) + RIDGE

@@ -38,11 +38,8 @@ class Goal:
     def sizes(self) -> range:
         """The numbers of inputs that a selection can have."""
         width, kept = len(self.groups[0]) if self.groups else 1, len(self.keep)
-        return range(
-            kept if kept and self.kept_suffice else kept + width,
-            kept + width * len(self.groups) + 1,
-            width,
-        )
+        smallest = kept if kept and self.kept_suffice else kept + width
+        return range(smallest, kept + width * len(self.groups) + 1, width)
 
     def on(self, moments: Moments) -> Self:
         """Drop the targets that are constant, as their error of zero flatters every selection."""

@@ -51,13 +51,9 @@ def _solve(moments: Moments, columns: list[int]) -> Tensor:
 
 def _projection(moments: Moments, columns: list[int], weight: Tensor) -> LinearProjection:
     model = LinearProjection(columns, n_targets=len(weight))
-    model.load_state_dict(
-        {
-            "layer.weight": weight,
-            "input_mean": moments.mean[columns],
-            "input_scale": moments.scale[columns],
-            "target_mean": moments.target_mean,
-            "target_scale": moments.target_scale,
-        }
-    )
+    model.layer.weight.detach().copy_(weight)
+    model.input_mean.copy_(moments.mean[columns])
+    model.input_scale.copy_(moments.scale[columns])
+    model.target_mean.copy_(moments.target_mean)
+    model.target_scale.copy_(moments.target_scale)
     return model

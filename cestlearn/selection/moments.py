@@ -54,7 +54,7 @@ class Moments:
 
     @classmethod
     def _of_batches(cls, x: Rows, y: Rows, starts: range) -> Self | None:
-        """In NumPy, which sees that the product is symmetric and does half of torch's work."""
+        """Sum some batches in NumPy, which halves the work as the product is symmetric."""
         n_inputs, n_columns = x.shape[1], x.shape[1] + y.shape[1]
         # One buffer: a fresh one for each batch fragments the heap to the size of the input.
         buffer = np.empty((_ROWS_PER_BATCH, n_columns))
@@ -152,6 +152,17 @@ class Moments:
     def _correlation(self) -> Tensor:
         weight = self.varies / self.scale
         return self.products / self.count * weight * weight[:, None]
+
+
+def as_matrices(x: Any, y: Any) -> tuple[Any, Any]:
+    """Return inputs and targets with one row for each voxel. One target may come as a vector."""
+    y = y[:, None] if y.ndim == 1 else y
+    if not (x.ndim == y.ndim == 2 and len(x) == len(y)):
+        raise InputError(
+            f"x has shape {tuple(x.shape)} and y {tuple(y.shape)}. Give matrices with one row for "
+            "each voxel, as in image[mask]."
+        )
+    return x, y
 
 
 @cache

@@ -51,11 +51,11 @@ class SelectionPath(Mapping[int, LinearProjection]):
         n_groups = self.n_groups(size)
         if size not in self._models:
             supports = [selector.inputs(n_groups) for selector in self._selectors]
-            self._models[size] = (
-                fit_separately(self.moments, dict(zip(self.goal.targets, supports, strict=True)))
-                if self.method == "lasso"
-                else fit_least_squares(self.moments, *supports)
-            )
+            if self.method == "lasso":
+                by_target = dict(zip(self.goal.targets, supports, strict=True))
+                self._models[size] = fit_separately(self.moments, by_target)
+            else:
+                self._models[size] = fit_least_squares(self.moments, *supports)
         return self._models[size]
 
     def __iter__(self) -> Iterator[int]:
@@ -94,7 +94,7 @@ class SelectionPath(Mapping[int, LinearProjection]):
 
 
 class _Selector:
-    """One support of each size."""
+    """Chooses the inputs of each size, for one goal."""
 
     def __init__(self, moments: Moments, goal: Goal, method: str):
         self._candidates = Candidates(moments, goal)

@@ -73,14 +73,14 @@ class Anatomy:
         return [self._lesion(centre_x, y, share) for y in self._generator.permutation(row)]
 
     def _lesion(self, centre_x: float, centre_y: float, share: float) -> Volume:
-        """A ball with `share` of the mask, which does not cross the midline."""
+        """Draw a ball with `share` of the mask, which does not cross the midline."""
         radius = np.where(centre_x * self._x > 0, self._distance_mm(centre_x, centre_y), np.inf)
         ranked = np.sort(radius[self.mask])
         count = max(1, round(share * len(ranked)))
         return expit((ranked[count - 1 : count + 1].mean() - radius) / _BOUNDARY_MM)
 
     def _draw_human(self, size: Volume) -> Volume:
-        """An axial slab. Returns the depth under the brain's surface."""
+        """Draw an axial slab, and return each voxel's depth under the brain's surface."""
         x, y, warp = self._x, self._y, self._warp
         depth = self._depth_mm((0, 0, -8), (69 * size[0], 88 * size[1], 75))
         # Sulci follow the zero crossings of a random field, down to a varying depth.
@@ -95,7 +95,7 @@ class Anatomy:
         return depth
 
     def _draw_rat(self, size: Volume) -> Volume:
-        """A coronal slab through the striatum: grey matter under an arch of corpus callosum."""
+        """Draw a coronal slab through the striatum, with an arch of corpus callosum."""
         depth = self._depth_mm((0, 0, 0), (75 * size[0], 50 * size[1], 120))
         callosum = np.minimum(2.5 - np.abs(depth - 17), self._y + 8)
         self._paint("grey_matter", -callosum)
@@ -107,7 +107,7 @@ class Anatomy:
         return np.sqrt(across**2 + along**2 + self._z**2) + self._warp
 
     def _depth_mm(self, centre: Triple, radii: Triple, bend: float = 0) -> Volume:
-        """Roughly how far inside a warped ellipsoid each voxel is, mirrored left to right."""
+        """Return about how far each voxel lies inside a warped, mirrored ellipsoid."""
         across = np.abs(self._x) - centre[0] - bend * (self._y - centre[1]) ** 2
         offsets = (across, self._y - centre[1], self._z - centre[2])
         distance = np.sqrt(sum((o / r) ** 2 for o, r in zip(offsets, radii, strict=True)))

@@ -11,7 +11,6 @@ def add_noise(
     signal: Tensor, sd: float, kind: Literal["gaussian", "rician"], generator: np.random.Generator
 ) -> Tensor:
     """Add noise of `sd`. Rician noise is the magnitude after noise in a real and imaginary part."""
-    real, imaginary = sd * torch.from_numpy(
-        generator.standard_normal((2, *signal.shape), dtype=np.float32)
-    )
+    draws = generator.standard_normal((2, *signal.shape), dtype=np.float32)
+    real, imaginary = sd * torch.from_numpy(draws)
     return signal + real if kind == "gaussian" else torch.hypot(signal + real, imaginary)

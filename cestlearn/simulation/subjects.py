@@ -101,9 +101,8 @@ def simulate_subject(
     ) -> Series:
         offsets_ppm = torch.tensor(saturation.offsets_ppm, dtype=torch.float64)
         detuning = offsets_ppm.float() - shift[:, None]
-        signal = _signal(
-            scanner, saturation, m0_by_tissue, pool_factors, detuning, b1_ut * relative
-        )
+        local_ut = b1_ut * relative
+        signal = _signal(scanner, saturation, m0_by_tissue, pool_factors, detuning, local_ut)
         noisy = add_noise(signal, float(sd * m0_by_tissue.sum(dim=1).mean()), "rician", generator)
         return Series(f"simulated {name}", noisy, offsets_ppm, b1_ut)
 
@@ -137,7 +136,7 @@ def simulate_subject(
 
 
 def _labels(fractions: Tensor, lesions: dict[str, Volume], mask: Mask) -> Tensor:
-    """Each voxel's main tissue, except in the lesions and their mirror images."""
+    """Label each voxel by its main tissue, except in the lesions and their mirror images."""
     labels, numbers = fractions.argmax(dim=1) + 1, {name: n for n, name in REGIONS.items()}
     for name, extent in lesions.items():
         lesion = (extent > 0.5) & mask
@@ -154,7 +153,7 @@ def _signal(
     offsets_ppm: Tensor,
     b1_ut: Tensor,
 ) -> Tensor:
-    """Tissues in one voxel do not exchange, so their signals add."""
+    """Add up the saturated signals of each voxel's tissues, which do not exchange."""
     signal = torch.zeros_like(offsets_ppm)
     for m0, tissue in zip(m0_by_tissue.T, scanner.tissues.values(), strict=True):
         for voxels in m0.nonzero()[:, 0].split(_VOXELS_PER_BATCH):

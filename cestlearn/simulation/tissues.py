@@ -68,9 +68,7 @@ _WATER_AT_3T = {"white_matter": (1.08, 0.069), "grey_matter": (1.82, 0.099), "cs
 def _at_3t(name: str, tissue: Tissue) -> Tissue:
     healthy = name if name in _WATER_AT_3T else "white_matter"
     (t1_s, t2_s), at_7t = _WATER_AT_3T[healthy], TISSUES[healthy]
-    return replace(
-        tissue, t1_s=t1_s * tissue.t1_s / at_7t.t1_s, t2_s=t2_s * tissue.t2_s / at_7t.t2_s
-    )
+    return Tissue(t1_s * tissue.t1_s / at_7t.t1_s, t2_s * tissue.t2_s / at_7t.t2_s, tissue.pools)
 
 
 TISSUES_3T = {name: _at_3t(name, tissue) for name, tissue in TISSUES.items()}

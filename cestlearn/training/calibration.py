@@ -10,8 +10,8 @@ from cestlearn.evaluation.metrics import INTERVAL_LEVEL, INTERVAL_SDS
 from cestlearn.models.base import Model
 from cestlearn.models.trust import Disease, Domain, Trust
 from cestlearn.selection.threads import one_thread
+from cestlearn.training.sampling import Pairs
 
-Pairs = tuple[Tensor, Tensor]
 HeldOut = Sequence[tuple[Model, Pairs]]
 """Models that were trained like another, each with all inputs of voxels that it never saw."""
 INSIDE_SHARE = 0.99
@@ -31,6 +31,10 @@ class _Estimates(NamedTuple):
     standardised: Tensor
     values: Tensor
     own_sd: Tensor | None
+
+
+_WithErrors = tuple[_Estimates, Tensor]
+"""The estimates of held-out voxels, and their absolute errors (n_voxels, n_targets)."""
 
 
 @one_thread()
@@ -118,14 +122,9 @@ def _needed_scale(errors: Tensor, sd: Tensor) -> Tensor:
     return (errors / sd).quantile(INTERVAL_LEVEL, dim=0) / INTERVAL_SDS
 
 
-def _grow(
-    disease: Disease,
-    trust: Trust,
-    healthy_voxels: tuple[_Estimates, Tensor],
-    lesions: tuple[_Estimates, Tensor],
-) -> None:
+def _grow(disease: Disease, trust: Trust, tissue: _WithErrors, lesions: _WithErrors) -> None:
     """Double the growth of each target whose intervals hold too few of the lesions."""
-    known = [(errors, *trust(*seen), seen.values) for seen, errors in (healthy_voxels, lesions)]
+    known = [(errors, *trust(*seen), seen.values) for seen, errors in (tissue, lesions)]
     for _ in range(_MAX_DOUBLINGS):
         healthy, diseased = (
             _needed_scale(errors, sd * (disease(values) / score.clamp_min(1)[:, None]).clamp_min(1))
@@ -136,7 +135,7 @@ def _grow(
         disease.growth *= 1 + (diseased > healthy)
 
 
-def _estimates(model: Model, held_out: HeldOut) -> tuple[_Estimates, Tensor]:
+def _estimates(model: Model, held_out: HeldOut) -> _WithErrors:
     """Return the held-out estimates, in the units of `model`, and their absolute errors."""
     inputs, predictions, errors, own_sds = [], [], [], []
     for other, (x, y) in held_out:

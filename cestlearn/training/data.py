@@ -12,12 +12,10 @@ from cestlearn.core.devices import spare_bytes
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.tensors import Array, as_float_tensor
 from cestlearn.models.card import ModelCard
-from cestlearn.selection.moments import Moments
+from cestlearn.selection.moments import Moments, as_matrices
 from cestlearn.settings.training import BATCH_SIZE
-from cestlearn.training.sampling import Blocks, draw_rows
+from cestlearn.training.sampling import Blocks, Pairs, draw_rows
 
-Pairs = tuple[Tensor, Tensor]
-"""Inputs (n_voxels, n_inputs) and targets (n_voxels, n_targets)."""
 _VOXELS_PER_VALIDATION_BATCH = 8192
 
 
@@ -118,7 +116,7 @@ class VoxelDataModule(lightning.LightningDataModule):
 
 
 class _RandomBatches:
-    """Slices whole batches at once, as a DataLoader of single voxels is 300 times slower."""
+    """An epoch of random batches. They are sliced whole, as a DataLoader is 300 times slower."""
 
     def __init__(self, examples: Examples, batch_size: int, n_steps: int, device: torch.device):
         self.blocks, self.batch_size, self.n_steps = examples.blocks, batch_size, n_steps
@@ -143,7 +141,7 @@ class _RandomBatches:
 
 
 class OrderedBatches:
-    """Batches of voxels in order. It is no list, which Lightning would take for several loaders."""
+    """Batches of voxels in order. Lightning would take a list of them for several loaders."""
 
     def __init__(self, x: Tensor, y: Tensor):
         self.x, self.y = (t.split(_VOXELS_PER_VALIDATION_BATCH) for t in (x, y))
@@ -156,7 +154,7 @@ class OrderedBatches:
 
 
 class _EmptyBatches:
-    """It has no length, or Lightning would warn that there are too few batches."""
+    """Batches without voxels. They have no length, or Lightning would warn of too few."""
 
     def __init__(self, count: int):
         self.count = count
@@ -166,13 +164,7 @@ class _EmptyBatches:
 
 
 def _finite_voxels(x: Array, y: Array) -> Pairs:
-    inputs, targets = (as_float_tensor(values).detach().cpu() for values in (x, y))
-    targets = targets[:, None] if targets.ndim == 1 else targets
-    if not (inputs.ndim == targets.ndim == 2 and len(inputs) == len(targets)):
-        raise InputError(
-            f"x has shape {tuple(inputs.shape)} and y {tuple(targets.shape)}. Give matrices with "
-            "one row for each voxel, as in image[mask]."
-        )
+    inputs, targets = as_matrices(*(as_float_tensor(values).detach().cpu() for values in (x, y)))
     finite = inputs.isfinite().all(dim=1) & targets.isfinite().all(dim=1)
     if not finite.any():
         raise InputError("no voxel has values for all inputs and targets.")

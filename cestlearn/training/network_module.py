@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
 from cestlearn.core.errors import ConvergenceError, InputError
 from cestlearn.models.network import Blueprint, ModuleClass, Network, check_voxelwise
@@ -108,9 +110,7 @@ class NetworkModule(VoxelModule):
         """Return AdamW, with a learning rate that is set in every step."""
         # A fused optimiser cannot clip the scaled gradients of half precision.
         fused = self.trainer.precision != "16-mixed"
-        optimiser = torch.optim.AdamW(
-            self.parameters(), self.learning_rate, weight_decay=0, fused=fused
-        )
+        optimiser = AdamW(self.parameters(), self.learning_rate, weight_decay=0, fused=fused)
         n_steps, floor = self.trainer.estimated_stepping_batches, _FINAL_RATE / self.learning_rate
 
         def factor(step: int) -> float:
@@ -119,15 +119,12 @@ class NetworkModule(VoxelModule):
             done = min((step + 1) / n_steps, 1)
             return min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2) + floor
 
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, factor)
-        return {
-            "optimizer": optimiser,
-            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
-        }
+        schedule: Any = {"scheduler": LambdaLR(optimiser, factor), "interval": "step"}
+        return {"optimizer": optimiser, "lr_scheduler": schedule}
 
     def configure_gradient_clipping(
         self,
-        optimizer: torch.optim.Optimizer,
+        optimizer: Optimizer,
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:

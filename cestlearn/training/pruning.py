@@ -36,9 +36,7 @@ class Pruning(Callback):
         trainer.optimizers[0].param_groups[0]["weight_decay"] = _WEIGHT_DECAY
         self.groups, self.alive = self.groups.to(module.device), self.alive.to(module.device)
 
-    def on_before_optimizer_step(
-        self, trainer: Trainer, module: LightningModule, optimizer: Any
-    ) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, _: Any, optimizer: Any) -> None:
         """Note the step's learning rate, which the scheduler changes before the batch ends."""
         self._learning_rate = optimizer.param_groups[0]["lr"]
 

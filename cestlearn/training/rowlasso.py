@@ -93,9 +93,8 @@ def _solve(
         if logger:
             logger.log_metrics(row, step)
         # Steps that are as exact as the path need not agree with it on a tie.
-        trainer.should_stop = violation <= steps.tolerance and (
-            violation <= continuation.TOLERANCE or confirms()
-        )
+        is_exact = violation <= continuation.TOLERANCE
+        trainer.should_stop = violation <= steps.tolerance and (is_exact or confirms())
 
     with (
         collect_cautions(silent=True),  # The error below says it.

@@ -28,15 +28,8 @@ from cestlearn.training.plan import LOGS, Plan
 from cestlearn.training.trainers import new_logger, quiet_trainer
 
 _MAX_THREADS = 4
-_UNUSABLE = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    KeyError,
-    TypeError,
-    pickle.UnpicklingError,
-    InputError,
-)
+_DAMAGED = (OSError, EOFError, RuntimeError, KeyError, TypeError, pickle.UnpicklingError)
+"""What the loading of a damaged checkpoint can raise."""
 
 
 class Outcome(NamedTuple):
@@ -68,16 +61,27 @@ def run(
             on_resume(n_done)
         shutil.rmtree(folder / LOGS if n_done else folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
+        training = _Training(module, data, plan, folder, callbacks)
         if plan.ddp:
-            _fit_in_processes(module, data, plan, folder, callbacks)
+            _fit_in_processes(training)
         else:
-            _fit(module, data, plan, folder, callbacks, on_epoch)
+            _fit(training, on_epoch)
     best = _load(folder, kept)
     module.cpu().eval().load_state_dict(best["state_dict"])
     for callback in callbacks:
         if state := best["callbacks"].get(callback.state_key):
             callback.load_state_dict(state)
     return Outcome(_load(folder, "last")["history"], len(best["history"]))
+
+
+class _Training(NamedTuple):
+    """Everything that a process needs to train a network."""
+
+    module: NetworkModule
+    data: VoxelDataModule
+    plan: Plan
+    folder: Path
+    callbacks: Sequence[Callback]
 
 
 class _History(Callback):
@@ -95,27 +99,19 @@ class _History(Callback):
         self._started = time.perf_counter()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        logged = trainer.callback_metrics
-        row = {
-            name: float(logged[name])
-            for name in (TRAINING_LOSS, VALIDATION_ERROR)
-            if name in logged
-        }
+        logged, names = trainer.callback_metrics, (TRAINING_LOSS, VALIDATION_ERROR)
+        row = {name: float(logged[name]) for name in names if name in logged}
         row |= {"epoch": len(self.rows) + 1, "seconds": time.perf_counter() - self._started}
         self.rows.append(row)
         self.on_epoch(len(self.rows))
         self._write(trainer, row)
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["history"] = self.rows
         # Lightning itself would train on from a checkpoint that was stopped early.
         checkpoint["finished"] = trainer.should_stop or len(self.rows) == trainer.max_epochs
 
-    def on_load_checkpoint(
-        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         self.rows = checkpoint["history"]
 
     def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
@@ -133,7 +129,7 @@ def _inspect_checkpoints(module: NetworkModule, folder: Path, kept: str) -> tupl
 
     No epoch counts if a checkpoint is damaged, or if the network's code has changed since.
     """
-    with suppress(*_UNUSABLE):
+    with suppress(*_DAMAGED, InputError):
         last = _load(folder, "last")
         for checkpoint in (last, _load(folder, kept)):
             copy.deepcopy(module).on_load_checkpoint(checkpoint)
@@ -145,22 +141,13 @@ def _load(folder: Path, name: str) -> Any:
     return torch.load(folder / f"{name}.ckpt", "cpu", weights_only=True)
 
 
-def _fit(
-    module: NetworkModule,
-    data: VoxelDataModule,
-    plan: Plan,
-    folder: Path,
-    callbacks: Sequence[Callback],
-    on_epoch: Callable[[int], object] = lambda _: None,
-) -> None:
+def _fit(training: _Training, on_epoch: Callable[[int], object] = lambda _: None) -> None:
+    module, data, plan, folder, callbacks = training
     callbacks = [*callbacks, _History(plan.logger, folder, on_epoch)]
     if data.examples.validation:
-        callbacks.append(
-            EarlyStopping(VALIDATION_ERROR, patience=plan.patience, check_finite=False)
-        )
-        callbacks.append(
-            ModelCheckpoint(folder, "best", VALIDATION_ERROR, enable_version_counter=False)
-        )
+        stopping = EarlyStopping(VALIDATION_ERROR, patience=plan.patience, check_finite=False)
+        best = ModelCheckpoint(folder, "best", VALIDATION_ERROR, enable_version_counter=False)
+        callbacks += [stopping, best]
     # This comes last, so that a restart never skips an epoch whose best weights are unsaved.
     callbacks.append(ModelCheckpoint(folder, "last", enable_version_counter=False))
     last = folder / "last.ckpt"
@@ -178,25 +165,19 @@ def _fit(
         trainer.fit(module, data, ckpt_path=last if last.exists() else None, weights_only=True)
 
 
-def _fit_in_processes(
-    module: NetworkModule,
-    data: VoxelDataModule,
-    plan: Plan,
-    folder: Path,
-    callbacks: Sequence[Callback],
-) -> None:
+def _fit_in_processes(training: _Training) -> None:
     """Start the processes here, as Lightning's launcher would run the whole command in each."""
-    threads = max(1, torch.get_num_threads() // plan.devices)
+    threads = max(1, torch.get_num_threads() // training.plan.devices)
     # A joblib worker has a start method of its own, which new processes would inherit and not know.
     start_method = multiprocessing.get_start_method(allow_none=True)
     multiprocessing.set_start_method("spawn", force=True)
     try:
-        with tempfile.TemporaryDirectory(dir=folder) as private:
+        with tempfile.TemporaryDirectory(dir=training.folder) as private:
             # Not through the pipe, where writing this much blocks for good if the process has died.
             file = Path(private, "arguments")
-            torch.save((module, data, plan, folder, callbacks), file, pickle_module=cloudpickle)
+            torch.save(training, file, pickle_module=cloudpickle)
             port = LightningEnvironment().main_port
-            spawn(_fit_as_rank, (file, port, threads), nprocs=plan.devices)
+            spawn(_fit_as_rank, (file, port, threads), nprocs=training.plan.devices)
     except ProcessException as error:
         cause = str(error).strip().splitlines()[-1]
         raise CestlearnError(f"a training process failed: {cause}") from error
@@ -209,5 +190,5 @@ def _fit_as_rank(rank: int, arguments: Path, port: int, threads: int) -> None:
     os.environ.update(address, LOCAL_RANK=str(rank), NODE_RANK="0", GROUP_RANK="0")
     torch.set_num_threads(threads)
     # Mapped, so that the processes share the examples and need not hold them.
-    _fit(*torch.load(arguments, weights_only=False, mmap=True))
+    _fit(torch.load(arguments, weights_only=False, mmap=True))
     torch.distributed.destroy_process_group()

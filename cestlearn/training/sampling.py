@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+Pairs = tuple[Tensor, Tensor]
+"""Inputs (n_voxels, n_inputs) and targets (n_voxels, n_targets)."""
 Blocks = Sequence[tuple[int, float]]
 """The length and the weight of each block of rows, in the order in which they are stored."""
 

@@ -6,20 +6,12 @@ from pathlib import Path
 
 from cestlearn.analyses.clustering.figures import measures_over_k, measures_over_ratios
 from cestlearn.analyses.clustering.records import MEASURES, ClusteringTrial, sweep_means
-from cestlearn.core.cautions import CestWarning
-from cestlearn.evaluation.quality import Quality
-from cestlearn.report.page import Section, embed, write_page
-from cestlearn.report.quality import cohort_sections
+from cestlearn.analyses.shared import Page
+from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table
 
 
-def write_clustering_report(
-    path: Path,
-    title: str,
-    cautions: Sequence[CestWarning],
-    trials: Sequence[ClusteringTrial],
-    qualities: Sequence[Quality],
-) -> None:
+def write_clustering_report(path: Path, page: Page, trials: Sequence[ClusteringTrial]) -> None:
     """Write the page of both sweeps: over K, and over R_S and R_N."""
     sections = [
         Section(
@@ -36,7 +28,7 @@ def write_clustering_report(
         ),
         Section("R_S and R_N as a table", table=sweep_table(trials, "ratios"), folded=True),
     ]
-    write_page(path, title, cautions, [*sections, *cohort_sections(qualities)])
+    page.write(path, sections)
 
 
 def sweep_table(trials: Sequence[ClusteringTrial], sweep: str) -> Table:

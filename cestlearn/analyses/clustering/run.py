@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 from cestlearn.analyses.clustering.records import ClusteringTrial
 from cestlearn.analyses.clustering.report import sweep_table, write_clustering_report
+from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about
 from cestlearn.core.errors import about
@@ -27,7 +28,6 @@ from cestlearn.pipeline.conventional import (
     warm_up,
 )
 from cestlearn.pipeline.quality import assess, write_quality
-from cestlearn.plot.labels import marked_title
 from cestlearn.settings.analyses import ClusteringSweep
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.scans import FitSettings
@@ -53,12 +53,11 @@ def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
                 trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
         write_csv(folder / "clustering.csv", map(asdict, trials))
-        title = marked_title("KALE's clustering", settings.data.simulated)
+        page = Page("KALE's clustering", settings.data.simulated, cautions, qualities)
         write_quality(folder, qualities)
-        write_clustering_report(folder / REPORT, title, cautions, trials, qualities)
-    return Outcome(
-        title, sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:], settings.out / REPORT
-    )
+        write_clustering_report(folder / REPORT, page, trials)
+    table = sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:]
+    return Outcome(page.title, table, settings.out / REPORT)
 
 
 def _points(targets: FitSettings, analysis: ClusteringSweep) -> Iterator[tuple[str, FitSettings]]:
@@ -71,17 +70,13 @@ def _points(targets: FitSettings, analysis: ClusteringSweep) -> Iterator[tuple[s
 
 def _trial(scan: Scan, spectra: Spectra, sweep: str, targets: FitSettings) -> ClusteringTrial:
     """Compare the groupwise water fit with the data at its offsets, as the KALE paper does."""
-    z = spectra.z.to(available_device(targets.device))
+    z, method = spectra.z.to(available_device(targets.device)), method_of(targets)
     start = time.perf_counter()
-    fit = lorentzian_difference(
-        z, spectra.offsets_ppm, method_of(targets), scan.grid.mask
-    ).reference
+    fit = lorentzian_difference(z, spectra.offsets_ppm, method, scan.grid.mask).reference
     assert fit.clusters is not None
     n_clusters, seconds = int(fit.clusters.max()), time.perf_counter() - start
     used = included(spectra.offsets_ppm, WATER_REFERENCE)
     fitted, data = fit.fitted.cpu()[:, used], spectra.z[:, used].cpu()
-    similarity = float(ssim(fitted, data, scan.grid).nanmean())
+    fidelity = float(ssim(fitted, data, scan.grid).nanmean()), psnr(fitted, data)
     setting = (targets.k, targets.r_s, targets.r_n)
-    return ClusteringTrial(
-        scan.subject, sweep, *setting, n_clusters, seconds, similarity, psnr(fitted, data)
-    )
+    return ClusteringTrial(scan.subject, sweep, *setting, n_clusters, seconds, *fidelity)

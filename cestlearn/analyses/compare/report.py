@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cestlearn.analyses.compare.figures import model_maps, robustness_curves
 from cestlearn.analyses.compare.records import BASELINE, Robustness, Timing
-from cestlearn.analyses.shared import HeldOutReport
+from cestlearn.analyses.shared import HeldOutReport, Page
 from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.image_quality import ratio
@@ -24,7 +24,7 @@ from cestlearn.evaluation.summaries import (
 from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.model_errors import errors_by_subject
 from cestlearn.report.errors import error_table
-from cestlearn.report.experiment import drawn_names, maps_section
+from cestlearn.report.experiment import drawn_names, maps_section, method_section
 from cestlearn.report.page import Section, embed
 from cestlearn.report.sensitivity import lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table, format_share
@@ -38,7 +38,6 @@ _CLEARLY_WORSE = 1.05
 class ModelComparisonReport(HeldOutReport):
     """Everything that `analysis=compare` has measured."""
 
-    TOPIC = "Linear or neural"
     timings: Sequence[Timing]
     robustness: Sequence[Robustness]
     differences: Sequence[PairedTest]
@@ -83,10 +82,9 @@ class ModelComparisonReport(HeldOutReport):
 
 def summary_table(report: ModelComparisonReport) -> Table:
     """Tabulate each model's error, sensitivity, trust and speed, for each split."""
-    contrasts = {
-        s: report.contrast_ranges(s) for s in dict.fromkeys(c.split for c in report.comparisons)
-    }
-    by, keys = ["split", "model"], list(product(contrasts, report.models))
+    splits = dict.fromkeys(comparison.split for comparison in report.comparisons)
+    contrasts = {split: report.contrast_ranges(split) for split in splits}
+    by, keys = ["split", "model"], list(product(splits, report.models))
     scores = score_table(report.scores, report.names)
     summary, rmse = summarise_scores(scores, by).reindex(keys), target_means(scores, by, "rmse")
     truth = summarise_scores(score_table(report.scores, report.names, "truth"), by)["error"]
@@ -96,14 +94,13 @@ def summary_table(report: ModelComparisonReport) -> Table:
         # Test subjects are scored by the final model, and the others by the folds' models.
         in_split = (timings["fold"] == "final") == (split == Split.TEST)
         timing = timings[in_split & (timings["model"] == model)]
+        of_linear = ratio(own["error"], summary["error"][split, BASELINE])
         row = {
             "subjects": SPLIT_NAMES[split],
             "model": model,
             "inputs": str(timing["n_inputs"].max()),
             "error": format_number(own["error"], ".3f"),
-            "of linear": format_number(
-                ratio(own["error"], summary["error"][split, BASELINE]), ".2f"
-            ),
+            "of linear": format_number(of_linear, ".2f"),
             "sensitivity": lowest.get((split, model), "n/a"),
             "contrast kept": contrasts[split].get(model, "n/a"),
             "coverage": format_share(own["coverage"]),
@@ -120,9 +117,9 @@ def summary_table(report: ModelComparisonReport) -> Table:
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
-def write_compare_report(path: Path, report: ModelComparisonReport) -> None:
+def write_compare_report(path: Path, page: Page, report: ModelComparisonReport) -> None:
     """Write the page that sets the models side by side."""
-    report.write(path, _sections(report))
+    page.write(path, _sections(report), method_section(report.card, report.steps))
 
 
 def _sections(report: ModelComparisonReport) -> Iterator[Section]:
@@ -147,14 +144,13 @@ def _sections(report: ModelComparisonReport) -> Iterator[Section]:
     if any(comparison.regions for comparison in report.comparisons):
         text = "Standardised error / coverage / share flagged."
         yield Section("Regions", text, _region_table(report))
+    curves = robustness_curves([row for row in report.robustness if row.split == report.split])
     yield Section(
         "Robustness",
         "Held-out voxels with more noise, with their spectra shifted up or down, or with one "
         "frame too dark. That frame is the one that hurts each model most. The reference is "
         "the fit of the undisturbed scan. Models with the same inputs flag the same voxels.",
-        images=[
-            embed(robustness_curves([r for r in report.robustness if r.split == report.split]))
-        ],
+        images=[embed(curves)],
     )
     yield from trust_sections(report.comparisons, scores, names)
     first, *others = report.comparisons
@@ -168,10 +164,9 @@ def _difference_table(differences: Sequence[PairedTest]) -> Table:
     table = [["subjects", "model", "mean difference", "better in", "p"]]
     for d in differences:
         if d.split and d.target == STANDARDISED:
-            better, p_value = f"{d.n_lower} of {d.n_subjects}", format_number(d.p_value, ".2g")
-            table.append(
-                [SPLIT_NAMES[d.split], d.model, f"{d.mean_difference:+.3f}", better, p_value]
-            )
+            mean, better = f"{d.mean_difference:+.3f}", f"{d.n_lower} of {d.n_subjects}"
+            p_value = format_number(d.p_value, ".2g")
+            table.append([SPLIT_NAMES[d.split], d.model, mean, better, p_value])
     return table
 
 

@@ -23,9 +23,8 @@ def disturbed_errors(
     fold: Fold, models: Models, card: ModelCard, analysis: ModelComparison, seed: int
 ) -> Iterator[Robustness]:
     """Score a fold's models under each disturbance, all on the same voxels and draws."""
-    headline = torch.tensor(
-        [name in headline_names(card.target_names) for name in card.target_names]
-    )
+    names = card.target_names
+    headline = torch.tensor([name in headline_names(names) for name in names])
 
     def error_of(predicted: Tensor, wanted: Tensor) -> float:
         squared = (predicted - wanted).double().square().mean(dim=0)

@@ -9,6 +9,7 @@ from cestlearn.analyses.compare.report import (
     write_compare_report,
 )
 from cestlearn.analyses.compare.robustness import disturbed_errors
+from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about
 from cestlearn.core.scan import headline_names
@@ -78,27 +79,20 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
                 check_blindness(one, fold, card)
                 check_blind_folds(trained, label)
         check_contrasts(contrasts := lesion_contrasts(analysis, comparisons))
+        responses, steps = held_out_responses(trained), study.subjects[0].steps
+        differences = model_tests(scores, names)
         report = ModelComparisonReport(
-            card=card,
-            comparisons=comparisons,
-            scores=scores,
-            timings=timings,
-            robustness=robustness,
-            responses=held_out_responses(trained),
-            contrasts=contrasts,
-            differences=model_tests(scores, names),
-            steps=study.subjects[0].steps,
-            cautions=cautions,
-            qualities=study.qualities,
+            card, comparisons, scores, responses, contrasts, steps, timings, robustness, differences
         )
+        page = Page("Linear or neural", card.simulated, cautions, study.qualities)
         write_quality(folder, study.qualities)
         write_records(folder / "timing.csv", Timing, timings)
         write_records(folder / "robustness.csv", Robustness, robustness)
-        write_lesion_tables(folder, report.responses, contrasts)
-        write_records(folder / "paired_tests.csv", PairedTest, report.differences)
+        write_lesion_tables(folder, responses, contrasts)
+        write_records(folder / "paired_tests.csv", PairedTest, differences)
         progress.say("Drawing the report")
-        write_compare_report(folder / REPORT, report)
-    return Outcome(report.title, summary_table(report), settings.out / REPORT, report.notes)
+        write_compare_report(folder / REPORT, page, report)
+    return Outcome(page.title, summary_table(report), settings.out / REPORT, report.notes)
 
 
 def _timing(label: str, trained: Trained, fold: Fold) -> Timing:

@@ -57,6 +57,10 @@ class Example:
     maps: Mapping[str, Mapping[str, Tensor]]
 
 
+Examples = dict[tuple[str, float], Example]
+"""One example for each kind and level of added noise."""
+
+
 def mean_measures(trials: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Average the `MEASURES` over subjects, and leave out those that no trial has."""
     return finite_means(trials, by)[list(MEASURES)].dropna(axis="columns", how="all")

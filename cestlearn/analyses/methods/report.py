@@ -1,20 +1,18 @@
 """The report of `analysis=methods`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from cestlearn.analyses.methods.figures import measure_bars, method_maps, noise_curves
-from cestlearn.analyses.methods.records import MEASURES, OF_THE_FIT, Example, Trial, mean_measures
-from cestlearn.core.cautions import CestWarning
+from cestlearn.analyses.methods.records import MEASURES, OF_THE_FIT, Examples, Trial, mean_measures
+from cestlearn.analyses.shared import Page
 from cestlearn.evaluation.paired_tests import PairedTest
-from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.summaries import table_of
 from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.slices import Slicer
-from cestlearn.report.page import Section, embed, write_page
-from cestlearn.report.quality import cohort_sections
+from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table
 
 _EXPLANATION = (
@@ -30,26 +28,17 @@ _KALE_PAPERS_NOISE = 0.01
 
 
 def write_methods_report(
-    path: Path,
-    title: str,
-    cautions: Sequence[CestWarning],
-    trials: Sequence[Trial],
-    tests: Sequence[PairedTest],
-    examples: Mapping[tuple[str, float], Example],
-    qualities: Sequence[Quality],
+    path: Path, page: Page, trials: Sequence[Trial], tests: Sequence[PairedTest], examples: Examples
 ) -> None:
-    """Write the page. `examples` are by the kind and the level of the added noise."""
+    """Write the page that sets the fit methods side by side."""
     table, example = table_of(trials, Trial), examples["none", 0]
     clean, caption = table[table["added_noise"] == 0], Slicer(example.grid, example.lesion).caption
     text = f"{_EXPLANATION} {_WITH_TRUTH}" if table["nrmse"].count() else _EXPLANATION
+    bars = measure_bars(clean)
     sections = [
         Section("Summary", text, summary_table(trials)),
         Section(f"Maps of {example.subject}", caption, images=[embed(method_maps(example))]),
-        Section(
-            "Measures",
-            "Bars are means, and dots are subjects.",
-            images=[embed(measure_bars(clean))],
-        ),
+        Section("Measures", "Bars are means, and dots are subjects.", images=[embed(bars)]),
         *(_noise_section(table, kind, examples) for kind in table["noise_kind"].unique()[1:]),
         Section(
             "All maps, with paired tests",
@@ -60,7 +49,7 @@ def write_methods_report(
             folded=True,
         ),
     ]
-    write_page(path, title, cautions, [*sections, *cohort_sections(qualities)])
+    page.write(path, sections)
 
 
 def summary_table(trials: Sequence[Trial]) -> Table:
@@ -93,9 +82,7 @@ def _full_table(trials: pd.DataFrame, tests: Sequence[PairedTest]) -> Table:
     return table
 
 
-def _noise_section(
-    trials: pd.DataFrame, kind: str, examples: Mapping[tuple[str, float], Example]
-) -> Section:
+def _noise_section(trials: pd.DataFrame, kind: str, examples: Examples) -> Section:
     levels = sorted(level for own, level in examples if own == kind)
     shown = min(levels, key=lambda level: abs(level - _KALE_PAPERS_NOISE))
     curves = noise_curves(trials[trials["noise_kind"].isin(["none", kind])])

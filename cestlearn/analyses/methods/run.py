@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cestlearn.analyses.methods.records import Example, Trial, method_tests
+from cestlearn.analyses.methods.records import Example, Examples, Trial, method_tests
 from cestlearn.analyses.methods.report import summary_table, write_methods_report
+from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, cautions_about, collect_cautions
 from cestlearn.core.errors import InputError
@@ -37,7 +38,6 @@ from cestlearn.pipeline.conventional import (
 )
 from cestlearn.pipeline.derived import difference_maps, difference_of, r_squared_against
 from cestlearn.pipeline.quality import assess, write_quality
-from cestlearn.plot.labels import marked_title
 from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.scans import CONTRAST_PPM, FitSettings
@@ -70,7 +70,7 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
     warm_up(plain)
     trials: list[Trial] = []
     qualities: list[Quality] = []
-    examples: dict[tuple[str, float], Example] = {}
+    examples: Examples = {}
     regions: dict[str, list[str]] = {}
     with run_folder(settings) as (folder, cautions):
         for number, member in enumerate(progress.each(dataset.members, "Comparing", "subject")):
@@ -88,10 +88,8 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
                 found = {name: _maps(scan, noisy, one, table) for name, one in variants.items()}
                 trials += _measure(scan, (kind, sd), found, reference, analysis)
                 if _is_better_example(scan, examples.get((kind, sd)), analysis):
-                    shown = {"truth": reference} if reference else {}
-                    maps = {
-                        m: {n: v.values for n, v in by.items()} for m, by in (shown | found).items()
-                    }
+                    shown = {"truth": reference, **found} if reference else found
+                    maps = {m: {n: v.values for n, v in by.items()} for m, by in shown.items()}
                     lesion = scan.regions.get(analysis.lesion)
                     examples[kind, sd] = Example(scan.subject, scan.grid, lesion, maps)
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
@@ -100,10 +98,10 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
         write_records(folder / "methods.csv", Trial, trials)
         write_records(folder / "paired_tests.csv", PairedTest, tests)
         _check_regions(regions, analysis)
-        title = marked_title("Fitting methods", settings.data.simulated)
+        page = Page("Fitting methods", settings.data.simulated, cautions, qualities)
         write_quality(folder, qualities)
-        write_methods_report(folder / REPORT, title, cautions, trials, tests, examples, qualities)
-    return Outcome(title, summary_table(trials), settings.out / REPORT)
+        write_methods_report(folder / REPORT, page, trials, tests, examples)
+    return Outcome(page.title, summary_table(trials), settings.out / REPORT)
 
 
 def _check_regions(regions: dict[str, list[str]], analysis: MethodComparison) -> None:

@@ -48,16 +48,11 @@ def error_curves(by_method: Mapping[str, Sequence[Curve]], names: Sequence[str])
 
 def sensitivity_curves(responses: Sequence[Response]) -> Figure:
     """Draw each pool's sensitivity against the number of inputs, in the first split."""
-    table = table_of(responses, Response)
-    table = table[
-        (table["split"] == responses[0].split) & (table["target"].map(short_name) == table["pool"])
-    ]
-    table = table.join(table["model"].str.extract(r"(?P<method>\w+) (?P<size>\d+)")).dropna(
-        subset="size"
-    )
-    shares = finite_means(table.astype({"size": int}), ["pool", "method", "size"])[
-        "share"
-    ].sort_index()
+    own = [r for r in responses if r.split == responses[0].split and short_name(r.target) == r.pool]
+    table = table_of(own, Response)
+    table[["method", "size"]] = table["model"].str.extract(r"(\w+) (\d+)")
+    table = table.dropna(subset="size").astype({"size": int})
+    shares = finite_means(table, ["pool", "method", "size"])["share"].sort_index()
     pools = table["pool"].unique()
     figure, panels = wrapped_axes(len(pools), 4, (215, 200), legend=True)
     for axes, pool in zip(panels, pools, strict=True):

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from cestlearn.analyses.path.figures import STYLES, error_curves, retained_chart, sensitivity_curves
 from cestlearn.analyses.path.records import Curve, by_split, mean_error
-from cestlearn.analyses.shared import HeldOutReport
+from cestlearn.analyses.shared import HeldOutReport, Page
 from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.metrics import whole_mask
 from cestlearn.evaluation.splits import SPLIT_NAMES
 from cestlearn.plot import training as plots
 from cestlearn.plot.labels import format_error, short_name
 from cestlearn.report.errors import region_table
-from cestlearn.report.experiment import drawn_names, maps_section
+from cestlearn.report.experiment import drawn_names, maps_section, method_section
 from cestlearn.report.page import Section, embed
 from cestlearn.report.sensitivity import MEANING, lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table
@@ -24,7 +24,6 @@ from cestlearn.report.tables import Table
 class PathReport(HeldOutReport):
     """Everything that `analysis=path` has measured. Models are "linear" or "<method> <size>"."""
 
-    TOPIC = "Error against the number of inputs"
     driving: list[str]
     """The targets that drive the selection."""
     sizes: list[int]
@@ -34,9 +33,9 @@ class PathReport(HeldOutReport):
     """The inputs by method and size, selected on all training subjects."""
 
 
-def write_path_report(path: Path, report: PathReport) -> None:
+def write_path_report(path: Path, page: Page, report: PathReport) -> None:
     """Write the page of errors, sensitivity and retained inputs at each size."""
-    report.write(path, _sections(report))
+    page.write(path, _sections(report), method_section(report.card, report.steps))
 
 
 def _sections(report: PathReport) -> Iterator[Section]:
@@ -82,10 +81,9 @@ def summary_table(report: PathReport) -> Table:
             for size in curves[0].sizes if method == "linear" else report.sizes:
                 inputs = every if method == "linear" else report.retained.get(method, {}).get(size)
                 ratio = report.card.time_ratio(inputs) if inputs else None
-                *errors, standardised = (
-                    float(mean_error(curves, name)[:, curves[0].sizes.index(size)].mean())
-                    for name in (*names, STANDARDISED)
-                )
+                at = curves[0].sizes.index(size)
+                errors = [float(mean_error(curves, name)[:, at].mean()) for name in names]
+                standardised = float(mean_error(curves, STANDARDISED)[:, at].mean())
                 label = method if method == "linear" else f"{method} {size}"
                 row = [SPLIT_NAMES[split], method, str(size), str(len(inputs or range(size)))]
                 row += [f"{ratio:.2f}" if ratio else "", *map(format_error, names, errors)]

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from cestlearn.analyses.path.records import Curve
 from cestlearn.analyses.path.report import PathReport, summary_table, write_path_report
+from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.error_measures import STANDARDISED
@@ -40,6 +42,9 @@ from cestlearn.settings.analyses import FOR_ALL_TARGETS, PathAnalysis
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.learners import RowLasso, Selection
 
+_Paths = dict[str, SelectionPath]
+
+_TOPIC = "Error against the number of inputs"
 _PAPER_SHARES = (55 / 110, PAPER_SHARE_OF_INPUTS, 3 / 110)
 
 
@@ -51,7 +56,8 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
         card, folds = study.card, scored_folds(study, settings.split)
         check_folds(folds)
         goal = goal_of(settings.model, card, folds[-1].moments)
-        sizes = _shown_sizes(analysis, goal, len(card.protocol.inputs))
+        n_inputs = len(card.protocol.inputs)
+        sizes = _shown_sizes(analysis, goal, n_inputs)
         curves: dict[tuple[str, str], Curve] = {}
         trained: list[tuple[Fold, Models]] = []
         every_size: list[tuple[Fold, Models]] = []
@@ -81,22 +87,16 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
             responses=held_out_responses(every_size),
             contrasts=lesion_contrasts(analysis, comparisons),
             steps=study.subjects[0].steps,
-            cautions=cautions,
-            qualities=study.qualities,
         )
         write_quality(folder, study.qualities)
-        for name, kind, records in (
-            (METRICS, Score, scores),
-            (SENSITIVITY, Response, report.responses),
-            (LESIONS, KeptContrast, report.contrasts),
-        ):
-            header = [*(field.name for field in fields(kind)), "size"]
-            write_csv(folder / name, _sized_rows(records, len(card.protocol.inputs)), header)
+        _write_sized(folder / METRICS, Score, scores, n_inputs)
+        _write_sized(folder / SENSITIVITY, Response, report.responses, n_inputs)
+        _write_sized(folder / LESIONS, KeptContrast, report.contrasts, n_inputs)
         write_csv(folder / "path.csv", _error_rows(report.curves))
         write_csv(folder / "selections.csv", _selection_rows(card, paths))
-        write_path_report(folder / REPORT, report)
-    table = summary_table(report)
-    return Outcome(report.title, table, settings.out / REPORT, report.notes)
+        page = Page(_TOPIC, card.simulated, cautions, study.qualities)
+        write_path_report(folder / REPORT, page, report)
+    return Outcome(page.title, summary_table(report), settings.out / REPORT, report.notes)
 
 
 def _shown_sizes(analysis: PathAnalysis, goal: Goal, n_inputs: int) -> list[int]:
@@ -113,14 +113,12 @@ def _path(moments: Moments, goal: Goal, method: str) -> SelectionPath:
 
 
 def _curves(
-    fold: Fold,
-    training: Moments,
-    paths: dict[str, SelectionPath],
-    goal: Goal,
-    n_random: int,
-    seed: int,
+    fold: Fold, training: Moments, paths: _Paths, goal: Goal, n_random: int, seed: int
 ) -> Iterator[Curve]:
-    """Every fold draws the same random subsets, so that a draw is one protocol throughout."""
+    """Yield each method's errors on each of the fold's scored subjects.
+
+    Every fold draws the same random subsets, so that a draw is one protocol throughout.
+    """
     linear = fit_least_squares(training)
     for subject in fold.scored:
         held = Moments.of(*subject.pairs(fold.voxels))
@@ -145,13 +143,15 @@ def _curves(
             )
 
 
-def _sized_rows(
-    records: Sequence[Score | Response | KeptContrast], n_inputs: int
-) -> Iterator[dict[str, Cell]]:
-    """Split each record's label, such as "exchange 18", into its method and its size."""
+def _write_sized(
+    path: Path, kind: type, records: Sequence[Score | Response | KeptContrast], n_inputs: int
+) -> None:
+    """Write records, with each label such as "exchange 18" split into its method and its size."""
+    rows = []
     for entry in records:
         method, _, size = entry.model.partition(" ")
-        yield vars(entry) | {"model": method, "size": size or n_inputs}
+        rows.append(vars(entry) | {"model": method, "size": size or n_inputs})
+    write_csv(path, rows, [*(field.name for field in fields(kind)), "size"])
 
 
 def _error_rows(curves: Sequence[Curve]) -> Iterator[dict[str, Cell]]:
@@ -166,7 +166,7 @@ def _error_rows(curves: Sequence[Curve]) -> Iterator[dict[str, Cell]]:
                 yield row | dict(zip(("rmse", "nrmse", "rmse_sd"), values, strict=True))
 
 
-def _selection_rows(card: ModelCard, paths: dict[str, SelectionPath]) -> Iterator[dict[str, Cell]]:
+def _selection_rows(card: ModelCard, paths: _Paths) -> Iterator[dict[str, Cell]]:
     for method, path in paths.items():
         for size, model in path.items():
             row: dict[str, Cell] = {"model": method, "size": size, **savings(card, model.inputs)}

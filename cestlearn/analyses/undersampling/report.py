@@ -1,34 +1,27 @@
 """The report of `analysis=undersampling`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cestlearn.analyses.shared import Page
 from cestlearn.analyses.undersampling.figures import errors_by_factor
 from cestlearn.analyses.undersampling.records import LEARNED, Acceleration
-from cestlearn.core.cautions import CestWarning
-from cestlearn.evaluation.lesion_contrast import KeptContrast
-from cestlearn.evaluation.quality import Quality
-from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import SPLIT_NAMES
 from cestlearn.plot.labels import format_error, short_name
 from cestlearn.report.experiment import maps_section
-from cestlearn.report.page import Section, embed, write_page
-from cestlearn.report.quality import cohort_sections
-from cestlearn.report.sensitivity import lesion_sections, lowest_sensitivities
+from cestlearn.report.page import Section, embed
+from cestlearn.report.sensitivity import lowest_sensitivities
 from cestlearn.report.tables import Table
 
 
 def write_undersampling_report(
-    path: Path,
-    title: str,
-    cautions: Sequence[CestWarning],
-    accelerations: Sequence[Acceleration],
-    responses: Sequence[Response],
-    contrasts: Sequence[KeptContrast],
-    qualities: Sequence[Quality],
+    path: Path, page: Page, accelerations: Sequence[Acceleration], lesions: Iterable[Section]
 ) -> None:
-    """Write the page that sets the fits of fewer offsets against the learned model."""
+    """Write the page that sets the fits of fewer offsets against the learned model.
+
+    `lesions` are the sections on sensitivity and lesion contrast.
+    """
     text = (
         "NRMSE against the fit of all offsets, as means over subjects. A pattern repeats over the "
         "ascending offsets, and 1 keeps one. The best has the lowest sum of these errors, on the "
@@ -39,20 +32,17 @@ def write_undersampling_report(
     for split in dict.fromkeys(comparison.split for comparison in subjects):
         figure = errors_by_factor(accelerations, split)
         sections.append(Section(f"Errors ({SPLIT_NAMES[split]})", images=[embed(figure)]))
-    sections += lesion_sections(responses, contrasts)
+    sections += lesions
     first = subjects[0]
     for acceleration in reversed(accelerations):
         best = acceleration.best_pattern(first.split)
         shown = [acceleration.learned[0], *(acceleration.fits[best][:1] if best else [])]
-        both = replace(
-            first,
-            references={"fit": first.references["fit"]},
-            predictions=tuple(comparison.predictions[0] for comparison in shown),
-        )
+        predictions = tuple(comparison.predictions[0] for comparison in shown)
+        both = replace(first, references={"fit": first.references["fit"]}, predictions=predictions)
         maps = maps_section(both, acceleration.names, folded=acceleration is not accelerations[-1])
         heading = f"Maps of {first.subject} at R = {acceleration.factor:g}"
         sections.append(replace(maps, heading=heading))
-    write_page(path, title, cautions, [*sections, *cohort_sections(qualities)])
+    page.write(path, sections)
 
 
 def summary_table(accelerations: Sequence[Acceleration]) -> Table:
@@ -61,10 +51,8 @@ def summary_table(accelerations: Sequence[Acceleration]) -> Table:
     table = [["subjects", "R", "model", "inputs", *map(short_name, names), "sensitivity"]]
     for split in dict.fromkeys(comparison.split for comparison in accelerations[0].learned):
         for acceleration in accelerations:
-            best, lowest = (
-                acceleration.best_pattern(split),
-                lowest_sensitivities(acceleration.responses),
-            )
+            best = acceleration.best_pattern(split)
+            lowest = lowest_sensitivities(acceleration.responses)
             for key in [LEARNED, best] if best else [LEARNED]:
                 example = next(s for s in acceleration.scores[key] if s.split == split)
                 row = [SPLIT_NAMES[split], f"{acceleration.factor:g}", example.model]

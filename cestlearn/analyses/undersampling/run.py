@@ -1,10 +1,12 @@
 """`analysis=undersampling`: is a plain fit of fewer offsets as good as a learned selection?"""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 import torch
 
+from cestlearn.analyses.shared import Page
 from cestlearn.analyses.undersampling.records import Acceleration
 from cestlearn.analyses.undersampling.report import summary_table, write_undersampling_report
 from cestlearn.core import progress
@@ -32,7 +34,7 @@ from cestlearn.models.card import ModelCard
 from cestlearn.physics.pools import PoolTable
 from cestlearn.pipeline.conventional import correct_and_fit, correct_scan, fit_corrected
 from cestlearn.pipeline.quality import write_quality
-from cestlearn.plot.labels import marked_title
+from cestlearn.report.sensitivity import lesion_sections
 from cestlearn.selection.budgets import size_within_inputs
 from cestlearn.selection.path import SelectionPath
 from cestlearn.settings.analyses import Undersampling
@@ -54,7 +56,7 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         trained = _learned(settings.model, card, folds)
         learned, responses = held_out_comparisons(trained), held_out_responses(trained)
         subjects = {subject.name: subject for subject in study.subjects}
-        fits, refusals = {}, {}
+        fits, refusals = defaultdict(list), {}
         for comparison in progress.each(learned, "Fitting fewer offsets", "subject"):
             subject = subjects[comparison.subject]
             with collect_cautions(silent=True):  # The full scan's fit has raised its own.
@@ -64,19 +66,15 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
                     cause = str(result).partition(". ")[0]  # Its remedy is for a real scan.
                     refusals[pattern] = f"The pattern {pattern} is left out ({cause})."
                 else:
-                    fits[pattern, subject.name] = replace(comparison, predictions=(result,))
-        accelerations = [
-            Acceleration(
-                factor,
-                [
-                    replace(c, predictions=(replace(c.predictions[index], model=card.name),))
-                    for c in learned
-                ],
-                {p: [fits[p, c.subject] for c in learned] for p in patterns if p not in refusals},
-                [replace(r, model=card.name) for r in responses if r.model == _label(card, factor)],
-            )
-            for index, (factor, patterns) in enumerate(_PATTERNS.items())
-        ]
+                    fits[pattern].append(replace(comparison, predictions=(result,)))
+        accelerations = []
+        for index, (factor, patterns) in enumerate(_PATTERNS.items()):
+            renamed = (replace(c.predictions[index], model=card.name) for c in learned)
+            models = [replace(c, predictions=(p,)) for c, p in zip(learned, renamed, strict=True)]
+            fitted = {p: fits[p] for p in patterns if p not in refusals}
+            label = _label(card, factor)
+            own = [replace(r, model=card.name) for r in responses if r.model == label]
+            accelerations.append(Acceleration(factor, models, fitted, own))
         check_folds(folds)
         for text in refusals.values():
             caution(text)
@@ -88,12 +86,11 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         write_csv(folder / METRICS, _rows(accelerations))
         contrasts = lesion_contrasts(analysis, learned)
         write_lesion_tables(folder, responses, contrasts)
-        title = marked_title("Fewer offsets: fitted, or learned", card.simulated)
+        page = Page("Fewer offsets: fitted, or learned", card.simulated, cautions, study.qualities)
         write_quality(folder, study.qualities)
-        write_undersampling_report(
-            folder / REPORT, title, cautions, accelerations, responses, contrasts, study.qualities
-        )
-    return Outcome(title, summary_table(accelerations), settings.out / REPORT)
+        lesions = lesion_sections(responses, contrasts)
+        write_undersampling_report(folder / REPORT, page, accelerations, lesions)
+    return Outcome(page.title, summary_table(accelerations), settings.out / REPORT)
 
 
 def _learned(model: Selection, card: ModelCard, folds: Sequence[Fold]) -> list[tuple[Fold, Models]]:
@@ -103,9 +100,8 @@ def _learned(model: Selection, card: ModelCard, folds: Sequence[Fold]) -> list[t
     trained: list[tuple[Fold, Models]] = []
     for fold in progress.each(folds, "Selecting", "fold"):
         path = SelectionPath(pooled(fold.parts, model.pathology), goal, card.name)
-        trained.append(
-            (fold, {_label(card, r): path[n] for r, n in zip(_PATTERNS, sizes, strict=True)})
-        )
+        models = {_label(card, r): path[n] for r, n in zip(_PATTERNS, sizes, strict=True)}
+        trained.append((fold, models))
     return trained
 
 
@@ -123,9 +119,8 @@ def _fits(
     corrected = None
     if analysis.correct_first:
         # Resampling would put offsets there that the patterns do not count.
-        corrected = correct_scan(
-            scan, levels, targets.model_copy(update={"resample_ppm": None}), table
-        )
+        unresampled = targets.model_copy(update={"resample_ppm": None})
+        corrected = correct_scan(scan, levels, unresampled, table)
     for pattern in (pattern for patterns in _PATTERNS.values() for pattern in patterns):
         kept = acquired[[pattern[i % len(pattern)] == "1" for i in range(len(acquired))]]
         try:
@@ -138,10 +133,8 @@ def _fits(
             yield pattern, error
         else:
             n_inputs = len(kept) * len(levels) + (scan.b1_map is not None and len(levels) > 1)
-            yield (
-                pattern,
-                Prediction(f"fit {pattern}", n_inputs, maps.select(subject.targets.names)),
-            )
+            maps = maps.select(subject.targets.names)
+            yield pattern, Prediction(f"fit {pattern}", n_inputs, maps)
 
 
 def _only(spectra: Spectra, offsets_ppm: torch.Tensor) -> Spectra:

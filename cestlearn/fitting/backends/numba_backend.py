@@ -42,10 +42,8 @@ def solve(
     def fit_part(first: int) -> None:
         part = slice(first, first + _VOXELS_PER_TASK)
         # torch aligns memory to cache lines, which the kernel's wide loads gain from.
-        work = tuple(
-            torch.zeros(rows, WIDTH, dtype=torch.float32).numpy()
-            for rows in work_rows(n_parameters, len(offsets))
-        )
+        sizes = work_rows(n_parameters, len(offsets))
+        work = tuple(torch.zeros(rows, WIDTH, dtype=torch.float32).numpy() for rows in sizes)
         own = boxes[part] if len(boxes) == n_voxels else boxes  # The table's serve every task.
         outputs = tuple(result[part] for result in results)
         fit_voxels(

@@ -13,7 +13,7 @@ from cestlearn.fitting.backends import cuda_graphs
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
 
-Model = Callable[[Tensor], tuple[Tensor, Tensor]]
+SpectrumModel = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From parameters (n_voxels, n_parameters) to new tensors of their spectra (n_voxels, n_offsets)
 and their Jacobians (n_voxels, n_parameters, n_offsets)."""
 
@@ -67,7 +67,12 @@ def solve(
 
 @torch.no_grad()
 def least_squares(
-    model: Model, z: Tensor, start: Tensor, lower: Tensor, upper: Tensor, max_iterations: int
+    model: SpectrumModel,
+    z: Tensor,
+    start: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    max_iterations: int,
 ) -> solver.Solution:
     """Fit `model` to finite spectra `z` (n_voxels, n_offsets), in their dtype and on their device.
 
@@ -107,7 +112,7 @@ def least_squares(
     return solution
 
 
-def _iterate_in_graph(model: Model, batch: _Batch, most: int) -> int:
+def _iterate_in_graph(model: SpectrumModel, batch: _Batch, most: int) -> int:
     """Iterate until a smaller graph is worth recording, and return the number of iterations."""
     replay = cuda_graphs.record(partial(_iterate, model, batch), batch.z.device)
     enough = len(batch.z) // _SHRINK if len(batch.z) > _FEWEST_IN_GRAPH else 0
@@ -118,11 +123,11 @@ def _iterate_in_graph(model: Model, batch: _Batch, most: int) -> int:
     return count
 
 
-def _iterate(model: Model, batch: _Batch) -> None:
+def _iterate(model: SpectrumModel, batch: _Batch) -> None:
     """Try one step for each voxel. Those that are done keep their results."""
-    _, z, lower, upper, point, hessian, gradient, cost, damping, growth, iterations, going = batch
+    _, z, _, _, point, hessian, gradient, cost, damping, growth, iterations, going = batch
     epsilon = torch.finfo(z.dtype).eps
-    trial = _propose(point, hessian, gradient, cost, damping, lower, upper)
+    trial = _propose(batch)
     step = trial - point
     curvature = _times(hessian, step, torch.empty_like(step))
     predicted = -(step * curvature.add_(gradient, alpha=2)).sum(dim=1)
@@ -144,7 +149,7 @@ def _iterate(model: Model, batch: _Batch) -> None:
     torch.where(better, trial_cost, cost, out=cost)
 
 
-def _linearise(model: Model, point: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _linearise(model: SpectrumModel, point: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return J'J, J'r and r'r at `point`."""
     hessian = point.new_empty(*point.shape, point.shape[1])
     gradient, cost = point.new_empty(point.shape), point.new_empty(len(point))
@@ -166,16 +171,9 @@ def _times(matrices: Tensor, vectors: Tensor, out: Tensor) -> Tensor:
     return torch.bmm(matrices, vectors[:, :, None], out=out[:, :, None])[:, :, 0]
 
 
-def _propose(
-    point: Tensor,
-    hessian: Tensor,
-    gradient: Tensor,
-    cost: Tensor,
-    damping: Tensor,
-    lower: Tensor,
-    upper: Tensor,
-) -> Tensor:
+def _propose(batch: _Batch) -> Tensor:
     """Return the next point to try. It is NaN, and so rejected, where the factorisation fails."""
+    _, _, lower, upper, point, hessian, gradient, cost, damping, *_ = batch
     below, above = point - lower, upper - point
     room = torch.where(gradient > 0, below, above).clamp_min(solver.TINY)
     system = hessian.clone().mT  # The same matrix, in the memory order that LAPACK wants.

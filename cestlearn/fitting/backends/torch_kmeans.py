@@ -38,7 +38,7 @@ def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts
 
 
 def _batches(sizes: Tensor, k: int) -> Iterator[tuple[Tensor, int]]:
-    """Groups of similar size, and the size of the largest among them."""
+    """Yield groups of similar size, and the size of the largest among them."""
     ascending, order = sizes.cpu().sort(stable=True)
     budget = _ROWS_IN_CPU_CACHE * (1 if sizes.is_cpu else 64)
     end = len(sizes)
@@ -51,7 +51,7 @@ def _batches(sizes: Tensor, k: int) -> Iterator[tuple[Tensor, int]]:
 
 
 def _seed(x: Tensor, norms: Tensor, weights: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-    """The first centres, and which of them differ from the earlier ones."""
+    """Draw the first centres, and mark each that differs from the earlier ones."""
     groups = torch.arange(len(x), device=x.device)
     centres, alive = [], []
     odds, distance = weights, torch.full_like(norms, torch.inf)
@@ -69,7 +69,7 @@ def _seed(x: Tensor, norms: Tensor, weights: Tensor, draws: Tensor) -> tuple[Ten
 
 
 def _lloyd(x: Tensor, weights: Tensor, centres: Tensor, alive: Tensor) -> Tensor:
-    """The nearest centre (n_groups, length) after the last step."""
+    """Take Lloyd's steps, and return each spectrum's nearest centre (n_groups, length)."""
 
     def scores() -> Tensor:
         """The squared distance to each centre, but for a term that all centres share."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from cestlearn.fitting.fitter import Fitter, Progress
+from cestlearn.fitting.fitter import Fitter, OnProgress
 from cestlearn.fitting.methods.layout import Layout
 from cestlearn.fitting.methods.local_filter import roughness
 from cestlearn.fitting.solver import Solution
@@ -15,7 +15,7 @@ _MAX_NOISE_SHARE_OF_VARIANCE = 0.2
 
 
 def fit_apart_from_background(
-    fit: Callable[[Tensor, Layout | None, Fitter, Progress], Solution], task: FitTask
+    fit: Callable[[Tensor, Layout | None, Fitter, OnProgress], Solution], task: FitTask
 ) -> Estimate:
     """Fit the background voxel by voxel, which will flag it, and the other voxels with `fit`."""
     z, layout, fitter = task.z, task.layout, task.fitter

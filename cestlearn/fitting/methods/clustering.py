@@ -69,9 +69,8 @@ def build_hierarchy(
         counts, deviations = parts.sizes[present], parts.deviations[present]
         is_leaf = (deviations.mean(dim=1) < min_spread) | (counts < max(min_size, 2))
         is_leaf |= counts == sizes[group]  # Its spectra are identical, so no split can succeed.
-        levels.append(
-            ClusterLevel(parents[group], parts.means[present], deviations.amax(dim=1), is_leaf)
-        )
+        largest_sd = deviations.amax(dim=1)
+        levels.append(ClusterLevel(parents[group], parts.means[present], largest_sd, is_leaf))
 
         numbers = (present.flatten().cumsum(0) - 1).view_as(present)
         cluster = numbers[torch.repeat_interleave(sizes), parts.of_row]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
-from cestlearn.fitting.fitter import Fitter, Progress, silent
+from cestlearn.fitting.fitter import Fitter, OnProgress, silent
 from cestlearn.fitting.methods.background import fit_apart_from_background
 from cestlearn.fitting.methods.layout import Layout, sum_by_cell
 from cestlearn.fitting.methods.release import release
@@ -23,7 +23,7 @@ def fit_ideal(task: FitTask) -> Estimate:
 
 
 def _fit_tissue(
-    z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress
+    z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: OnProgress
 ) -> Solution:
     if layout is None:
         raise InputError(
@@ -34,7 +34,7 @@ def _fit_tissue(
 
 
 def _fit_scale(
-    sums: Tensor, counts: Tensor, layout: Layout, fitter: Fitter, on_progress: Progress
+    sums: Tensor, counts: Tensor, layout: Layout, fitter: Fitter, on_progress: OnProgress
 ) -> Solution:
     """Fit cells that each hold the sum of the spectra of `counts` voxels of the mask."""
     if len(sums) == 1:

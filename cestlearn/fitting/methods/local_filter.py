@@ -65,7 +65,10 @@ def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noi
 
 
 def _signal_components(centred: Tensor) -> Tensor:
-    """Those above the Marchenko-Pastur edge, with the median eigenvalue taken for the noise."""
+    """Return the principal components above the Marchenko-Pastur edge of the noise.
+
+    The median eigenvalue is taken for the noise.
+    """
     gram = (centred.T @ centred).cpu().double()
     eigenvalues, vectors = torch.linalg.eigh(gram)
     few, many = sorted((max(len(centred) - 1, 1), centred.shape[1]))
@@ -99,9 +102,8 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
     variances, axes = torch.linalg.eigh(covariance.unflatten(1, (rank, rank)))
     filters = axes * (1 - _NOISE_MARGIN / variances.clamp_min(_NOISE_MARGIN))[:, None] @ axes.mT
 
-    kept = torch.cat(
-        [(filters[cell[rows]] @ deviations[rows, :, None])[..., 0] for rows in batches]
-    )
+    filtered = [filters[cell[rows]] @ deviations[rows, :, None] for rows in batches]
+    kept = torch.cat(filtered)[..., 0]
     denoised = noise.mean + (around + kept * noise.variance.sqrt()) @ basis.T
     denoised = torch.where(noise.is_outlier, z, denoised)
     if layout is None:

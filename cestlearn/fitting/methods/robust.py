@@ -7,7 +7,7 @@ each pool's own line, smoothed just enough to lose the noise, and added again.
 import torch
 from torch import Tensor
 
-from cestlearn.fitting.fitter import Fitter, Progress
+from cestlearn.fitting.fitter import Fitter, OnProgress
 from cestlearn.fitting.methods.background import fit_apart_from_background
 from cestlearn.fitting.methods.layout import Layout
 from cestlearn.fitting.methods.local_filter import Noise, denoise, estimate_noise, local_mean
@@ -30,7 +30,7 @@ def fit_robust(task: FitTask) -> Estimate:
 
 
 def _fit_tissue(
-    z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: Progress
+    z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: OnProgress
 ) -> Solution:
     _, lower, upper = z.new_tensor(fitter.table.limits)
     # The model is linear in the baseline and the amplitudes.
@@ -56,7 +56,7 @@ def _fit_tissue(
 
 
 def _measure(lines: Tensor, removed: Tensor) -> tuple[Tensor, Tensor]:
-    """How much of each line `removed` holds, and that amount's variance per unit of noise."""
+    """Return how much of each line `removed` holds, and its variance per unit of noise."""
     gram = lines @ lines.mT
     gram.diagonal(dim1=1, dim2=2).mul_(1 + _RIDGE).add_(_RIDGE)  # Two lines may coincide.
     inverse = torch.linalg.inv(gram)
@@ -72,7 +72,7 @@ def _without_noise(lost: Tensor, sd: Tensor, noise: Noise, layout: Layout) -> Te
 
 
 def _into_bounds(parameters: Tensor, linear: list[int], fitter: Fitter) -> Tensor:
-    """The amplitudes within bounds whose spectrum is nearest.
+    """Find the amplitudes within bounds whose spectrum is nearest to that of `parameters`.
 
     Clipping alone would shift the spectrum where two errors cancel, as MT's and the baseline's do.
     """

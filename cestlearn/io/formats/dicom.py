@@ -29,7 +29,7 @@ _Files = Mapping[str, Path | zipfile.Path]
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ImageFile:
     """A file that holds images. Its planes may be faulty, which matters only if it is chosen."""
 
     series: tuple[int, str]
@@ -84,7 +84,7 @@ def _dataset(file: Path | zipfile.Path, pixels: bool) -> Any:
         return pydicom.dcmread(stream, stop_before_pixels=not pixels)
 
 
-def _entry(name: str, file: Path | zipfile.Path) -> _Entry | None:
+def _entry(name: str, file: Path | zipfile.Path) -> _ImageFile | None:
     from pydicom.errors import InvalidDicomError
 
     with parsing(name, "DICOM"):
@@ -100,13 +100,13 @@ def _entry(name: str, file: Path | zipfile.Path) -> _Entry | None:
         instance = str(dataset.get("SOPInstanceUID"))
     try:
         with parsing(name, "DICOM"), about(name):
-            return _Entry(series, instance, planes_of(name, dataset))
+            return _ImageFile(series, instance, planes_of(name, dataset))
     except InputError as error:
-        return _Entry(series, instance, error)
+        return _ImageFile(series, instance, error)
 
 
-def _chosen(entries: Sequence[_Entry], path: Path, numbers: str | None) -> list[Plane]:
-    by_series: dict[tuple[int, str], list[_Entry]] = defaultdict(list)
+def _chosen(entries: Sequence[_ImageFile], path: Path, numbers: str | None) -> list[Plane]:
+    by_series: dict[tuple[int, str], list[_ImageFile]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.series):
         by_series[entry.series].append(entry)
     if not by_series:
@@ -131,7 +131,7 @@ def _chosen(entries: Sequence[_Entry], path: Path, numbers: str | None) -> list[
     return list(planes.values())
 
 
-def _described(entries: Sequence[_Entry]) -> str:
+def _described(entries: Sequence[_ImageFile]) -> str:
     planes = [p for entry in entries if isinstance(entry.planes, list) for p in entry.planes]
     n_slices = len({tuple(plane.position.round(1)) for plane in planes})
     return f"{n_slices} slices × {len(planes) // n_slices} frames" if planes else "unreadable"
@@ -191,10 +191,8 @@ def _check_frames(slices: list[list[Plane]]) -> None:
         raise InputError("its slices are from different frames. Check that no file is missing.")
     for frames in slices:
         for earlier, later in pairwise(frames):
-            reversed_numbers = earlier.instance[0] > later.instance[0]
-            if earlier.order == later.order or (
-                earlier.volume == later.volume and reversed_numbers
-            ):
+            disagree = earlier.volume == later.volume and earlier.instance[0] > later.instance[0]
+            if earlier.order == later.order or disagree:
                 raise InputError(
                     "the times and numbers of two images tie or disagree, so their order is "
                     "unknown. Export the series with its acquisition and instance numbers."

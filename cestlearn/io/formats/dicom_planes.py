@@ -56,12 +56,8 @@ def planes_of(file: str, dataset: Any) -> list[Plane]:
     """Describe the planes of a DICOM dataset, without reading its pixels."""
     if frames := dataset.get("PerFrameFunctionalGroupsSequence"):
         shared = dataset.get("SharedFunctionalGroupsSequence") or []
-        return [
-            _plane(
-                file, index, [*_groups(frame), *(g for s in shared for g in _groups(s)), dataset]
-            )
-            for index, frame in enumerate(frames)
-        ]
+        common = [*(group for item in shared for group in _groups(item)), dataset]
+        return [_plane(file, n, [*_groups(frame), *common]) for n, frame in enumerate(frames)]
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise InputError("its frames have no positions. Export classic or enhanced MR images.")
     plane = _plane(file, 0, [dataset])
@@ -69,11 +65,8 @@ def planes_of(file: str, dataset: Any) -> list[Plane]:
 
 
 def _groups(item: Any) -> list[Any]:
-    return [
-        item[key].value[0]
-        for key in _FRAME_GROUPS
-        if key in item and item[key].VR == "SQ" and item[key].value
-    ]
+    elements = (item[key] for key in _FRAME_GROUPS if key in item)
+    return [element.value[0] for element in elements if element.VR == "SQ" and element.value]
 
 
 def _plane(file: str, index: int, places: list[Any]) -> Plane:
@@ -83,9 +76,8 @@ def _plane(file: str, index: int, places: list[Any]) -> Plane:
         found = (place[key] for key in keys for place in places if key in place)
         return next((element.value for element in found if not element.is_empty), default)
 
-    position, cosines, spacing = map(
-        find, ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
-    )
+    keys = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+    position, cosines, spacing = map(find, keys)
     if position is None or cosines is None or spacing is None:
         raise InputError("it lacks its position, orientation or pixel spacing. Export it again.")
     slope, intercept = float(find("RescaleSlope", default=1)), find("RescaleIntercept", default=0)
