@@ -17,8 +17,9 @@ from cestlearn.core.paths import user_path
 from cestlearn.experiments import sweeps
 from cestlearn.experiments.sweeps import Job
 from cestlearn.io.output_folders import UNFINISHED, Outcome, check_usable
+from cestlearn.io.subjects import COLUMNS
 from cestlearn.settings.experiments import Evaluate, Experiment, RunOutput, Train
-from cestlearn.settings.scans import Reading
+from cestlearn.settings.scans import FitSettings, Reading
 from cestlearn.settings.validation import take_settings
 
 _TRAIN_HELP = """examples:
@@ -74,12 +75,16 @@ def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
 
 def _with_overrides(text: str) -> str:
     """Spell the Python keywords in a message as Hydra overrides."""
+    targets = {*FitSettings.model_fields, "target_b1_ut"} - {*Evaluate.model_fields}
 
     def spell(name: str, value: object) -> str:
-        key = f"data.{name}" if name in Reading.model_fields else name
+        if name in COLUMNS and name not in Reading.model_fields:
+            return f"the table's column {name}"
+        group = "data." if name in Reading.model_fields else "targets." if name in targets else ""
+        key = group + name.removeprefix("target_")
         return key if value is None else f"{key}={str(value).lower().replace(' ', '')}"
 
-    return respell(text, [*Reading.model_fields, *Evaluate.model_fields], spell)
+    return respell(text, [*COLUMNS, *targets, *Reading.model_fields, *Evaluate.model_fields], spell)
 
 
 def _run(

@@ -12,15 +12,17 @@ from torch import nn
 
 from cestlearn.core.cautions import CestWarning, collect_cautions
 from cestlearn.core.errors import CestlearnError, InputError, suggest
+from cestlearn.core.paths import Stamps, stamps_of
 from cestlearn.io.dataframes import read_table
 from cestlearn.io.model_files import load_model
-from cestlearn.io.output_folders import METRICS, Outcome
+from cestlearn.io.output_folders import MANIFEST, METRICS, Outcome
 from cestlearn.io.sources import as_source
 from cestlearn.models.base import Model
-from cestlearn.pipeline.arguments import with_plain_pools
+from cestlearn.pipeline.arguments import table_path, with_plain_pools
+from cestlearn.settings.analyses import ModelComparison
 from cestlearn.settings.data_sources import DATA_SOURCES
 from cestlearn.settings.experiments import Evaluate, Experiment, Train
-from cestlearn.settings.learners import Custom, Learner
+from cestlearn.settings.learners import LEARNERS, Custom, Learner
 from cestlearn.settings.validation import dotted_keys, validate
 
 if TYPE_CHECKING:
@@ -34,9 +36,16 @@ class Run:
     path: Path
     outcome: Outcome
     cautions: list[CestWarning]
-    model_path: Path
-    module: Any = None
+    module: Any
     """The user's own class, which the model file needs."""
+    _model_path: Path
+    _stamps: Stamps
+
+    @property
+    def model_path(self) -> Path:
+        """The run folder or the file that holds the model."""
+        self._check_unchanged()
+        return self._model_path
 
     @cached_property
     def model(self) -> Model:
@@ -50,10 +59,18 @@ class Run:
 
     def table(self, name: str) -> "pandas.DataFrame":
         """Read one of the run's tables, such as "sensitivity" or "inputs"."""
+        self._check_unchanged()
         tables, name = [path.stem for path in self.path.glob("*.csv")], name.removesuffix(".csv")
         if name not in tables:
             raise InputError(f"{self.path} has no table '{name}'. {suggest(name, sorted(tables))}")
         return read_table(self.path / f"{name}.csv")
+
+    def _check_unchanged(self) -> None:
+        if stamps_of(path for path, *_ in self._stamps) != self._stamps:
+            raise InputError(
+                f"the results in {self.path} or their model were replaced or moved after this run. "
+                "Give each run its own `out`."
+            )
 
     def __repr__(self) -> str:
         count = len(self.cautions)
@@ -95,8 +112,14 @@ def train_settings(table: str | Path | None, model: Any, options: Mapping[str, A
     own = {key: value for key, value in options.items() if key not in Train.model_fields}
     config = {key: value for key, value in options.items() if key not in own}
     config |= {"data": _data(table, config.get("data")), "model": _learner(model) | own}
+    for group in ("targets", "trainer"):
+        if isinstance(config.get(group), str):
+            example = '{"method": "robust"}' if group == "targets" else '{"max_epochs": 20}'
+            raise InputError(f"`{group}` takes a mapping of settings, as in {group}={example}.")
     if isinstance(config.get("targets"), Mapping):
         config["targets"] = with_plain_pools(config["targets"])
+    if isinstance(analysis := config.get("analysis"), Mapping) and "models" in analysis:
+        config["analysis"] = {**analysis, "models": _compared(analysis["models"])}
     with in_python_words():
         return validate(Train, config)
 
@@ -104,8 +127,9 @@ def train_settings(table: str | Path | None, model: Any, options: Mapping[str, A
 def _start(settings: Experiment, model_path: Path, module: Any) -> Run:
     with in_python_words(), collect_cautions() as cautions:
         outcome = settings.start()
-    # The user may change the working folder before they ask for a table.
-    return Run(settings.out.absolute(), outcome, cautions, model_path.absolute(), module)
+    # The user may change the working folder, or overwrite the run, before they ask for a table.
+    stamps = stamps_of([settings.out / MANIFEST, model_path / MANIFEST, model_path])
+    return Run(settings.out.absolute(), outcome, cautions, module, model_path.absolute(), stamps)
 
 
 def _learner(model: Any) -> dict[str, Any]:
@@ -115,19 +139,34 @@ def _learner(model: Any) -> dict[str, Any]:
             "`model` is an instance, but each fold needs a new one. Give its class, which is built "
             "as Class(n_inputs, n_outputs, **options)."
         )
-    if isinstance(model, Learner):
-        return {"name": model.name, **dict(model)}
-    if isinstance(model, type) and issubclass(model, Learner):
-        return {"name": model.name}
+    if issubclass(kind := model if isinstance(model, type) else type(model), Learner):
+        if LEARNERS.get(getattr(kind, "name", "")) is not kind:
+            raise InputError(
+                f"the learner {kind.__name__} is not in cestlearn.LEARNERS. Give it a name of its "
+                "own, and add it with @cestlearn.LEARNERS.add."
+            )
+        return {"name": kind.name, **(dict(model) if isinstance(model, Learner) else {})}
     if isinstance(model, type) or (isinstance(model, str) and ".py:" in model):
         return {"name": Custom.name, "module": model}
     return dict(model) if isinstance(model, Mapping) else {"name": model} if model else {}
 
 
+def _compared(changes: Any) -> Any:
+    """Apply the user's `changes` to the models of a comparison, as overrides do in a command."""
+    if not isinstance(changes, Mapping):
+        return changes
+    models: dict[str, Any] = {k: _learner(v) for k, v in ModelComparison().models.items()}
+    for label, change in changes.items():
+        given, default = _learner(change), models.get(label) or {"name": label}
+        amends = given.get("name", default["name"]) == default["name"]
+        models[label] = None if change is None else default | given if amends else given
+    return models
+
+
 def _data(table: str | Path | None, data: Any) -> dict[str, Any]:
     """Return the `data` group. Without a name, it is the source that knows most of its keys."""
     given = {"name": data} if isinstance(data, str) else dict(data or {})
-    given |= {} if table is None else {"table": table}
+    given |= {} if table is None else {"table": str(table_path(table))}
     likeliest = max(DATA_SOURCES.values(), key=lambda one: len(one.model_fields.keys() & given))
     source = DATA_SOURCES.choose(given.setdefault("name", likeliest.name))
     return given | {key: as_source(given[key], key) for key in source.file_fields if key in given}

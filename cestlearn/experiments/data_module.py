@@ -83,11 +83,15 @@ class StudyDataModule(VoxelDataModule):
 
     def calibrate(self, model: Model) -> Model:
         """Give a model that was trained here its sensitivity and its uncertainty, and return it."""
-        if self.pathology is None:
+        # Any other model may have been trained on the subjects that validate here.
+        card = model.card or self.study.card
+        seen = card.continued_on(self.study.card).training_fingerprints
+        trained_here = (card.name, card.training_fingerprints) == (self.study.card.name, seen)
+        if self.pathology is None or not trained_here:
             raise InputError("the model must be trained on this data module first.")
         training, held_out = self._split
         fold = Fold(None, training, self._settings.split.spatial_folds, [], Split.TEST)
-        model.card = self.study.card
+        model.card = card
         assess_model(model.cpu().eval(), model.card, fold, self.pathology, [(model, held_out)], {})
         check_sensitivity(model)
         return model

@@ -39,8 +39,8 @@ def lesion_maker(protocol: Protocol, targets: FitSettings, table: PoolTable) -> 
         table,
         b1_correction=targets.b1_correction,
         b1_ut=targets.b1_ut,
-        resample_ppm=None if targets.method == "robust" else targets.resample_ppm,
-        voxelwise=targets.method == "voxelwise" and targets.pca is None,
+        resample_ppm=None if targets.fit_method.denoises else targets.resample_ppm,
+        voxelwise=not targets.fit_method.shares_voxels and targets.pca is None,
         backend=targets.backend,
         device=targets.device,
     )

@@ -32,7 +32,8 @@ def read_array(source: Source) -> Image:
 
 def hold_in_memory(value: Any, name: str) -> InMemory:
     """Copy a user's array or nibabel image, so that neither side can change the other's values."""
-    described = f"the {name} {'image' if isinstance(value, SpatialImage) else 'array'}"
+    kind = "image" if isinstance(value, SpatialImage) else "array"
+    described = "the nibabel image" if (name, kind) == ("images", "image") else f"the {name} {kind}"
     try:
         return InMemory(described, _as_image(value, described).copy(), file_of(value))
     except InputError:

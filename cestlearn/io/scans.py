@@ -1,11 +1,13 @@
 """The inputs of one subject, as files or as values in memory. It is imported without torch."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cestlearn.core.errors import InputError
+from cestlearn.core.paths import Stamps, stamps_of
 from cestlearn.core.repeats import Repeats
 from cestlearn.io.sources import InMemory, Source, files_of, has_header
 
@@ -79,14 +81,28 @@ class SubjectFiles:
         """Tell whether the map `kind`, such as "b1_map", is given or follows from WASABI."""
         return bool(getattr(self, kind) or (kind == "b1_map" and self.wasabi))
 
+    def stamps(self) -> Stamps:
+        """Note where the files are now, with their sizes and times."""
+        return stamps_of(paths_of([self.to_dict()]))
+
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain values, where an array in memory has only its name."""
         return _plain(self) | {"series": tuple(map(_plain, self.series))}
 
 
+def check_subject_name(name: str) -> None:
+    """Refuse a subject's name that cannot name a folder among the results."""
+    leads_away = re.search(r"[/\\\x00-\x1f]", name) or name.startswith(".") or Path(name).drive
+    if leads_away or len(name.encode()) > 200:
+        raise InputError(
+            f"the subject {name[:40]!r} cannot name a folder. Use a short name with no slash and "
+            "no leading dot."
+        )
+
+
 def paths_of(subjects: Iterable[dict[str, Any]]) -> Iterator[Path]:
     """Yield every file of subjects that are given as by `SubjectFiles.to_dict`."""
-    for entry in (entry for subject in subjects for entry in (subject, *subject["series"])):
+    for entry in (entry for subject in subjects for entry in (subject, *subject.get("series", ()))):
         for name in entry.keys() - {"subject", "role", "repeats"}:
             yield from files_of(entry[name])
 

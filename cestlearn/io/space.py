@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError
 from cestlearn.core.regridding import Kind, Regridding
 from cestlearn.core.scan import Placement
@@ -77,6 +78,12 @@ class Space:
             # In Python, users make their arrays from the loaded scan, and so in its order.
             if source != self.source and (theirs or not isinstance(source, InMemory)):
                 self._check_array_order_is_known(source)
+                if isinstance(self.source, InMemory) and theirs and theirs.space_code:
+                    caution(
+                        f"The affine of {short_name(source)} is ignored, because the scan has "
+                        "none. If the two differ in orientation, the results are wrong. Give the "
+                        "scan as its file, or as nibabel.Nifti1Image(array, affine)."
+                    )
             return None
         regridding = Regridding(theirs, ours, self.shape)
         if regridding.is_identity:  # With another shape, the affine was copied by mistake.

@@ -13,7 +13,7 @@ from pathlib import Path
 from cestlearn.core.errors import InputError, about, suggest
 from cestlearn.core.paths import user_path
 from cestlearn.core.repeats import parse_repeats
-from cestlearn.io.scans import SeriesFiles, SubjectFiles
+from cestlearn.io.scans import SeriesFiles, SubjectFiles, check_subject_name
 from cestlearn.io.sources import has_header, require_source
 from cestlearn.io.text import read_text
 
@@ -124,12 +124,7 @@ def _clean(row: _Row, folder: Path) -> _Row:
             f"{name[:40]!r} may be a subject or a comment. Put a space after the # to skip the "
             "row, or rename the subject."
         )
-    leads_away = re.search(r"[/\\\x00-\x1f]", name) or name.startswith(".") or Path(name).drive
-    if leads_away or len(name.encode()) > 200:
-        raise InputError(
-            f"the subject {name[:40]!r} cannot name a folder. Use a short name with no slash and "
-            "no leading dot."
-        )
+    check_subject_name(name)
     if "role" in row:
         row["role"] = row["role"].lower()
         if row["role"] not in ROLES:

@@ -1,9 +1,10 @@
 """What a trained model must remember besides its weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import Protocol
 from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.schedule import ScanTime, Schedule
@@ -46,6 +47,23 @@ class ModelCard:
     def knows_b0(self) -> bool:
         """Whether a shift of the spectra is known to change the one target `b0_shift`."""
         return B0_SHIFT in self.target_names and bool(self.protocol.levels)
+
+    def continued_on(self, new: "ModelCard") -> "ModelCard":
+        """Return the card of this model after it has gone on training with the data of `new`."""
+        for name in ("protocol", "normalisation", "m0_frames", "target_names"):
+            if getattr(self, name) != getattr(new, name):
+                raise InputError(
+                    f"the model was trained on data that differ from these in their {name}. Start "
+                    "from a new model, or use data like its own."
+                )
+        earlier, hashes = set(self.training_fingerprints), set(new.training_fingerprints)
+        counts = (self.n_training_subjects, new.n_training_subjects)
+        return replace(
+            new,
+            n_training_subjects=max(counts) if earlier & hashes else sum(counts),
+            training_fingerprints=tuple(sorted(earlier | hashes)),
+            simulated=self.simulated or new.simulated,
+        )
 
     def scan_time(self, columns: Sequence[int] | None = None) -> ScanTime | None:
         """Return the length of the scan that gives these inputs, or of the full scan, if known."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cestlearn.core.errors import InputError, suggest
-from cestlearn.core.paths import user_path
+from cestlearn.core.paths import Stamps, user_path
 from cestlearn.io.pool_files import pool_mapping
-from cestlearn.io.scans import SeriesFiles, SubjectFiles
+from cestlearn.io.scans import SeriesFiles, SubjectFiles, check_subject_name
 from cestlearn.io.sources import Source, as_source, split_source, stem_of
 from cestlearn.settings.fields import Settings
 from cestlearn.settings.scans import (
@@ -18,6 +18,7 @@ from cestlearn.settings.scans import (
     Contrasts,
     FitReading,
     FitSettings,
+    Output,
     Predicting,
     Reading,
 )
@@ -38,6 +39,17 @@ class ScanRequest:
     reading: Reading
     loaded: Sequence[Any] = ()
     """The time points, if the user has loaded them from this very request already."""
+    stamps: Stamps = frozenset()
+    """The state of the files when the user loaded them."""
+
+    def check_unchanged(self) -> None:
+        """Refuse to read a loaded scan again if its paths now lead to other data."""
+        assert isinstance(self.source, SubjectFiles)
+        if self.source.stamps() != self.stamps:
+            raise InputError(
+                f"the scan '{self.source.subject}' has to be read again with other options, but "
+                "its files or the working folder have changed since. Load it again."
+            )
 
 
 class FitRequest(NamedTuple):
@@ -66,15 +78,25 @@ def parse_scan(
     known = ["subject", "table", *_PER_SERIES, *_PER_SUBJECT]
     for name in given.keys() - known:
         known += [field for each in (schema, *others) for field in each.model_fields]
-        raise InputError(f"there is no argument `{name}`. {suggest(name, known)}")
+        remedy = suggest(name, known)
+        if name in (*Output.model_fields, "save_spectra"):
+            remedy = "Give it to the `save` method of the maps."
+        elif name in (*FitSettings.model_fields, *Contrasts.model_fields):
+            remedy = "It belongs to `fit_scan`."
+        raise InputError(f"there is no argument `{name}`. {remedy}")
     if "table" in given:
         if scan is not None or len(given) > 1:
             raise InputError("with `table`, the table names every file. Give it alone, or images.")
-        return ScanRequest(user_path(given["table"]), reading)
+        return ScanRequest(table_path(given["table"]), reading)
     if scan is None:
         raise InputError("give the images with their `offsets`, or a subjects table with `table`.")
     if earlier:
         assert isinstance(earlier.source, SubjectFiles)
+        earlier.check_unchanged()
+        if keywords.get("repeats") and any(entry.repeats for entry in earlier.source.series):
+            raise InputError(
+                "this scan's repeats are chosen already. Load it again with `repeats`."
+            )
         return ScanRequest(_files(vars(earlier.source), given), reading)
     series = [SeriesFiles(as_source(images, "images")) for images in _by_level(scan)]
     return ScanRequest(
@@ -94,18 +116,33 @@ def parse_fit(scan: Any, keywords: dict[str, Any]) -> FitRequest:
         raise InputError(
             "`k`, `r_s` and `r_n` need a method that clusters, such as `method='kale'`."
         )
-    for name in ("b0_map", "wassr"):
-        if keywords.get(name) is not None and not settings.b0_correction:
-            raise InputError(f"`b0_correction=False` would ignore `{name}`. Drop one of them.")
     scans = parse_scan(scan, keywords, FitReading, FitSettings, Contrasts)
+    if isinstance(files := scans.source, SubjectFiles) and not settings.b0_correction:
+        for name, given in (("b0_map", files.series[0].b0_map), ("wassr", files.wassr)):
+            if given:
+                raise InputError(f"`b0_correction=False` would ignore `{name}`. Drop one of them.")
     return FitRequest(scans, settings, contrasts)
 
 
 def parse_predict(scan: Any, keywords: dict[str, Any]) -> tuple[ScanRequest, Predicting]:
     """Validate the arguments of `predict`."""
     keywords = dict(keywords)
+    for name in ("b0_map", "wassr", "t1_map"):
+        if keywords.get(name) is not None:
+            raise InputError(
+                f"a model takes uncorrected spectra, and would ignore `{name}`. Drop it."
+            )
     settings = take_settings(Predicting, keywords)
     return parse_scan(scan, keywords, Reading, Predicting), settings
+
+
+def table_path(table: Any) -> Path:
+    """Return the path of a subjects table, and refuse a table in memory."""
+    if not isinstance(table, str | Path):
+        raise InputError(
+            f"`table` is a {type(table).__name__}. Give the path of a subjects table, as CSV."
+        )
+    return user_path(table)
 
 
 def with_plain_pools(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -126,8 +163,10 @@ def _name_of(images: Source) -> str:
 
 def _by_level(value: Any) -> list[Any]:
     """Return one entry for each B1 level that `value` has. A list of numbers is one entry."""
-    several = isinstance(value, list | tuple) and value and not isinstance(value[0], Number)
-    return list(value) if several else [value]
+    if not (isinstance(value, list | tuple) and value):
+        return [value]
+    is_number = isinstance(value[0], Number) or getattr(value[0], "ndim", None) == 0
+    return [value] if is_number else list(value)
 
 
 def _files(known: dict[str, Any], given: dict[str, Any]) -> SubjectFiles:
@@ -147,5 +186,7 @@ def _files(known: dict[str, Any], given: dict[str, Any]) -> SubjectFiles:
         name: as_source(given[name], name) for name in _PER_SUBJECT if name in given
     }
     subject = str(given.get("subject", known["subject"]))
+    if "subject" in given:
+        check_subject_name(subject)
     shared = {name: known.get(name) for name in _PER_SUBJECT} | shared
     return SubjectFiles(subject, tuple(series), **shared)

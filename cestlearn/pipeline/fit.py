@@ -23,18 +23,19 @@ from cestlearn.preprocessing.consistency import check_coverage
 from cestlearn.settings.scans import Contrasts, FitSettings
 
 
-def fit_scan(scan: Any, **options: Any) -> Maps | MapsOverTime:
+def fit_scan(scan: Any, offsets: Any = None, **options: Any) -> Maps | MapsOverTime:
     """Normalise, correct and fit a scan, and return its maps.
 
     Args:
         scan: What `load_scan` has returned, or the images that it takes.
+        offsets: The offsets of those images, as for `load_scan`.
         options: The options of `cestlearn fit`, with underscores, including those of `load_scan`.
             The fit: `pools` (a preset, a pool file or a mapping), `method`, `backend`, `device`,
             and for KALE `k`, `r_s`, `r_n` and `seed`.
             The corrections: `b0_correction`, `b1_correction`, `target_b1_ut`, `pca` and
             `resample_ppm`. The contrasts: `contrast_ppm` and `ld_spectra`.
     """
-    return fit_job(parse_fit(scan, options)).collect()
+    return fit_job(parse_fit(scan, options | {"offsets": offsets})).collect()
 
 
 def fit_job(request: FitRequest) -> MappingJob:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import content_hash
 from cestlearn.core.threads import run_tasks
@@ -40,12 +41,9 @@ class SeriesImages:
 def each_repeat(files: SubjectFiles, reading: Reading) -> dict[int | None, SubjectFiles]:
     """Return the files of each time point by its number, or under None the subject as it is."""
     split = [entry for entry in files.series if (entry.repeats or reading.repeats) == "each"]
-    counts = {
-        read_stack(
-            entry.images, entry.offsets, reading.offset_unit, reading.frequency_mhz
-        ).n_repeats
-        for entry in split
-    }
+    with collect_cautions(silent=True):  # Each time point raises them again, as its own.
+        how = (reading.offset_unit, reading.frequency_mhz)
+        counts = {read_stack(entry.images, entry.offsets, *how).n_repeats for entry in split}
     if len(counts) > 1:
         raise InputError(
             f"the series of '{files.subject}' have {min(counts)} and {max(counts)} repeats, so "

@@ -15,7 +15,7 @@ from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
 from cestlearn.evaluation.trust import flagged_share
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
 from cestlearn.io.replacing import Scope, subject_of
-from cestlearn.io.scans import paths_of
+from cestlearn.io.scans import check_subject_name, paths_of
 from cestlearn.io.writers import write_image, write_images, write_maps, write_offsets, write_records
 from cestlearn.report.scan import write_index, write_scan_report
 from cestlearn.report.tables import Table, median_table
@@ -42,15 +42,16 @@ def write_map_folder(
     subjects: Iterable[ScanMaps],
     folders: Sequence[str],
     save_spectra: bool = False,
+    sources: Sequence[Path] = (),
 ) -> Table:
     """Write each of `subjects` as it arrives, and return the table of their medians.
 
     `folders` names the subjects, if each gets a folder of its own. Whatever stops the work,
-    those that are finished are kept.
+    those that are finished are kept. `sources` are files that the maps were loaded from.
     """
     _check_folder_names(folders)
     planned = [f"{name}/" for name in folders] or [f"{STATUS}.nii.gz"]
-    scope = Scope(lambda: paths_of(config.get("subjects", [])), subject_of, planned)
+    scope = Scope(lambda: [*sources, *paths_of(config.get("subjects", []))], subject_of, planned)
     done: dict[str, _Rows] = {}
     stop: BaseException | None = None
     with (
@@ -100,6 +101,7 @@ def _check_folder_names(names: Sequence[str]) -> None:
     """Refuse subjects whose folders would be another's, or would have the name of a result."""
     taken = {REPORT, MANIFEST, CONFIG, QUALITY, REGIONS}
     for name in names:
+        check_subject_name(name)
         if name.casefold() in taken:
             raise InputError(f"the subject '{name}' has the name of another result. Rename it.")
         taken.add(name.casefold())
@@ -111,7 +113,7 @@ def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> list[Reg
     write_maps(folder, maps.parameters, grid)
     for group in maps.derived:
         write_images(folder, group, grid)
-    if maps.pools and maps.labels is not None:
+    if maps.labels is not None:
         write_image(folder / f"{LABELS}.nii.gz", maps.labels.int(), grid, fill=0)
     if maps.difference_spectra is not None and maps.corrected:
         write_image(folder / f"{DIFFERENCE}.nii.gz", maps.difference_spectra, grid)

@@ -41,7 +41,8 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         """Return a map on the image's grid. It is NaN where `maps["status"]` is not 0."""
         if name not in self:
-            raise KeyError(f"There is no map '{name}'. {suggest(str(name), self)}")
+            meant = f"{name}_amplitude" if f"{name}_amplitude" in self else str(name)
+            raise KeyError(f"There is no map '{name}'. {suggest(meant, self)}")
         return self._joined([maps.volume(name) for maps in self._each])
 
     def __contains__(self, name: object) -> bool:
@@ -100,7 +101,10 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
         if save_spectra and not self._each[0].corrected:
             raise InputError("these maps have no spectra to save. Leave `save_spectra` out.")
         with collect_cautions(silent=True):  # The user heard them when the maps were made.
-            write_map_folder(output, command, self.config, self._each, folders, save_spectra)
+            sources = [maps.source for maps in self._each if maps.source]
+            write_map_folder(
+                output, command, self.config, self._each, folders, save_spectra, sources
+            )
         return output.out
 
 
@@ -110,6 +114,8 @@ class Maps(ScanMaps, _MapsByName):
 
     config: dict[str, Any] = field(default_factory=dict)
     """The files and settings that made the maps, as `config.yaml` holds them."""
+    source: Path | None = None
+    """A file of the folder that the maps were loaded from, which holds more than they do."""
 
     @property
     def _each(self) -> Sequence["Maps"]:

@@ -1,7 +1,7 @@
 """`load_scan`: a scan from files, arrays or nibabel images, as users hold it in Python."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,6 +45,11 @@ class LoadedScan(Scan):
 
         `level` counts the B1 levels from 0, in ascending order. Unusable voxels are NaN.
         """
+        if not isinstance(level, int | np.integer) or not 0 <= level < len(self.series):
+            raise InputError(
+                f"`level` is {level!r}. Give the index of a B1 level, from 0 to "
+                f"{len(self.series) - 1}."
+            )
         spectra = normalise_scan(self, self.request.reading)[level]
         volume = self.grid.to_volume(blank_failed(spectra.z, spectra.status))
         return volume.numpy(), spectra.offsets_ppm.numpy()
@@ -55,7 +60,10 @@ class LoadedScan(Scan):
 
 @dataclass(frozen=True, eq=False)
 class ScanOverTime:
-    """A scan whose repeats stay apart as time points, each with its own mask and motion."""
+    """A scan whose repeats stay apart as time points, each with its own mask and motion.
+
+    `time_points[0].mask` is the first one's mask.
+    """
 
     subject: str
     time_points: tuple[LoadedScan, ...]
@@ -112,12 +120,15 @@ def load_time_point(files: SubjectFiles, reading: Reading, **how: Any) -> Loaded
 
 
 def _load_subject(files: SubjectFiles, reading: Reading) -> LoadedScan | ScanOverTime:
-    repeats = each_repeat(files, reading)
+    stamps, repeats = files.stamps(), each_repeat(files, reading)
+
+    def load(one: SubjectFiles) -> LoadedScan:
+        return replace(load_time_point(one, reading), request=ScanRequest(one, reading, (), stamps))
+
     if None in repeats:
-        return load_time_point(files, reading)
-    each = progress.each(repeats.values(), "Loading", "time point")
-    scans = tuple(load_time_point(one, reading) for one in each)
-    return ScanOverTime(files.subject, scans, ScanRequest(files, reading))
+        return load(files)
+    scans = tuple(map(load, progress.each(repeats.values(), "Loading", "time point")))
+    return ScanOverTime(files.subject, scans, ScanRequest(files, reading, (), stamps))
 
 
 def _described(scan: Scan) -> str:

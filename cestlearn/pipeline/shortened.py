@@ -37,6 +37,8 @@ def load_for_model(
     same = loaded and loaded.request.reading == reading
     if loaded and same and (files.mask or not is_short(loaded.series[0].offsets_ppm)):
         return loaded
+    if loaded:
+        loaded.request.check_unchanged()
     known = [offset for level in levels.values() for offset in level.values()]
     known += [frame.offset_ppm for plan in plans for frame in plan.frames]
     return load_time_point(files, reading, make_mask=make_mask, known_ppm=known)

@@ -31,8 +31,10 @@ def load_maps(folder: str | Path) -> Maps | MapsOverTime:
 
     For a table of several subjects, name one subject's folder.
     """
-    folder = user_path(folder)
-    parent = folder.absolute().parent
+    folder = user_path(folder).resolve()
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name the folder that holds it.")
+    parent = folder.parent
     root = parent if (parent / MANIFEST).is_file() and not (folder / MANIFEST).is_file() else folder
     manifest = read_manifest(root)
     if manifest["command"] not in ("fit", "predict"):
@@ -113,7 +115,8 @@ def _read(
         maps["shares_voxels"] = bool(method and method.shares_voxels)
     own_files = [entry for entry in config["subjects"] if entry["subject"] == subject]
     config = config | {"subjects": own_files or [{"subject": subject}]}
-    return Maps(subject, grid, pools=pools, cautions=cautions, config=config, **maps)
+    source = folder / f"{STATUS}{_ENDING}"
+    return Maps(subject, grid, pools=pools, cautions=cautions, config=config, source=source, **maps)
 
 
 def _group_of(name: str, pools: PoolTable | None, names: list[str]) -> str:

@@ -92,8 +92,11 @@ def test_an_edited_file_stays(run, refusal, has_checksums):
     assert "test" in Path("study/mine.csv").read_text()
 
 
-def test_saved_maps_can_be_loaded_and_saved_in_their_place():
+def test_loaded_maps_do_not_replace_their_folder_which_holds_more():
     table_of("a")
     maps = cestlearn.fit_scan("a.nii", offsets="w.txt")
-    cestlearn.load_maps(maps.save("maps")).save("maps", overwrite=True)
-    np.testing.assert_array_equal(cestlearn.load_maps("maps")["baseline"], maps["baseline"])
+    loaded = cestlearn.load_maps(maps.save("maps", save_spectra=True))
+    with pytest.raises(cestlearn.CestlearnError, match="is an input"):
+        loaded.save("maps", overwrite=True)
+    copy = cestlearn.load_maps(loaded.save("copy"))
+    np.testing.assert_array_equal(copy["baseline"], maps["baseline"])

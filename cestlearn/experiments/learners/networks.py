@@ -1,10 +1,13 @@
 """Train one network on one fold: choose its inputs, stop early, then refit on every subject."""
 
 import copy
+import inspect
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 import torch
@@ -182,6 +185,16 @@ def _choose_inputs(model: Neural, task: TrainingTask, goal: Goal, stages: _Stage
     return sorted([*goal.keep, *(allowed[position] for position in pruning.survivors)])
 
 
+def _code_of(own: Any) -> bytes:
+    """Return the code of the user's class. A pickle has only the name of one that is imported."""
+    if isinstance(own, str):
+        return module_file(own).read_bytes()
+    source = ""
+    with suppress(OSError, TypeError):  # A notebook's class has no file, and is pickled whole.
+        source = inspect.getsource(own)
+    return bytes(cloudpickle.dumps(own)) + source.encode()
+
+
 def _key(model: Neural, task: TrainingTask) -> str:
     """Hash all that decides the result, so that a checkpoint never resumes another training."""
     own = model.own_class
@@ -191,7 +204,7 @@ def _key(model: Neural, task: TrainingTask) -> str:
         task.trainer.model_dump(exclude={"accelerator", "devices", "strategy", "logger"}),
         task.study.targets.model_dump(mode="json"),
         repr((task.card.protocol, task.card.pools, task.fold.n_blocks)),
-        (module_file(own).read_bytes() if isinstance(own, str) else cloudpickle.dumps(own)).hex(),
+        _code_of(own).hex(),
     ]
     voxels = (tensor for part in task.fold.parts for tensor in part.subject.pairs())
     return content_hash(voxels, described)[:16]

@@ -27,7 +27,10 @@ HeldOutModels = list[tuple[Model, Sequence[Part]]]
 
 @dataclass(frozen=True, eq=False)
 class TrainingTask:
-    """One model's training on one fold. It offers the fold's training voxels alone."""
+    """One model's training on one fold. Its methods give the fold's training voxels alone.
+
+    Do not learn from `study`, which also has the subjects that the model is scored on.
+    """
 
     study: Study
     fold: Fold

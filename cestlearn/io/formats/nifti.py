@@ -33,7 +33,9 @@ def from_nibabel(image: Any, source: object) -> Image:
     if not abs(np.linalg.det(affine)) > 0:
         raise InputError(f"{source}: its affine gives voxels no volume. Set all voxel sizes.")
     placement = Placement(affine, code, header.get_xyzt_units()[0])
-    return Image(np.asanyarray(image.dataobj, order="F"), placement)
+    # Edits to the array of `get_fdata()` reach only nibabel's cache.
+    cached = getattr(image, "_fdata_cache", None)
+    return Image(np.asanyarray(image.dataobj if cached is None else cached, order="F"), placement)
 
 
 def file_of(image: Any) -> str | None:
