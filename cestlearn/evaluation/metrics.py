@@ -162,3 +162,8 @@ def mean_over(scores: Sequence[Score], target: str, measure: str = "error") -> f
 def whole_mask(scores: Sequence[Score], against: str = "fit") -> list[Score]:
     """Keep the scores over the whole mask against one reference."""
     return [entry for entry in scores if (entry.against, entry.region) == (against, WHOLE_MASK)]
+
+
+def flagged_share(trust: ParameterMaps) -> float:
+    """Return the share of the voxels with values that lie outside the training data."""
+    return float(trust[OUTLIER].nanmean())

@@ -70,7 +70,7 @@ def run(model_path: Path, settings: Export, module: Any = None) -> Outcome:
         notes.append(f"The model also needs: {', '.join(maps)}.")
     if settings.onnx:
         notes.append(f"{settings.out / _ONNX} takes the inputs in the order of inputs.csv.")
-    elif not isinstance(model, LinearProjection):
+    elif not model.is_linear:
         notes.append("A network has no coefficients. Add `onnx=True` to use it in other programs.")
     if mhz := settings.frequency_mhz:
         notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / GAMMA_HZ_PER_UT:.2f} T.")

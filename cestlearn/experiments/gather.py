@@ -31,7 +31,7 @@ from cestlearn.io.output_folders import (
 from cestlearn.io.text import read_text
 from cestlearn.io.writers import write_csv
 from cestlearn.plot.labels import marked_title
-from cestlearn.report.runs import SHARED_BASELINE, Run, runs_table, write_runs_report
+from cestlearn.report.runs import SHARED_BASELINE, ComparedRun, runs_table, write_runs_report
 from cestlearn.settings.data_sources import DATA_SOURCES
 from cestlearn.settings.scans import Output
 
@@ -65,9 +65,9 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
             problems[path] = ("unusable", str(error).removeprefix(f"{path}: "))
     differences = _differences(configs)
     runs = [
-        Run(str(path), label, *problems[path])
+        ComparedRun(str(path), label, *problems[path])
         if path in problems
-        else Run(
+        else ComparedRun(
             str(path),
             _described(differences[path]),
             scores=scores[path],
@@ -90,7 +90,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
     simulated = any(source.simulated for source in sources if source)
     title = marked_title(f"{len(configs)} of {len(runs)} runs", simulated)
     with results_folder(output, "compare", {"folders": list(map(str, folders))}) as folder:
-        statuses = ({key: getattr(run, key) for key in Run.COLUMNS} for run in runs)
+        statuses = ({key: getattr(run, key) for key in ComparedRun.COLUMNS} for run in runs)
         write_csv(folder / "runs.csv", statuses)
         rows = ({"run": run.run} | asdict(entry) for run in runs for entry in run.scores)
         write_csv(folder / METRICS, rows)

@@ -18,7 +18,7 @@ MAX_SUBJECTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class VoxelMatrices:
     """The inputs `x` (n_voxels, n_inputs) and targets `y` (n_voxels, n_targets) of a mask."""
 
     grid: Grid
@@ -29,7 +29,7 @@ class Pairs:
     """Voxels that have inputs, but are not in the mask."""
 
 
-def read_pairs(x_source: Source, y_source: Source, n_targets: int | None = None) -> Pairs:
+def read_pairs(x_source: Source, y_source: Source, n_targets: int | None = None) -> VoxelMatrices:
     """Read inputs and targets, in the voxels where both hold numbers and neither only zeros.
 
     With `n_targets`, later columns of the targets are dropped.
@@ -62,10 +62,12 @@ def read_pairs(x_source: Source, y_source: Source, n_targets: int | None = None)
         )
     grid = Grid(torch.from_numpy(np.ascontiguousarray(mask)), inputs.placement)
     n_without_targets = int((has_inputs & ~mask).sum())
-    return Pairs(grid, as_float_tensor(x[mask]), as_float_tensor(y[mask]), n_without_targets)
+    return VoxelMatrices(
+        grid, as_float_tensor(x[mask]), as_float_tensor(y[mask]), n_without_targets
+    )
 
 
-def split_by_subject(pairs: Pairs, source: Source) -> dict[int, Pairs]:
+def split_by_subject(pairs: VoxelMatrices, source: Source) -> dict[int, VoxelMatrices]:
     """Split the voxels by subject. `source` has a subject's number for each row."""
     numbers, mask = read_array(source).values.squeeze(), pairs.grid.mask
     if numbers.shape != mask.squeeze().shape:
@@ -81,5 +83,5 @@ def split_by_subject(pairs: Pairs, source: Source) -> dict[int, Pairs]:
     for number in present.tolist():
         rows = by_row == number
         grid = Grid(pairs.grid.to_volume(rows, fill=False), pairs.grid.placement)
-        subjects[int(number)] = Pairs(grid, pairs.x[rows], pairs.y[rows])
+        subjects[int(number)] = VoxelMatrices(grid, pairs.x[rows], pairs.y[rows])
     return subjects

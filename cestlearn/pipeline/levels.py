@@ -79,7 +79,7 @@ def read_levels(
     pairs.sort(key=lambda pair: pair[0].b1_ut or 0)
     entry, stack = pairs[0]
     space = Space(entry.images, tuple(stack.images.shape[:3]), stack.placement)
-    levels, steps = [], []
+    levels, steps = list[SeriesImages](), []
     for entry, stack in pairs:
         n_frames = len(stack.offsets_ppm)
         numbers = stack.repeat_numbers(entry.repeats or reading.repeats)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, collect_cautions, repeat_cautions
 from cestlearn.core.errors import InputError, listed
+from cestlearn.evaluation.metrics import flagged_share
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.regions import RegionSummary
 from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
-from cestlearn.evaluation.trust import flagged_share
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
 from cestlearn.io.replacing import Scope, subject_of
 from cestlearn.io.scans import check_subject_name, paths_of

@@ -12,8 +12,7 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, blank_failed
 from cestlearn.evaluation.cautions import check_outliers
-from cestlearn.evaluation.metrics import Prediction, trust_names
-from cestlearn.evaluation.trust import flagged_share
+from cestlearn.evaluation.metrics import Prediction, flagged_share, trust_names
 from cestlearn.io.model_files import load_model
 from cestlearn.models.base import Model
 from cestlearn.models.card import UNSTATED, ModelCard

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.scan import headline_names
 from cestlearn.core.status import EXPLANATIONS, Status
 from cestlearn.evaluation.metrics import WHOLE_MASK
-from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
 from cestlearn.io.sources import as_source
 from cestlearn.io.space import Space
 from cestlearn.plot.grid import gallery
@@ -56,16 +56,17 @@ def maps(
     names = [names] if isinstance(names, str) else list(names)
     if not names:
         raise InputError("`names` is empty. Name a map, or leave it out for the usual ones.")
+    known = scan.by_name | {STATUS: scan.parameters.status.float()}
     for name in names:
-        if name not in scan.by_name:
-            raise InputError(f"there is no map '{name}'. {suggest(str(name), scan.by_name)}")
+        if name not in known:
+            raise InputError(f"there is no map '{name}'. {suggest(str(name), known)}")
     if slice is not None:
         slice = _index(slice, Slicer(scan.grid).n_slices, "slice")
     slicer = Slicer(scan.grid, index=slice, whole=underlay is not None)
     anatomy = None if underlay is None else _anatomy(underlay, slicer)
     style, panels = _style(limits, cmap), []
     for name in names:
-        panel = map_panel(slicer, name, scan.by_name[name])
+        panel = map_panel(slicer, name, known[name])
         panels.append(replace(panel, scale=replace(panel.scale, **style), underlay=anatomy))
     where = f", slice index {slicer.index}" if slicer.n_slices > 1 else ""
     caption = f"{scan.subject}{where}. {slicer.orientation}"
@@ -111,7 +112,7 @@ def _index(value: object, count: int, argument: str) -> int:
 
 
 def _time_point(maps: Any, time_point: int | None) -> ScanMaps:
-    if not hasattr(maps, "time_points"):
+    if not isinstance(getattr(maps, "time_points", [None])[0], ScanMaps):
         raise InputError(
             f"`maps` is a {type(maps).__name__}. Give what `fit_scan`, `predict_scan` or "
             "`load_maps` returns."
@@ -127,7 +128,8 @@ def _time_point(maps: Any, time_point: int | None) -> ScanMaps:
 
 def _style(limits: tuple[float, float] | None, cmap: str | Colormap | None) -> dict[str, Any]:
     """Return the fields of a `Scale` that the user has set."""
-    if limits is not None and not (np.shape(limits) == (2,) and 0 < np.diff(limits)[0] < np.inf):
+    ends = np.array((0, 1) if limits is None else limits, dtype=float)
+    if not (ends.shape == (2,) and 0 < ends[1] - ends[0] < np.inf):
         raise InputError(f"`limits` is {limits}. Give the lowest and then the highest value.")
     if isinstance(cmap, str) and cmap not in colormaps:
         raise InputError(f"there is no colour map '{cmap}'. {suggest(cmap, colormaps)}")
@@ -165,8 +167,12 @@ def _voxel_row(scan: ScanMaps, voxel: Sequence[int]) -> tuple[str, Tensor]:
 def _region_rows(scan: ScanMaps, region: str | int | None) -> tuple[str, Tensor]:
     """Return words for a region, and the rows of its voxels that have values."""
     regions, name = scan.region_voxels, WHOLE_MASK if region is None else str(region)
-    if isinstance(region, Integral):
-        name = scan.label_names.get(int(region), f"label_{region}")
+    if getattr(region, "ndim", 0):
+        raise InputError(
+            "`region` is an array. Fit with it as `labels`, and give a label's number."
+        )
+    if isinstance(region, Real) and float(region).is_integer():
+        name = scan.label_names.get(int(region), f"label_{int(region)}")
     if name not in regions:
         choices = suggest(name, regions) if isinstance(region, str) else suggest("", regions)
         hint = "These maps have no labels." if scan.labels is None else choices

@@ -19,7 +19,7 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, zip_longest
 from typing import Any
 
@@ -99,7 +99,8 @@ def map_grid(
         for c, panel in enumerate(row):
             width, height = _size(panel, side)
             needed = _LETTER * max(map(len, titles[r][c].split("\n")))
-            sizes[r, c] = max(width + _BAR_ROOM * ends[r][c], needed) + _GAP, height + 2 * _GAP
+            width += max(_BAR_ROOM, _bar_width(panel.scale, height) + 2 * _GAP) * ends[r][c]
+            sizes[r, c] = max(width, needed) + _GAP, height + 2 * _GAP
     headers = [_TEXT_LINE * max(len(title.splitlines()) for title in row) for row in titles]
     heights = sizes[..., 1].max(axis=1)
     if row_labels:
@@ -205,13 +206,23 @@ def _colour_bar(axes: Axes, scale: Scale, left: int, top: int, height: int) -> N
     (low, high), right = scale.limits, left + _BAR
     ramp = np.linspace(high, low, height)[:, None]
     _image(axes, ramp, scale, (left, right, top + height, top), _NO_VALUE)
-    ticks = scale.ticks or _round_ticks(low, high, height // 35)
-    for value, label in ticks.items():
+    for value, label in _ticks(scale, height).items():
         _text(axes, right, top + height * (high - value) / (high - low), f"- {label}")
-    beside = min(right + _LETTER * (3 + max(map(len, ticks.values()))), left + _BAR_ROOM - _GAP)
-    _text(axes, beside, top + height / 2, scale.label, ha="center", rotation=90)
+    beside = left + _bar_width(scale, height)
+    _text(axes, beside, top + height / 2, scale.label, ha="right", rotation=90)
 
 
+def _bar_width(scale: Scale, height: int) -> int:
+    """Return the width of a colour bar with its numbers and its label."""
+    longest = max(map(len, _ticks(scale, height).values()))
+    return _BAR + _LETTER * (longest + 1) + (_TEXT_LINE if scale.label else 0)
+
+
+def _ticks(scale: Scale, height: int) -> Mapping[float, str]:
+    return scale.ticks or _round_ticks(*scale.limits, height // 35)
+
+
+@lru_cache
 def _round_ticks(low: float, high: float, count: int) -> dict[float, str]:
     """Return at most `count` + 1 round values from `low` to `high`, with their labels."""
     values = MaxNLocator(max(count, 3), steps=[1, 2, 5, 10]).tick_values(low, high)

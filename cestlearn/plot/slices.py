@@ -7,15 +7,17 @@ from functools import lru_cache
 import numpy as np
 import torch
 from matplotlib import colormaps
-from matplotlib.colors import Colormap, LinearSegmentedColormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import Figure
 from nibabel.orientations import io_orientation
 from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, unit_of
+from cestlearn.core.status import Status
 from cestlearn.core.tensors import quantiles_of, some_rows
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
+from cestlearn.evaluation.scan_maps import STATUS
 from cestlearn.plot.grid import Panel, Scale, gallery
 
 _VOXELS_FOR_LIMITS = 40_000
@@ -90,7 +92,8 @@ class Slicer:
 
 def map_panel(slicer: Slicer, name: str, values: Tensor) -> Panel:
     """Return the slice of a map (n_voxels,) under its name, with a colour bar of its own."""
-    return slicer.panel(values, Scale(*style_of(name, values), unit_label(name)), name)
+    ticks = {0.0: "no", 1.0: "yes"} if name == OUTLIER else None
+    return slicer.panel(values, Scale(*style_of(name, values), unit_label(name), ticks), name)
 
 
 def map_gallery(
@@ -128,8 +131,12 @@ def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
 
 def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], str | Colormap]:
     """Return the colour limits and the colour map that suit the map of this name."""
-    if name in (OUTLIER_SCORE, OUTLIER):
-        return (0.0, 2.0 if name == OUTLIER_SCORE else 1.0), _FLAGGED_IN_RED
+    if name == OUTLIER_SCORE:
+        return (0.0, 2.0), _FLAGGED_IN_RED
+    if name == OUTLIER:
+        return (-0.5, 1.5), ListedColormap(_FLAGGED_IN_RED([0.0, 0.51]))
+    if name == STATUS:
+        return (-0.5, len(Status) - 0.5), colormaps["turbo"].resampled(len(Status))
     if name.endswith("_sd"):
         return (0.0, value_range(values)[1]), "magma"
     signed = name == B0_SHIFT or name.startswith("mtr_asym")

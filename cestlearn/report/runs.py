@@ -28,7 +28,7 @@ _ROW = ["split", "run", "model"]
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ComparedRun:
     """One run folder: its results, or its `status` and the `reason` why it has none."""
 
     COLUMNS: ClassVar = ("run", "settings", "status", "reason")
@@ -47,7 +47,7 @@ class Run:
         return f"{self.run}{settings}, {self.status}: {self.reason}"
 
 
-def runs_table(runs: Sequence[Run]) -> Table:
+def runs_table(runs: Sequence[ComparedRun]) -> Table:
     """Tabulate the errors of each run's models, by split and then in the order of the runs."""
     scores = _headline_scores(runs)
     targets, errors = list(scores["target"].unique()), target_means(scores, _ROW)
@@ -68,7 +68,7 @@ def write_runs_report(
     path: Path,
     title: str,
     cautions: Sequence[CestWarning],
-    runs: Sequence[Run],
+    runs: Sequence[ComparedRun],
     qualities: Sequence[QualityRow],
 ) -> None:
     """Write the page that compares the runs, and lists those without results."""
@@ -77,7 +77,7 @@ def write_runs_report(
     drawn = scores[first_rows].dropna(subset="standardised")
     pairs = zip(drawn["run"], drawn["model"], strict=True)
     labels = [f"{runs[n].run[-25:]}: {model} {runs[n].settings[:40]}" for n, model in pairs]
-    folders = [[getattr(run, key) for key in Run.COLUMNS] for run in runs]
+    folders = [[getattr(run, key) for key in ComparedRun.COLUMNS] for run in runs]
     sections = [
         Section(
             "Error against the fit",
@@ -88,13 +88,13 @@ def write_runs_report(
             runs_table(runs),
             [embed(errors_by_subject(drawn.assign(model=labels)))] if len(drawn) else [],
         ),
-        Section("Runs", table=[list(Run.COLUMNS), *folders]),
+        Section("Runs", table=[list(ComparedRun.COLUMNS), *folders]),
         *table_section(qualities),
     ]
     write_page(path, title, cautions, sections)
 
 
-def _headline_scores(runs: Sequence[Run]) -> pd.DataFrame:
+def _headline_scores(runs: Sequence[ComparedRun]) -> pd.DataFrame:
     """Join the runs' `score_table`s, split by split. `run` is the position in `runs`."""
     shown, baselines = [], set()
     for split, (number, run) in product(SPLIT_NAMES, enumerate(runs)):

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from cestlearn.core.scan import ParameterMaps
-from cestlearn.evaluation.metrics import OUTLIER_SCORE, sd_names
-from cestlearn.evaluation.trust import flagged_share
+from cestlearn.evaluation.metrics import OUTLIER_SCORE, flagged_share, sd_names
 from cestlearn.plot.slices import Slicer, map_gallery
 from cestlearn.report.page import Section, embed
 

@@ -103,13 +103,16 @@ class NetworkModule(VoxelModule):
         if stage == "fit":
             self.model.trust = self.model.sensitivity = None  # They describe the old weights.
         if stage == "fit" or self.card is None:
+            earlier = self.card
             self._read_card()
+            if earlier and self.card and earlier is not self.card:  # The weights stay.
+                self.card = earlier.continued_on(self.card)
         self.model.card = self.card
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         """Return AdamW, with a learning rate that is set in every step."""
-        # A fused optimiser cannot clip the scaled gradients of half precision.
-        fused = self.trainer.precision != "16-mixed"
+        # A fused optimiser cannot clip the gradients of mixed precision.
+        fused = "mixed" not in self.trainer.precision
         optimiser = AdamW(self.parameters(), self.learning_rate, weight_decay=0, fused=fused)
         n_steps, floor = self.trainer.estimated_stepping_batches, _FINAL_RATE / self.learning_rate
 

@@ -69,7 +69,7 @@ class Selective(Supervised):
         return self.error(network, x, y).square()
 
 
-class Reconstruction(Objective):
+class SpectrumMisfit(Objective):
     """The fit's own cost, for the Lorentzians of the predicted parameters.
 
     `y` holds each voxel's corrected spectrum, then any B0 shift that corrected it. The logarithm

@@ -32,7 +32,7 @@ _DAMAGED = (OSError, EOFError, RuntimeError, KeyError, TypeError, pickle.Unpickl
 """What the loading of a damaged checkpoint can raise."""
 
 
-class Outcome(NamedTuple):
+class TrainingRecord(NamedTuple):
     """A finished training's row for each epoch, and the number of the epoch that was kept."""
 
     history: list[dict[str, float]]
@@ -47,7 +47,7 @@ def run(
     callbacks: Sequence[Callback] = (),
     on_epoch: Callable[[int], object] = lambda _: None,
     on_resume: Callable[[int], object] = lambda _: None,
-) -> Outcome:
+) -> TrainingRecord:
     """Train the module, and leave it and the `callbacks` as they were after the best epoch.
 
     Without validation voxels, that is the last epoch. `folder` must serve this very training
@@ -71,7 +71,7 @@ def run(
     for callback in callbacks:
         if state := best["callbacks"].get(callback.state_key):
             callback.load_state_dict(state)
-    return Outcome(_load(folder, "last")["history"], len(best["history"]))
+    return TrainingRecord(_load(folder, "last")["history"], len(best["history"]))
 
 
 class _Training(NamedTuple):

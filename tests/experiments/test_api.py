@@ -1,5 +1,6 @@
 """`train` and `evaluate` from Python, against the commands."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,10 @@ def test_train_writes_the_run_of_the_command(run):
     done = cestlearn.train(table, model="exchange", n_inputs=18, targets={"pca": 9}, out="python")
     ours, theirs = contents("python"), contents("command")
     assert ours.pop("config.yaml") == theirs.pop("config.yaml").replace(b"command", b"python")
+    manifests = [json.loads(files.pop("run.json")) for files in (ours, theirs)]
+    for manifest in manifests:
+        del manifest["checksums"]["config.yaml"]
+    assert manifests[0] == manifests[1]
     assert ours == theirs and len(done.model.inputs) == 18
     written = pd.read_csv("command/metrics.csv", dtype={"subject": str}, keep_default_na=False)
     assert list(done.metrics.columns) == list(written.columns)

@@ -53,7 +53,9 @@ def test_a_model_keeps_its_history_through_calibration_and_further_training(
 ):
     def fit(module, data):
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-        Trainer(max_epochs=1, precision="bf16-mixed", **quiet).fit(module, data)
+        Trainer(max_epochs=1, precision="bf16-mixed", enable_model_summary=False, **quiet).fit(
+            module, data
+        )
         return module.model
 
     def simulated(**data):

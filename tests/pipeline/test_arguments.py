@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -20,7 +21,7 @@ SHAPE = raw_images().shape[:3]
 def test_a_loaded_scan_is_never_read_from_another_subjects_file(change, monkeypatch, trained):
     Path("other").mkdir()
     save("other/scan.nii", raw_images(seed=2))
-    scan = cestlearn.load_scan(save("scan.nii", raw_images(seed=1)), OFFSETS, m0_frames=[1])
+    scan = cestlearn.load_scan(save("scan.nii", raw_images(seed=1)), OFFSETS)
     before = cestlearn.fit_scan(scan, t1_map=np.ones(SHAPE))["baseline"]
     if change == "folder":
         monkeypatch.chdir("other")
@@ -30,8 +31,10 @@ def test_a_loaded_scan_is_never_read_from_another_subjects_file(change, monkeypa
     np.testing.assert_array_equal(cestlearn.fit_scan(scan)["baseline"], before)
     with pytest.raises(InputError, match="Load it again"):
         cestlearn.fit_scan(scan, t1_map=np.ones(SHAPE))
+    model = cestlearn.load_model(trained)
+    model.card = replace(model.card, m0_frames=(1,))  # It needs the scan to be read differently.
     with pytest.raises(InputError, match="Load it again"):
-        cestlearn.predict_scan(trained, scan)
+        cestlearn.predict_scan(model, scan)
 
 
 def test_an_affine_that_cannot_be_used_draws_a_caution():

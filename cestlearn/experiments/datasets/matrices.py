@@ -22,7 +22,7 @@ from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
 from cestlearn.experiments.cohort import Subject
 from cestlearn.experiments.datasets.base import Dataset
 from cestlearn.experiments.targets import TargetFitter
-from cestlearn.io.matrices import Pairs, read_pairs, split_by_subject
+from cestlearn.io.matrices import VoxelMatrices, read_pairs, split_by_subject
 from cestlearn.io.offsets import read_offsets
 from cestlearn.models.card import ModelCard
 from cestlearn.physics.presets import PRESETS
@@ -92,7 +92,7 @@ def _read(data: MatrixData, card: ModelCard | None) -> list[Subject]:
 
 
 def _subjects(
-    whole: Pairs,
+    whole: VoxelMatrices,
     numbers: str | None,
     role: str,
     names: tuple[str, ...],

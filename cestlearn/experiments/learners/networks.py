@@ -32,7 +32,7 @@ from cestlearn.settings.training import HIDDEN
 from cestlearn.training import runner, starts
 from cestlearn.training.data import Examples, VoxelDataModule
 from cestlearn.training.network_module import NetworkModule
-from cestlearn.training.objectives import Objective, Reconstruction, Selective, Supervised
+from cestlearn.training.objectives import Objective, Selective, SpectrumMisfit, Supervised
 from cestlearn.training.plan import LOGS, Plan
 from cestlearn.training.pruning import Pruning
 
@@ -57,7 +57,7 @@ class _Stages:
         callbacks: Sequence[Pruning] = (),
         epochs: int | None = None,
         learning_rate: float | None = None,
-    ) -> runner.Outcome:
+    ) -> runner.TrainingRecord:
         """Train `network` in place. The epochs and the learning rate default to the trainer's."""
         trainer = self._trainer
         epochs, learning_rate = epochs or trainer.max_epochs, learning_rate or trainer.learning_rate
@@ -121,7 +121,7 @@ def train_network(model: Neural, task: TrainingTask) -> Trained:
         offsets_ppm = training_set.offsets_ppm
         typical = training_set.measured(validation.training)[1][:, : len(offsets_ppm)].median(dim=0)
         starts.bound_targets(network, card.pools, offsets_ppm, typical.values)
-        objective = Reconstruction(card.pools, offsets_ppm)
+        objective = SpectrumMisfit(card.pools, offsets_ppm)
     else:
         starts.standardise_targets(network, moments)
         objective = Supervised(model.beta, torch.tensor(goal.weights))
