@@ -8,7 +8,7 @@ from cestlearn.core.splines import interpolate
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
 
-_VOXELS_PER_BATCH = 1024
+_VOXELS_PER_BATCH = 2048
 
 
 def standard_errors(

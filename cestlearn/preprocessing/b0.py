@@ -18,7 +18,7 @@ _GRID_STEP_PPM = 0.02
 _BROAD_BANDWIDTH_PPM, _BROAD_GRID_POINTS = 0.6, 41
 _BROAD, _NARROW = 0.5, 0.6
 """A dip's curvature per ppm² over its depth. Lorentzians of 4 and 3 ppm have about these."""
-_VOXELS_PER_BATCH = 8192
+_VOXELS_PER_BATCH = 4096
 
 
 def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
