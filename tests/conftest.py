@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import settings
@@ -5,9 +7,15 @@ from hypothesis import settings
 import cestlearn
 from cestlearn.cli.main import main
 from references import measured
+from tests import shortcuts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector its walks through everything that the tests have imported."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -22,12 +30,27 @@ def work_in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    """Drawing takes most of a small run's time. The tests of the reports leave it in."""
-    monkeypatch.setattr("cestlearn.experiments.scoring.write_experiment_report", lambda *_: None)
-    for name in ("methods", "clustering", "path", "undersampling", "compare"):
-        monkeypatch.setattr(f"cestlearn.analyses.{name}.run.write_{name}_report", lambda *_: None)
-    monkeypatch.setattr("cestlearn.experiments.gather.write_runs_report", lambda *_: None)
-    monkeypatch.setattr("cestlearn.pipeline.map_folders.write_scan_report", lambda *_: None)
+    shortcuts.without_figures(monkeypatch)
+
+
+@pytest.fixture
+def short_epochs(monkeypatch):
+    shortcuts.short_epochs(monkeypatch)
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    shortcuts.few_steps(monkeypatch)
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    shortcuts.small_samples(monkeypatch)
+
+
+@pytest.fixture
+def remembered(monkeypatch):
+    shortcuts.remembered(monkeypatch)
 
 
 @pytest.fixture
@@ -42,12 +65,6 @@ def own_tables():
 
 
 @pytest.fixture
-def short_epochs(monkeypatch):
-    """For tests in which it does not matter how well a network learns."""
-    monkeypatch.setattr("cestlearn.training.network_module._MIN_STEPS_PER_EPOCH", 5)
-
-
-@pytest.fixture
 def measured_scans():
     if not measured.FOLDER.is_dir():
         pytest.skip(f"no measured scans in {measured.FOLDER}; set CESTLEARN_TEST_DATA")
@@ -55,13 +72,8 @@ def measured_scans():
 
 
 @pytest.fixture
-def run(capsys, monkeypatch):
-    """Run a command that must succeed, and return what it printed.
-
-    rowLASSO's steps hand over early to the path, which selects the same inputs. The `trained` run
-    and the tests of the steps take them to the end.
-    """
-    monkeypatch.setattr("cestlearn.training.rowlasso.PATIENCE", 100)
+def run(capsys, few_steps):
+    """Run a command that must succeed, and return what it printed."""
 
     def run_command(*arguments):
         code = main(list(map(str, arguments)))
@@ -98,8 +110,7 @@ def trained(cohort, tmp_path_factory):
     """A rowLASSO run on `cohort`, with its report. Do not change it."""
     folder = tmp_path_factory.mktemp("trained")
     table = f"data.table={cohort}/subjects.csv"
-    assert (
-        main(["train", "data=study", table, "model.n_inputs=20", "cache=null", f"out={folder}"])
-        == 0
-    )
+    options = ["data=study", table, "model.n_inputs=20", "cache=null", f"out={folder}"]
+    with shortcuts.taking(shortcuts.remembered):
+        assert main(["train", *options]) == 0
     return folder

@@ -42,7 +42,8 @@ def write_scanner_files():
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 @pytest.mark.filterwarnings("ignore:.*LeafSpec")
-def test_examples_run(page, run, without_figures, short_epochs, monkeypatch, own_tables):
+@pytest.mark.usefixtures("without_figures", "short_epochs", "small_samples", "remembered")
+def test_examples_run(page, run, monkeypatch, own_tables):
     images = raw_images()
     scipy.io.savemat(
         "scan.mat", {"Mz": images[..., 1:], "M0": images[..., 0], "P": {"offsets": OFFSETS}}

@@ -16,7 +16,7 @@ from cestlearn.settings.analyses import ANALYSES
 from references.scans import FRAME_OFFSETS, load, raw_images, read_rows, save_offsets
 from tests.helpers import TRAIN, same_weights, write_study
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "small_samples")
 PLUGIN = """
 import h5py
 from sklearn.linear_model import Ridge

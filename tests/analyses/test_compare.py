@@ -10,6 +10,7 @@ from cestlearn import load_model
 from cestlearn.cli.main import main
 from references.scans import load, read_rows
 from tests.helpers import TRAIN, figures, same_weights, settings, write_matrices, write_study
+from tests.shortcuts import few_steps, few_timed_voxels, remembered, short_epochs, taking
 
 MODELS = ["linear", "rowlasso", "exchange", "mlp", "deepcest", "residual", "deepcest_short"]
 HEADLINE = ["amide_amplitude", "noe_amplitude", "mt_amplitude", "amine_amplitude", "b0_shift"]
@@ -22,11 +23,7 @@ def compared(cohort, tmp_path_factory):
     options += ["analysis.lesion=4", "analysis.healthy=1", "analysis.models.rowlasso.n_inputs=20"]
     options += [f"analysis.models.{network}.hidden=[8]" for network in MODELS[3:]]
     options += ["analysis.models.exchange.n_inputs=12", "analysis.frame_errors=[0.3]"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cestlearn.training.network_module._MIN_STEPS_PER_EPOCH", 5)
-        patch.setattr("cestlearn.training.rowlasso.PATIENCE", 100)
-        patch.setattr("cestlearn.analyses.compare.robustness.N_VOXELS", 100)
-        patch.setattr("cestlearn.analyses.compare.run._TIMED_VOXELS", 1000)
+    with taking(short_epochs, few_steps, few_timed_voxels, remembered):
         assert main(["train", "experiment=compare", "trainer.max_epochs=1", *options]) == 0
     return folder
 

@@ -9,6 +9,8 @@ from cestlearn import FIT_METHODS
 from references.scans import load, read_rows
 from tests.helpers import TRAIN, write_study
 
+pytestmark = pytest.mark.usefixtures("small_samples", "remembered")
+
 RATS = ("experiment=kale_methods", "data.n_stroke=1")
 
 

@@ -11,6 +11,8 @@ from cestlearn.simulation.protocols import PROTOCOLS
 from references.scans import read_rows
 from tests.helpers import TRAIN, figures, write_study
 
+pytestmark = pytest.mark.usefixtures("remembered")
+
 
 def where(path, **wanted):
     return [row for row in read_rows(Path(path)) if wanted.items() <= row.items()]
@@ -54,7 +56,9 @@ def test_curves_agree_with_a_training_run_and_are_drawn(cohort, trained, run):
     } <= figures("run/report.html").keys()
 
 
-def test_blocks_pool_into_one_curve_for_every_kind_of_selection(run, without_figures):
+def test_blocks_pool_into_one_curve_for_every_kind_of_selection(
+    run, without_figures, small_samples
+):
     write_study({"only": "train"})
     methods = "analysis.methods=[exchange,lasso,rowlasso_all]"
     run(
@@ -73,7 +77,7 @@ def test_blocks_pool_into_one_curve_for_every_kind_of_selection(run, without_fig
     assert int(where("run/selections.csv", model="lasso", size="4")[0]["n_inputs"]) > 4
 
 
-def test_the_3t_experiment_has_55_and_18_inputs(run, without_figures):
+def test_the_3t_experiment_has_55_and_18_inputs(run, without_figures, small_samples):
     run("train", "experiment=paper_3t", "data.shape=[20,24,2]", "out=run")
     rows = read_rows(Path("run/metrics.csv"))
     assert {(row["subject"], row["n_inputs"]) for row in rows} == {
@@ -90,7 +94,7 @@ def test_the_simulated_offsets_are_the_published_ones(measured_scans, protocol, 
 
 
 def test_14_exchanged_inputs_match_rowlassos_20_on_the_human_brain(
-    measured_scans, run, without_figures
+    measured_scans, run, without_figures, small_samples
 ):
     data = measured_scans / "human_7t/Example_data.mat"
     files = f"{data}:Mz_stack,{data}:P.SEQ.w,{data}:M0_stack,{data.with_name('brain.mat')}"

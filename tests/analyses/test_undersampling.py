@@ -8,6 +8,8 @@ from cestlearn import fit_spectra
 from references.scans import OFFSETS, load, read_rows
 from tests.helpers import TRAIN, figures, write_study
 
+pytestmark = pytest.mark.usefixtures("small_samples", "remembered")
+
 
 def where(path, **wanted):
     return [row for row in read_rows(Path(path)) if wanted.items() <= row.items()]

@@ -12,13 +12,18 @@ from tests.helpers import settings
 CHOICES = sorted(f"{path.parent.name}={path.stem}" for path in config_folder().glob("*/*.yaml"))
 
 
+@pytest.fixture(scope="module")
+def defaults():
+    return settings("out=x")
+
+
 @pytest.mark.parametrize("choice", CHOICES)
-def test_every_config_builds_and_has_an_effect(choice):
+def test_every_config_builds_and_has_an_effect(choice, defaults):
     required = {"data=study": ["data.table=t.csv"], "data=matrices": ["data.file=d.mat"]}
     required["model=custom"] = ["model.module=a.py:A"]
     chosen = settings(choice, "out=x", *required.get(choice, []))
     is_default = choice.replace("=", ": ") in (config_folder() / "train.yaml").read_text()
-    assert (chosen == settings("out=x")) == is_default
+    assert (chosen == defaults) == is_default
 
 
 def test_configs_and_commands_share_their_defaults():

@@ -21,6 +21,8 @@ from cestlearn.io.output_folders import read_manifest, results_folder
 from cestlearn.settings.scans import Output
 from references.scans import contents, raw_images, read_rows, save, save_offsets, write_rows
 
+pytestmark = pytest.mark.usefixtures("small_samples", "remembered")
+
 KILLED_SWAP = """
 import os, signal, sys
 from pathlib import Path
@@ -196,7 +198,13 @@ def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "empty"])
 def test_a_damaged_cache_entry_is_computed_again(run, without_figures, damage):
-    train = ("train", "data=study", f"data.table={write_table('ab')}", "cache=cache")
+    train = (
+        "train",
+        "data=study",
+        f"data.table={write_table('ab')}",
+        "cache=cache",
+        "model=linear",
+    )
     run(*train, "out=first")
     entry = next(Path("cache").glob("*.safetensors"))
     data = bytearray(entry.read_bytes())

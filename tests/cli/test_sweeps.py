@@ -15,6 +15,11 @@ from tests.helpers import TRAIN, figures, write_study
 SWEEP = (*TRAIN, "-m", "model.n_inputs=5,500,8", "out=s")
 
 
+@pytest.fixture
+def cheap_runs(small_samples, remembered):
+    """For runs in this process. A launcher's processes would not take the shortcuts."""
+
+
 @pytest.fixture(autouse=True)
 def study(work_in_empty_folder):
     write_study({"a": "train", "b": "train"})
@@ -24,7 +29,7 @@ def statuses(folder):
     return {row["run"]: row["status"] for row in read_rows(Path(folder, "runs.csv"))}
 
 
-def test_a_sweep_outlasts_a_failure_and_compare_names_it(run, refusal, monkeypatch):
+def test_a_sweep_outlasts_a_failure_and_compare_names_it(run, refusal, monkeypatch, cheap_runs):
     monkeypatch.setattr("cestlearn.experiments.scoring.write_experiment_report", lambda *_: None)
     assert "1 of 3 jobs failed. s/1: model.n_inputs is 500" in refusal(*SWEEP)
     printed = run("compare", "s", "s/0", "typo", "--out=c")
@@ -42,7 +47,9 @@ def test_a_sweep_outlasts_a_failure_and_compare_names_it(run, refusal, monkeypat
     assert "Error against the fit" in figures("c/report.html")
 
 
-def test_a_sweep_goes_on_where_it_stopped_and_replaces_nothing(run, refusal, without_figures):
+def test_a_sweep_goes_on_where_it_stopped_and_replaces_nothing(
+    run, refusal, without_figures, cheap_runs
+):
     sweep = (*TRAIN, "-m", "model.n_inputs=5,8", "out=s")
     run(*sweep)
     assert "already holds files" in refusal(*sweep)
@@ -57,7 +64,9 @@ def test_a_sweep_goes_on_where_it_stopped_and_replaces_nothing(run, refusal, wit
     assert Path("s/0/run.json").stat().st_mtime_ns == stamp and Path("s/1/run.json").exists()
 
 
-def test_results_of_changed_files_are_neither_kept_nor_compared(run, refusal, without_figures):
+def test_results_of_changed_files_are_neither_kept_nor_compared(
+    run, refusal, without_figures, cheap_runs
+):
     refusal(*SWEEP)
     assert "another folder than s" in refusal(*TRAIN, "-m", "model.n_inputs=5,6,7,8", "out=s")
     assert "differ" not in run("compare", "s")
@@ -72,7 +81,9 @@ def test_a_mistake_in_one_job_names_it(refusal):
     assert "job 1 (model=linear): the key 'model.n_inputs' needs model=rowlasso or" in message
 
 
-def test_compare_takes_older_runs_and_says_what_it_cannot_compare(run, refusal, without_figures):
+def test_compare_takes_older_runs_and_says_what_it_cannot_compare(
+    run, refusal, without_figures, cheap_runs
+):
     run(*TRAIN, "targets=paper", "out=r/old")
     run(*TRAIN, "out=r/plain")
     run(*TRAIN, "split=none", "out=r/unscored")
@@ -95,7 +106,7 @@ def test_compare_takes_older_runs_and_says_what_it_cannot_compare(run, refusal, 
 
 def test_submitits_jobs_share_the_cache(refusal):
     options = ("model.n_inputs=5,500", "split=none", "hydra/launcher=submitit_local", "out=a b,c")
-    assert "1 of 2 jobs failed" in refusal(*TRAIN, "-m", *options)
+    assert "1 of 2 jobs failed" in refusal(*TRAIN, "-m", "model=exchange", *options)
     assert len(load_model("a b,c/0").inputs) == 5
     logs = "".join(path.read_text() for path in Path("a b,c/.launcher").rglob("*.err"))
     assert logs.count("voxels fitted") == logs.count("voxels from the cache") == 2

@@ -14,7 +14,7 @@ from cestlearn.experiments.api import train_settings
 from references.scans import contents
 from tests.helpers import TRAIN, same_weights, settings, write_study
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "small_samples")
 
 
 class Narrow(nn.Sequential):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.io
 
+import cestlearn
 from references.scans import (
     OFFSETS,
     load,
@@ -16,22 +17,22 @@ from references.scans import (
     write_rows,
 )
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "small_samples", "remembered")
 
 SHUFFLED = np.random.default_rng(0).permutation(OFFSETS)
 # Each has its frames, which of them are unsaturated, and how it is read.
 LAYOUTS = {
-    "m0_at_both_ends": ([-300, *OFFSETS[::-1], -300], [0, 55], []),
-    "interleaved_m0": ([*SHUFFLED[:9], 200, *SHUFFLED[9:30], 200, *SHUFFLED[30:]], [9, 31], []),
-    "repeats": ([-300, *OFFSETS, *OFFSETS[30:45], -300], [0, 70], []),
-    "m0_at_zero": ([0, *OFFSETS, 0], [0, 55], ["data.m0_frames=[1,56]"]),
-    "baseline": ([-300, *OFFSETS, -300], [0, 55], ["data.normalisation=baseline"]),
-    "m0_file": (OFFSETS, [], []),
-    "normalised": (OFFSETS, [], []),
+    "m0_at_both_ends": ([-300, *OFFSETS[::-1], -300], [0, 55], {}),
+    "interleaved_m0": ([*SHUFFLED[:9], 200, *SHUFFLED[9:30], 200, *SHUFFLED[30:]], [9, 31], {}),
+    "repeats": ([-300, *OFFSETS, *OFFSETS[30:45], -300], [0, 70], {}),
+    "m0_at_zero": ([0, *OFFSETS, 0], [0, 55], {"m0_frames": [1, 56]}),
+    "baseline": ([-300, *OFFSETS, -300], [0, 55], {"normalisation": "baseline"}),
+    "m0_file": (OFFSETS, [], {}),
+    "normalised": (OFFSETS, [], {}),
 }
 
 
-def train(run, layout, *overrides, model="exchange"):
+def train(layout, model="exchange", **selection):
     """Train on one drifting scan, and return its images, its offsets and `predict`'s options.
 
     Virtual lesions and rowLASSO's steps take time, and have no say in which frames are listed.
@@ -51,9 +52,10 @@ def train(run, layout, *overrides, model="exchange"):
     }
     row |= {"m0": save("m0.nii", m0)} if layout == "m0_file" else {}
     write_rows(Path("study.csv"), [row])
-    study = ("data=study", "data.table=study.csv", "split=none", "cache=null", "out=run")
-    run("train", *study, f"model={model}", "model.pathology=0", *reading, *overrides)
-    run("export", "run", "--out=lists")
+    where = {"data": reading, "split": "none", "cache": None, "out": "run"}
+    cestlearn.export(
+        cestlearn.train("study.csv", model, pathology=0, **where, **selection), "lists"
+    )
     return images, offsets, ["--m0=m0.nii"] if layout == "m0_file" else []
 
 
@@ -89,14 +91,14 @@ def assert_same_maps(first, second):
 @pytest.mark.parametrize(
     "selection",
     [
-        "model.n_inputs=12 model.leave_out=[0]",
-        "model.n_inputs=2 model.keep=[0,0.4]",  # Nothing but dark frames.
-        "model.n_inputs=3 model.keep=[-50,20,50]",  # They look like Hz.
+        {"n_inputs": 12, "leave_out": [0]},
+        {"n_inputs": 2, "keep": [0, 0.4]},  # Nothing but dark frames.
+        {"n_inputs": 3, "keep": [-50, 20, 50]},  # They look like Hz.
     ],
 )
 def test_a_scan_cut_to_the_exported_frames_gives_the_same_maps(run, layout, selection):
-    images, offsets, options = train(run, layout, *selection.split())
-    if "0.4" in selection:  # Frames this dark make no mask.
+    images, offsets, options = train(layout, **selection)
+    if 0.4 in selection.get("keep", ()):  # Frames this dark make no mask.
         options += ["--mask", save("mask.nii", images[..., 0] > 0)]
     frames = exported_frames()
     assert frames == sorted(frames) and len(frames) < 25
@@ -117,21 +119,19 @@ def test_a_scan_cut_to_the_exported_frames_gives_the_same_maps(run, layout, sele
     ],
 )
 def test_a_missing_frame_is_named(run, refusal, layout, dropped, message):
-    images, offsets, _ = train(
-        run, layout, "model.n_inputs=6", "model.keep=3.5", "model.leave_out=0"
-    )
+    images, offsets, _ = train(layout, n_inputs=6, keep=3.5, leave_out=0)
     frames = [frame for frame in exported_frames() if offsets[frame] != dropped]
     assert message in refusal(*short_scan(images[..., frames], offsets[frames]))
 
 
 def test_a_missing_repeat_draws_a_caution(run):
-    images, offsets, _ = train(run, "repeats", "model.n_inputs=6", "model.keep=3.5")
+    images, offsets, _ = train("repeats", n_inputs=6, keep=3.5)
     frames = [frame for frame in exported_frames() if frame < 55 or offsets[frame] != 3.5]
     assert "fewer frames at 3.5 ppm" in run(*short_scan(images[..., frames], offsets[frames]))
 
 
 def test_m0_at_zero_is_told_from_a_saturated_frame(run, refusal):
-    images, offsets, _ = train(run, "m0_at_zero", "model.n_inputs=6", "model.leave_out=0")
+    images, offsets, _ = train("m0_at_zero", n_inputs=6, leave_out=0)
     frames = exported_frames()
     saturated = short_scan(images[..., [*frames[:-1], 20]], offsets[frames])
     assert "frame 8 counts as M0" in refusal(*saturated)
@@ -142,7 +142,7 @@ def test_m0_at_zero_is_told_from_a_saturated_frame(run, refusal):
 
 
 def test_a_short_scan_needs_an_m0_on_its_own_scale(run, refusal):
-    images, offsets, _ = train(run, "m0_file", "model.n_inputs=2", "model.keep=[-0.9,3.5]")
+    images, offsets, _ = train("m0_file", n_inputs=2, keep=[-0.9, 3.5])
     frames = exported_frames()
     scan = short_scan(images[..., frames] / images.max(), offsets[frames])
     assert "lacks an M0 image" in refusal(*scan)
@@ -152,13 +152,13 @@ def test_a_short_scan_needs_an_m0_on_its_own_scale(run, refusal):
 
 
 def test_a_short_scan_with_a_far_frame_is_held_to_the_full_scans_scale(run, refusal):
-    images, offsets, _ = train(run, "m0_file", "model.n_inputs=3", "model.keep=100")
+    images, offsets, _ = train("m0_file", n_inputs=3, keep=100)
     scan = short_scan(images[..., exported_frames()], offsets[exported_frames()])
     assert "peak at about" in refusal(*scan, "--m0", save("m0.nii", 1.6 * load("m0.nii")))
 
 
 def test_a_short_list_in_the_wrong_direction_is_noticed(run, refusal):
-    images, offsets, _ = train(run, "m0_at_both_ends", "model.n_inputs=3", "model.keep=[-3.3,2,8]")
+    images, offsets, _ = train("m0_at_both_ends", n_inputs=3, keep=[-3.3, 2, 8])
     forwards, backwards = exported_frames(), exported_frames()[::-1]
     assert "order" not in run(*short_scan(images[..., forwards], offsets[forwards]))
     assert "the exported order" in refusal(*short_scan(images[..., forwards], offsets[backwards]))
@@ -167,7 +167,7 @@ def test_a_short_list_in_the_wrong_direction_is_noticed(run, refusal):
 
 
 def test_numbered_m0_frames_are_not_taken_from_another_order(run, refusal):
-    images, offsets, _ = train(run, "m0_at_zero", "model.n_inputs=6")
+    images, offsets, _ = train("m0_at_zero", n_inputs=6)
     order = np.roll(range(56), 3)
     scan = [save("z.nii", images[..., order]), "--offsets", save_offsets("w.txt", offsets[order])]
     assert "frame 1 was M0" in refusal("predict", "run", *scan, "--out=maps")
@@ -210,7 +210,7 @@ def test_two_levels_in_hz_give_the_maps_of_the_run(cohort, run, constraint):
 
 
 def test_the_coefficients_give_the_maps_from_raw_units(run):
-    images, offsets, _ = train(run, "normalised", "model.n_inputs=4", model="lasso")
+    images, offsets, _ = train("normalised", n_inputs=4, model="lasso")
     run("predict", "run", "full.nii", "--offsets=full.txt", "--out=maps")
     z, expected = images[1:].astype("f4"), load("maps/noe_amplitude.nii.gz")[1:]
 

@@ -15,8 +15,9 @@ from cestlearn.cli.main import main
 from cestlearn.settings.experiments import Train
 from references import measured
 from references.scans import load, read_rows
+from tests import shortcuts
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "remembered")
 
 PATIENTS = ("data.n_healthy=3", "data.n_tumour=3", "data.n_pool_lesions=6", "data.shape=[40,50,4]")
 LESIONS = {
@@ -46,7 +47,8 @@ def sensitivity(folder, pool, model="rowlasso", **wanted):
 @pytest.fixture(scope="module")
 def default_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lesions")
-    assert main(["train", *PATIENTS, "split=none", "cache=null", f"out={folder}"]) == 0
+    with shortcuts.taking(shortcuts.without_figures, shortcuts.few_steps, shortcuts.remembered):
+        assert main(["train", *PATIENTS, "split=none", "cache=null", f"out={folder}"]) == 0
     return folder
 
 

@@ -21,6 +21,7 @@ from references.scans import (
     write_rows,
 )
 from tests.helpers import OWN
+from tests.shortcuts import few_steps, remembered, small_samples, taking, without_figures
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -42,8 +43,7 @@ def folder(tmp_path_factory):
     common += ["trainer.max_epochs=2", "trainer.batch_size=64", f"cache={root}/cache"]
     own = ["model=custom", f"model.module={root}/own.py:Tied", "+model.options.width=6"]
     own += ["trainer.seed=3"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cestlearn.experiments.scoring.write_experiment_report", lambda *_: None)
+    with taking(without_figures, few_steps, small_samples, remembered) as patch:
         patch.setattr("cestlearn.training.network_module._MIN_STEPS_PER_EPOCH", 10)
         for name in MODELS:
             chosen = own if name == "Tied" else [f"model={name}"]

@@ -11,7 +11,7 @@ from cestlearn.core.scan import ParameterMaps
 from references.scans import raw_images, read_rows, save
 from tests.helpers import TRAIN, same_weights, write_matrices, write_study
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "remembered")
 
 QUICK = ("trainer.max_epochs=1", "trainer.batch_size=512", "model.hidden=[16]")
 
@@ -54,7 +54,9 @@ def test_a_network_finds_a_known_function_and_its_known_noise(run):
     assert (values[:, 1] == 7).all() and not found[:, 1].any()
 
 
-def test_held_out_subjects_change_nothing_in_a_model_or_its_calibration(run, short_epochs):
+def test_held_out_subjects_change_nothing_in_a_model_or_its_calibration(
+    run, short_epochs, small_samples
+):
     write_study({"a": "train", "b": "train", "c": "train", "p": "test"})
     options = ("model=residual", "model.n_inputs=8", "model.b0_shifts=0.2", *QUICK)
     run(*TRAIN, *options, "out=first")
@@ -68,7 +70,9 @@ def test_held_out_subjects_change_nothing_in_a_model_or_its_calibration(run, sho
     assert same_weights("second", "third")
 
 
-def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(run, cohort, monkeypatch):
+def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(
+    run, cohort, monkeypatch, small_samples
+):
     table = f"data.table={cohort}/subjects.csv"
     options = ("train", "data=study", table, "model=reconstruction", "split=none", "cache=null")
     options += ("trainer.max_epochs=4", "trainer.batch_size=128", "model.pathology=0")
@@ -98,7 +102,7 @@ def test_group_l1_finds_inputs_that_no_linear_selection_can_see(run):
 
 
 @pytest.mark.parametrize("selection", ["group_l1", "exchange", "rowlasso"])
-def test_every_selection_obeys_the_constraints(run, cohort, short_epochs, selection):
+def test_every_selection_obeys_the_constraints(run, cohort, short_epochs, small_samples, selection):
     rules = ("model.same_offsets=true", "model.keep=[3.5]", "model.leave_out=[-1..1]")
     options = (f"model.selection={selection}", "model.input_ratio=10", "split=none", *QUICK)
     table = f"data.table={cohort}/subjects.csv"
@@ -109,7 +113,7 @@ def test_every_selection_obeys_the_constraints(run, cohort, short_epochs, select
     assert len(inputs) == 10 and low == high and 3.5 in low and min(map(abs, low)) > 1
 
 
-def test_a_network_takes_exactly_the_listed_inputs(run, short_epochs):
+def test_a_network_takes_exactly_the_listed_inputs(run, short_epochs, small_samples):
     write_study({"a": "train"})
     run(*TRAIN, "model=mlp", "model.selection=kept", "model.keep=[3.5,0,-4]", *QUICK, "out=a")
     model = load_model("a")

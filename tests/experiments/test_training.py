@@ -19,7 +19,7 @@ from references.scans import (
 )
 from tests.helpers import TRAIN, same_weights, write_study
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "small_samples", "remembered")
 
 
 def test_a_run_has_the_papers_inputs_targets_and_folds(trained):

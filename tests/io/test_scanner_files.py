@@ -22,7 +22,7 @@ from references.scans import (
     save_offsets,
 )
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "small_samples")
 HZ = FRAME_OFFSETS * FREQUENCY_MHZ
 REPEATS = [raw_images(seed=seed) for seed in (0, 10, 20)]
 

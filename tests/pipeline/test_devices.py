@@ -23,7 +23,7 @@ from references.scans import (
 )
 from references.scipy_fit import lorentzians
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "small_samples")
 
 
 @pytest.fixture(params=["mock", pytest.param("cuda", marks=pytest.mark.cuda)])

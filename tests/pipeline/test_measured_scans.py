@@ -14,7 +14,7 @@ from references.measured import ROOT, human_spectra
 from references.scans import load, read_rows
 from references.scipy_fit import scipy_costs, share_as_good
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = pytest.mark.usefixtures("without_figures", "remembered")
 
 
 def medians(folder):
@@ -52,7 +52,7 @@ def test_both_back_ends_reach_scipys_cost(measured_scans):
         assert share_as_good(fit, z, offsets, costs) >= 0.95
 
 
-def test_six_folds_of_rat_muscle_and_prediction(measured_scans, run):
+def test_six_folds_of_rat_muscle_and_prediction(measured_scans, run, small_samples):
     folder = measured_scans / "muscle_rats"
     pools = f"targets.pools={ROOT}/examples/muscle_pools.yaml"
     run("train", "data=study", f"data.table={folder}/subjects.csv", pools, "out=run")
@@ -66,7 +66,9 @@ def test_six_folds_of_rat_muscle_and_prediction(measured_scans, run):
     assert np.nanmedian(predicted) == pytest.approx(np.nanmedian(fit), rel=0.1)
 
 
-def test_the_human_brain_cut_to_its_exported_frames_gives_the_same_maps(measured_scans, run):
+def test_the_human_brain_cut_to_its_exported_frames_gives_the_same_maps(
+    measured_scans, run, small_samples
+):
     data = measured_scans / "human_7t/Example_data.mat"
     files = [f"{data}:{name}" for name in ("Mz_stack", "P.SEQ.w", "M0_stack")]
     mask = data.with_name("brain.mat")
