@@ -2,8 +2,8 @@
 
 import json
 import platform
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -71,24 +71,28 @@ def results_folder(
     check_usable(output, command, scope)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=STAGING, dir=out))
-    with FileLock(staging / LOCK):
-        try:
+    # On Windows, files from `mkdtemp` would stay closed to everyone but their owner.
+    staging = out / f"{STAGING}{secrets.token_hex(4)}"
+    staging.mkdir()
+    names = None
+    try:
+        with FileLock(staging / LOCK):
             yield staging
             names = _finish(staging, command, config, cautions)
-        except BaseException:
+            try:
+                earlier = _earlier_results(output, command, names, scope)
+                _check_nothing_in_the_way(out, names, earlier)
+                publish(staging, names, [path.relative_to(out).as_posix() for path in earlier])
+            except (CestlearnError, OSError) as error:
+                keep(staging)
+                raise OutputError(f"{error} The new results are kept in {staging}.") from error
+    except BaseException:
+        if names is None:
             discard(staging)
             if created:
                 with suppress(OSError):
                     out.rmdir()
-            raise
-        try:
-            earlier = _earlier_results(output, command, names, scope)
-            _check_nothing_in_the_way(out, names, earlier)
-            publish(staging, names, [path.relative_to(out).as_posix() for path in earlier])
-        except (CestlearnError, OSError) as error:
-            keep(staging)
-            raise OutputError(f"{error} The new results are kept in {staging}.") from error
+        raise
     discard(staging)
     if command in ("train", "analysis"):
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)

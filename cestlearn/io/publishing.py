@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 MANIFEST = "run.json"
 REPORT = "report.html"
 STAGING, LOCK = ".partial-", ".lock"
-_EARLIER = ".earlier"
+_EARLIER, _KEPT = ".earlier", ".kept"
 
 
 def publish(staging: Path, names: Sequence[str], earlier: Collection[str]) -> None:
@@ -37,20 +37,26 @@ def publish(staging: Path, names: Sequence[str], earlier: Collection[str]) -> No
 def keep(staging: Path) -> None:
     """Spare new results from `recover`, unless it still has earlier ones to put back."""
     if not (staging / _EARLIER).exists():
-        (staging / LOCK).unlink()
+        (staging / _KEPT).touch()  # Windows cannot delete the lock while it is held.
 
 
 def recover(out: Path) -> None:
-    """Clear what killed runs have left. A live run holds its lock, and kept results have none."""
-    for lock in out.glob(f"{STAGING}*/{LOCK}"):
-        with suppress(Timeout, PermissionError), FileLock(lock, timeout=0):
-            _undo(lock.parent)
-            discard(lock.parent)
+    """Clear what killed runs have left. A live run holds its lock, and kept results are marked."""
+    for staging in out.glob(f"{STAGING}*"):
+        # Windows deletes a lock on its release, even if earlier results are still aside.
+        if not any((staging / name).exists() for name in (LOCK, _EARLIER)):
+            continue
+        with suppress(Timeout, PermissionError):
+            with FileLock(staging / LOCK, timeout=0):
+                if (staging / _KEPT).exists():
+                    continue
+                _undo(staging)
+            discard(staging)
 
 
 def discard(staging: Path) -> None:
-    """Delete a staging folder. Its lock goes last, so that `recover` finds what a kill leaves."""
-    for path in staging.iterdir():
+    """Delete a staging folder whose lock is released. That goes last, so `recover` can go on."""
+    for path in staging.glob("*"):
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
     shutil.rmtree(staging, ignore_errors=True)
