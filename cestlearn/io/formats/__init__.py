@@ -5,12 +5,19 @@ One object adds a format to every function and command:
     FORMATS.add(Format("HDF", suffixes=(".h5",), read=read_hdf))
 """
 
+import re
+import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
 from cestlearn.core.registry import Registry
+
+UNSATURATED_PPM = -300.0
+"""The offset at which readers list a frame that was acquired without saturation."""
+_FIRST_DICOM_ELEMENT = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|[\0-\x40]\0\0\0)")
 
 
 @dataclass(frozen=True)
@@ -41,24 +48,43 @@ class Format:
         return next((s for s in self.suffixes if path.name.lower().endswith(s.lower())), "")
 
 
+def starts_as_dicom(start: bytes) -> bool:
+    """Tell from a file's first 132 bytes whether it is DICOM, with or without the preamble."""
+    return start[128:132] == b"DICM" or bool(_FIRST_DICOM_ELEMENT.match(start))
+
+
 def _is_dicom(path: Path) -> bool:
-    """Take any folder for DICOM, and a file if it has the standard's mark."""
+    """Take any folder for DICOM, and a file if it starts as DICOM does."""
     if not path.is_file():
         return path.is_dir()
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        start = file.read(132)
+    if any(entry.suffix_of(path) for entry in FORMATS.values()):
+        return start[128:] == b"DICM"  # Bare voxels, as in an .img file, may start in any way.
+    return starts_as_dicom(start)
 
 
 def _is_bruker(path: Path) -> bool:
     names = ("2dseq", "method", "visu_pars")
     if path.is_dir():
         return any(any(path.glob(name)) for name in (*names, "*/method"))
+    if path.suffix.lower() in (".zip", ".pvdatasets"):
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return any(Path(name).name == "2dseq" for name in archive.namelist())
     return path.name in names
 
 
 FORMATS = Registry(
     "file format",
     Format("NIfTI", read=f"{__name__}.nifti:read", suffixes=(".nii", ".nii.gz"), thread_safe=True),
+    Format("Analyze", read=f"{__name__}.nifti:read_pair", suffixes=(".hdr", ".img", ".img.gz")),
+    Format(
+        "PAR/REC",
+        read=f"{__name__}.parrec:read",
+        suffixes=(".par", ".rec"),
+        takes_part=True,
+        from_scanner=True,
+    ),
     Format("MATLAB", read=f"{__name__}.matlab:read", suffixes=(".mat",), takes_part=True),
     Format("NumPy", read=f"{__name__}.numpy:read", suffixes=(".npy", ".npz"), takes_part=True),
     Format(

@@ -1,6 +1,8 @@
 """Bruker ParaVision scans: images from `2dseq`, and offsets from `method`."""
 
+import tempfile
 import warnings
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +11,14 @@ import numpy as np
 
 from cestlearn.core.errors import InputError, require_extra, suggest
 from cestlearn.core.header import Header
-from cestlearn.io.images import Image, check_size, from_patient_space
+from cestlearn.io.formats import UNSATURATED_PPM
+from cestlearn.io.images import MAX_VALUES, Image, check_size, from_patient_space
 from cestlearn.io.sources import parsing
 from cestlearn.io.text import check_text_size
 
 _SAT_TRANS = "PVM_SatTransFreqValues"
 _OFFSET_KEYS = (_SAT_TRANS, "PVM_MagTransFL", "SatFreqList", "PVM_ppgFreqList1")
+_FILES = ("2dseq", "visu_pars", "reco", "method", "acqp")
 _POWERS = {
     "PVM_SatTransOnOff": "PVM_SatTransPulseAmpl_uT",
     "PVM_MagTransOnOff": "PVM_MagTransPower",
@@ -23,6 +27,8 @@ _POWERS = {
 
 def read(path: Path, scan: str | None) -> Image:
     """Read a scan's folder, a reconstruction, a file in either, or the `scan` of a study."""
+    if path.is_file() and path.name not in _FILES:
+        return _read_zipped(path, scan)
     if scan and path.is_dir():
         path /= scan
     folder = path if path.is_dir() else path.parent
@@ -35,6 +41,34 @@ def read(path: Path, scan: str | None) -> Image:
                 f"{folder / scans[-1]}."
             )
         raise InputError(f"{path}: the scan has no images in pdata/1/2dseq. Reconstruct it first.")
+    return _read_reconstruction(path, reconstruction)
+
+
+def _read_zipped(path: Path, scan: str | None) -> Image:
+    """Unpack and read the only scan of a zip file, or the one named as in 7 or 7/pdata/2."""
+    wanted = Path(scan or "")
+    if "pdata" not in wanted.parts:
+        wanted /= "pdata/1"
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as unpacked:
+        members = {Path(member.filename): member for member in archive.infolist()}
+        found = sorted(name.parent for name in members if name.name == "2dseq")
+        chosen = [f for f in found if f.match(str(wanted)) or (len(found) == 1 and not scan)]
+        if len(chosen) != 1:
+            names = [folder.as_posix().removesuffix("/pdata/1") for folder in found]
+            raise InputError(
+                f"{path} holds the scans {', '.join(names)}. Name one, as in {path}:{names[-1]}."
+            )
+        reconstruction = Path(unpacked, "pdata/1")
+        reconstruction.mkdir(parents=True)
+        for origin, target in ((chosen[0], reconstruction), (chosen[0].parent.parent, unpacked)):
+            for member in filter(None, (members.get(origin / name) for name in _FILES)):
+                if member.file_size > 4 * MAX_VALUES:
+                    raise InputError(f"{path}: the scan is too large. Reconstruct a part of it.")
+                Path(target, Path(member.filename).name).write_bytes(archive.read(member))
+        return _read_reconstruction(path, reconstruction)
+
+
+def _read_reconstruction(path: Path, reconstruction: Path) -> Image:
     with warnings.catch_warnings(action="ignore"):  # They are about parameters of no use here.
         visu = _parameters(reconstruction / "visu_pars")
         check_size(path, (*_numbers(visu, "VisuCoreSize"), *_numbers(visu, "VisuCoreFrameCount")))
@@ -60,6 +94,8 @@ def _as_frames(path: Path, data: Any, axes: list[str]) -> Any:
     loops = [name for name, length in zip(axes, data.shape, strict=True) if length > 1]
     if "FG_ECHO" in loops:
         raise InputError(f"{path}: the scan has several echoes. Reconstruct one.")
+    if "FG_COIL" in loops:  # The root sum of squares, as ParaVision itself combines coils.
+        data = np.linalg.norm(data, axis=axes.index("FG_COIL"), keepdims=True)
     if axes[2:3] != ["spatial"]:
         data = (
             np.moveaxis(data, axes.index("FG_SLICE"), 2) if "FG_SLICE" in axes else data[:, :, None]
@@ -83,10 +119,20 @@ def _read_method(path: Path, key: str | None = None) -> Header:
             return header
         ((offsets, unit),) = lists
         m0_hz = _numbers(method, "M0Offset") if unit == "hz" else ()
+        if _lacks_reference(method, len(offsets)) and unit:
+            reference = UNSATURATED_PPM * (header.frequency_mhz or 1 if unit == "hz" else 1)
+            return replace(header, offsets=(reference, *offsets), offset_unit=unit, m0_frames=(1,))
     # A custom key, which counts only if it marks the outermost frames.
     is_m0 = [abs(offset) in m0_hz and abs(offset) == max(map(abs, offsets)) for offset in offsets]
     m0_frames = tuple(number for number, m0 in enumerate(is_m0, 1) if m0)
     return replace(header, offsets=offsets, offset_unit=unit, m0_frames=m0_frames)
+
+
+def _lacks_reference(method: Any, n_offsets: int) -> bool:
+    """Tell whether the scan starts with an unsaturated frame that its list does not count."""
+    module, reference = (_text(method, f"PVM_SatTrans{key}") for key in ("OnOff", "RefScan"))
+    is_counted = _numbers(method, "PVM_SatTransRepetitions") == (n_offsets,)
+    return reference == "On" and module != "Off" and not is_counted
 
 
 def _usual_keys(method: Any) -> list[str]:

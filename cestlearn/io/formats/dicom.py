@@ -14,9 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError, about, require_extra
 from cestlearn.core.header import Header
+from cestlearn.io.formats import starts_as_dicom
 from cestlearn.io.formats.dicom_planes import Plane, planes_of
+from cestlearn.io.formats.dicom_tags import all_elements
+from cestlearn.io.formats.kinds import KINDS, choose_kind
 from cestlearn.io.formats.siemens import protocol_offsets_hz
 from cestlearn.io.images import MAX_VALUES, Image, check_size, from_patient_space
 from cestlearn.io.sources import parsing
@@ -24,6 +28,7 @@ from cestlearn.io.sources import parsing
 MAX_FILES = 200_000
 _SAME_PLACE_MM = 0.02
 _MR_IMAGES = ("1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1")
+_PART = re.compile(rf"(\d{{1,9}}(?:-\d{{1,9}})?)?\.?({'|'.join(KINDS)})?")
 
 _Files = Mapping[str, Path | zipfile.Path]
 
@@ -37,23 +42,33 @@ class _ImageFile:
     planes: list[Plane] | InputError
 
 
-def read(path: Path, numbers: str | None) -> Image:
-    """Read a folder, a zip file or one file. `numbers` chooses a series, or a range of them."""
-    if numbers and not re.fullmatch(r"\d{1,9}(-\d{1,9})?", numbers):
-        raise InputError(f"{path}: '{numbers}' is no series' number. Write it as :15 or :5-40.")
+def read(path: Path, part: str | None) -> Image:
+    """Read a folder, a zip file or one file. `part` chooses series, a kind of image, or both."""
+    if not (choice := _PART.fullmatch(part or "")):
+        raise InputError(
+            f"{path}: '{part}' is no series' number. Write it as :15, :5-40 or :15.map."
+        )
+    numbers, kind = choice.groups()
     require_extra("dicom", "reading DICOM", "pydicom")
     # pydicom's warnings quote values that break the standard, and those may be a patient's name.
     with _files_in(path) as files, warnings.catch_warnings(action="ignore"):
         entries = [entry for name in files if (entry := _entry(name, files[name]))]
         with about(path):
-            planes = _magnitudes(_chosen(entries, path, numbers))
+            prefix = f"{path}:{numbers}." if numbers else f"{path}:"
+            planes = _of_one_kind(_chosen(entries, path, numbers), kind, prefix)
             slices, affine = _arrange(planes)
         rows, columns = planes[0].shape
         check_size(path, (columns, rows, len(slices), len(slices[0])))
         first = slices[0][0].file
         with parsing(first, "DICOM"):
             header = _header(_dataset(files[first], pixels=False), slices[0])
-        return Image(_pixels(files, slices), from_patient_space(affine), header)
+        values = _pixels(files, slices)
+    if planes[0].direction_is_assumed:
+        caution(
+            f"{path.name} has lost its CSA header, so its slices are placed in Siemens' default "
+            "order. Spectra are not affected. Check that masks and maps from other scans fit."
+        )
+    return Image(values, from_patient_space(affine), header)
 
 
 @contextmanager
@@ -81,19 +96,23 @@ def _dataset(file: Path | zipfile.Path, pixels: bool) -> Any:
     import pydicom
 
     with file.open("rb") as stream:
-        return pydicom.dcmread(stream, stop_before_pixels=not pixels)
+        dataset = pydicom.dcmread(stream, stop_before_pixels=not pixels, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        uid, is_implicit = pydicom.uid, dataset.original_encoding[0]
+        syntax = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
+        dataset.file_meta.TransferSyntaxUID = syntax
+    return dataset
 
 
 def _entry(name: str, file: Path | zipfile.Path) -> _ImageFile | None:
-    from pydicom.errors import InvalidDicomError
-
     with parsing(name, "DICOM"):
-        try:
-            dataset = _dataset(file, pixels=False)
-        except InvalidDicomError:
-            return None
+        with file.open("rb") as stream:
+            if not starts_as_dicom(stream.read(132)):
+                return None
+        dataset = _dataset(file, pixels=False)
         if "Rows" not in dataset:
-            if dataset.file_meta.get("MediaStorageSOPClassUID") in _MR_IMAGES:
+            stated = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+            if stated in _MR_IMAGES:
                 raise InputError(f"{name}: the file is cut short. Copy or export it again.")
             return None
         series = int(dataset.get("SeriesNumber") or 0), str(dataset.get("SeriesInstanceUID"))
@@ -127,7 +146,7 @@ def _chosen(entries: Sequence[_ImageFile], path: Path, numbers: str | None) -> l
         if isinstance(entry.planes, InputError):
             raise entry.planes
         # A file that was copied twice counts once.
-        planes |= {(entry.instance, p.order, *p.position): p for p in entry.planes}
+        planes |= {(entry.instance, p.kind, p.order, *p.position): p for p in entry.planes}
     return list(planes.values())
 
 
@@ -137,9 +156,9 @@ def _described(entries: Sequence[_ImageFile]) -> str:
     return f"{n_slices} slices × {len(planes) // n_slices} frames" if planes else "unreadable"
 
 
-def _magnitudes(planes: list[Plane]) -> list[Plane]:
-    """Drop the phase images, unless there are no others, as in a field map."""
-    planes = [plane for plane in planes if plane.is_magnitude] or planes
+def _of_one_kind(planes: list[Plane], kind: str | None, prefix: str) -> list[Plane]:
+    kind = choose_kind({plane.kind for plane in planes}, kind, prefix)
+    planes = [plane for plane in planes if plane.kind == kind]
     if len(echoes := sorted({plane.echo_ms for plane in planes})) > 1:
         listed = ", ".join(f"{echo:g}" for echo in echoes[:6])
         raise InputError(f"the series has several echo times ({listed} ms). Export one echo.")
@@ -201,7 +220,7 @@ def _check_frames(slices: list[list[Plane]]) -> None:
 
 def _header(dataset: Any, frames: list[Plane]) -> Header:
     keys = ("ImagingFrequency", "TransmitterFrequency")
-    stated = (e.value for e in dataset.iterall() if e.keyword in keys and not e.is_empty)
+    stated = (e.value for e in all_elements(dataset) if e.keyword in keys)
     frequency_mhz = float(np.ravel(next(stated, 0))[0])
     times = [plane.seconds for plane in frames if plane.seconds is not None]
     frame_s = round(float(np.median(np.diff(times))), 4) if len(times) > 2 else 0
@@ -229,11 +248,26 @@ def _pixels(files: _Files, slices: list[list[Plane]]) -> NDArray[np.float32]:
 
 
 def _decode(name: str, dataset: Any) -> NDArray[Any]:
-    from pydicom.pixels import get_decoder
-
     if dataset.get("SamplesPerPixel", 1) != 1:
         raise InputError(f"{name}: this is a colour picture. Export the original images.")
     check_size(Path(name), (dataset.get("NumberOfFrames") or 1, dataset.Rows, dataset.Columns))
-    if not get_decoder(dataset.file_meta.TransferSyntaxUID).is_available:
-        raise InputError(f"{name}: its pixels are compressed. Run: pip install python-gdcm")
-    return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+    syntax = dataset.file_meta.TransferSyntaxUID
+    try:
+        return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+    except RuntimeError as error:  # No installed decoder could read them.
+        raise InputError(
+            f"{name}: its compressed pixels ({syntax.name}) cannot be decoded. {_remedy(syntax)}"
+        ) from error
+
+
+def _remedy(syntax: str) -> str:
+    from pydicom import uid
+
+    for syntaxes, packages in (
+        (uid.JPEGTransferSyntaxes, "pylibjpeg pylibjpeg-libjpeg"),
+        (uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+        (uid.JPEG2000TransferSyntaxes, "pylibjpeg pylibjpeg-openjpeg"),
+    ):
+        if syntax in syntaxes:
+            return f"Export them uncompressed, or run: pip install {packages}"
+    return "Export them uncompressed."

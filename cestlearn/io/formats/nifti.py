@@ -1,5 +1,6 @@
 """NIfTI files, and nibabel's images of any kind."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,15 @@ def read(path: Path) -> Image:
         found = from_nibabel(image, path)
         stream.read(1)  # Only at the end is the checksum compared.
     return found
+
+
+def read_pair(path: Path) -> Image:
+    """Read a .hdr/.img pair. Analyze's has no position, unless SPM has put one in a .mat file."""
+    image: Any = nibabel.load(path, mmap=False)
+    found, spm = from_nibabel(image, path), image.file_map.get("mat")
+    if isinstance(image, nibabel.Nifti1Pair) or (spm and Path(spm.filename).exists()):
+        return found
+    return replace(found, placement=Placement(image.affine, 0))
 
 
 def from_nibabel(image: Any, source: object) -> Image:
