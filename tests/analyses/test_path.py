@@ -66,6 +66,7 @@ def test_blocks_pool_into_one_curve_for_every_kind_of_selection(
         "analysis=path",
         methods,
         "analysis.sizes=4",
+        "split.spatial_folds=2",
         "analysis.n_random=0",
         "model.leave_out=[-100..-1,4..100]",
         "out=run",

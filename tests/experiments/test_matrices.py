@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import hdf5storage
@@ -6,7 +7,7 @@ import pytest
 import scipy.io
 from sklearn.linear_model import LinearRegression
 
-from cestlearn import load_model, selection_path
+from cestlearn import InputError, load_model, selection_path, train
 from references.scans import (
     FRAME_OFFSETS,
     OFFSETS,
@@ -19,6 +20,8 @@ from references.scans import (
     save_offsets,
 )
 from tests.helpers import figures
+
+pytestmark = pytest.mark.usefixtures("small_samples", "remembered")
 
 X = random_spectra((900,), noise=0.002)
 Y = random_parameters((900,))[:, 4::3]
@@ -99,29 +102,34 @@ def test_described_columns_keep_their_order_and_predict_from_scans(run, without_
 
 
 @pytest.mark.parametrize(
-    ("overrides", "message"),
+    ("data", "message"),
     [
-        ("data.x=d.mat:T", "voxels first"),
-        ("data.y=d.mat:N", "NaN throughout"),
-        ("data.subjects=d.mat:Y", "one subject number"),
-        ("data.target_names=[a,b]", "4 columns"),
-        ("data.target_names=[a,b,c,a]", "must differ"),
-        ("data.target_names=[a,b,c,../d]", "target_names"),
-        ("data.test_x=d.mat:X", "both"),
-        ("data.test_x=d.mat:Y data.test_y=d.mat:Y", "same columns"),
-        ("data.offsets=w.txt data.b1_maps=b1_map", "make 55"),
-        ("data.offsets=down.txt", "water dip"),
-        ("data.offsets=w.txt data.normalisation=baseline", "1 at ±100 ppm"),
-        ("data.offsets=w.txt data.x=d.mat:two data.b1_ut=[1,0.7]", "less saturated"),
-        ("data.target_names=[a,b,c,Kind]", "must differ"),
-        ("data.file=d.mat", "fixed layout"),
-        ("analysis=undersampling", "needs scans"),
+        ({"x": "d.mat:T"}, "voxels first"),
+        ({"y": "d.mat:N"}, "NaN throughout"),
+        ({"subjects": "d.mat:Y"}, "one subject number"),
+        ({"target_names": ["a", "b"]}, "4 columns"),
+        ({"target_names": ["a", "b", "c", "a"]}, "must differ"),
+        ({"target_names": ["a", "b", "c", "../d"]}, "target_names"),
+        ({"test_x": "d.mat:X"}, "both"),
+        ({"test_x": "d.mat:Y", "test_y": "d.mat:Y"}, "same columns"),
+        ({"offsets": "w.txt", "b1_maps": "b1_map"}, "make 55"),
+        ({"offsets": "down.txt"}, "water dip"),
+        ({"offsets": "w.txt", "normalisation": "baseline"}, "1 at ±100 ppm"),
+        ({"offsets": "w.txt", "x": "d.mat:two", "b1_ut": [1, 0.7]}, "less saturated"),
+        ({"target_names": ["a", "b", "c", "Kind"]}, "must differ"),
+        ({"file": "d.mat"}, "fixed layout"),
     ],
 )
-def test_mistakes_are_named(refusal, overrides, message):
+def test_mistakes_are_named(data, message):
     scipy.io.savemat(
         "d.mat",
         {"X": X, "Y": Y, "T": X.T, "two": np.hstack([X, X * X]), "N": Y * [1, 1, 1, np.nan]},
     )
     save_offsets("w.txt"), save_offsets("down.txt", FRAME_OFFSETS[::-1])
-    assert message in refusal(*TRAIN, *overrides.split())
+    with pytest.raises(InputError, match=re.escape(message)):
+        train(data={"x": "d.mat:X", "y": "d.mat:Y"} | data)
+
+
+def test_an_analysis_of_scans_refuses_matrices(refusal):
+    scipy.io.savemat("d.mat", {"X": X, "Y": Y})
+    assert "needs scans" in refusal(*TRAIN, "analysis=undersampling")

@@ -6,27 +6,18 @@ import numpy as np
 import pytest
 import torch
 
-from cestlearn import load_model
+from cestlearn import load_model, train
 from cestlearn.core.scan import ParameterMaps
 from references.scans import raw_images, read_rows, save
 from tests.helpers import TRAIN, same_weights, write_matrices, write_study
 
-pytestmark = pytest.mark.usefixtures("without_figures", "remembered")
+pytestmark = pytest.mark.usefixtures("without_figures", "few_steps", "remembered")
 
-QUICK = ("trainer.max_epochs=1", "trainer.batch_size=512", "model.hidden=[16]")
+QUICK = {"trainer": {"max_epochs": 1, "batch_size": 512}, "hidden": [16]}
 
 
-def test_deepcest_beats_the_linear_model_and_its_intervals_hold(run, cohort):
-    table = f"data.table={cohort}/subjects.csv"
-    run(
-        "train",
-        "data=study",
-        table,
-        "model=deepcest",
-        "split=none",
-        "trainer.max_epochs=5",
-        "out=a",
-    )
+def test_deepcest_beats_the_linear_model_and_its_intervals_hold(cohort):
+    train(cohort / "subjects.csv", "deepcest", split="none", trainer={"max_epochs": 5}, out="a")
     rows = [row for row in read_rows(Path("a/metrics.csv")) if row["region"] == "label_1"]
 
     def column(model, name):
@@ -55,28 +46,27 @@ def test_a_network_finds_a_known_function_and_its_known_noise(run):
 
 
 def test_held_out_subjects_change_nothing_in_a_model_or_its_calibration(
-    run, short_epochs, small_samples
+    short_epochs, small_samples
 ):
-    write_study({"a": "train", "b": "train", "c": "train", "p": "test"})
-    options = ("model=residual", "model.n_inputs=8", "model.b0_shifts=0.2", *QUICK)
-    run(*TRAIN, *options, "out=first")
+    table = write_study({"a": "train", "b": "train", "c": "train", "p": "test"})
+    options = {"model": "residual", "n_inputs": 8, "b0_shifts": 0.2, **QUICK}
+    train(table, **options, out="first")
     for seed in (0, 3):
         save(f"{seed}.nii", raw_images((24, 16, 2), noise=0.01, seed=77 + seed))
-    run(*TRAIN, *options, "out=second")
+    train(table, **options, out="second")
     assert same_weights("first/folds/a", "second/folds/a")
     assert not same_weights("first/folds/b", "second/folds/b")
     save("3.nii", raw_images((24, 16, 2), seed=99))
-    run(*TRAIN, *options, "out=third")
+    train(table, **options, out="third")
     assert same_weights("second", "third")
 
 
 def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(
-    run, cohort, monkeypatch, small_samples
+    cohort, monkeypatch, small_samples
 ):
-    table = f"data.table={cohort}/subjects.csv"
-    options = ("train", "data=study", table, "model=reconstruction", "split=none", "cache=null")
-    options += ("trainer.max_epochs=4", "trainer.batch_size=128", "model.pathology=0")
-    run(*options, "out=a")
+    table, trainer = cohort / "subjects.csv", {"max_epochs": 4, "batch_size": 128}
+    options = {"split": "none", "cache": None, "trainer": trainer, "pathology": 0}
+    train(table, "reconstruction", **options, out="a")
     rows = {(r["model"], r["target"], r["region"]): r for r in read_rows(Path("a/metrics.csv"))}
     for target in ("noe_amplitude", "mt_amplitude", "b0_shift"):
         assert float(rows["reconstruction", target, "all"]["r_squared"]) > 0.8
@@ -86,37 +76,33 @@ def test_the_reconstruction_loss_learns_the_maps_without_fitted_targets(
         return ParameterMaps(names, maps.values.flip(0).nan_to_num(0) + 1, maps.status)
 
     monkeypatch.setattr(ParameterMaps, "select", scrambled)
-    run(*options, "out=b")
+    train(table, "reconstruction", **options, out="b")
     first, second = load_model("a"), load_model("b")
     assert torch.equal(first(first.input_mean), second(first.input_mean))
     assert not same_weights("a/baseline.safetensors", "b/baseline.safetensors")
 
 
-def test_group_l1_finds_inputs_that_no_linear_selection_can_see(run):
+def test_group_l1_finds_inputs_that_no_linear_selection_can_see():
     x = np.random.default_rng(0).standard_normal((3000, 12))
-    train = write_matrices(x, (np.abs(x[:, 3]) + x[:, 8] ** 2)[:, None])
-    options = ("model=mlp", "model.n_inputs=2", "split=none", "trainer.max_epochs=3")
-    options += ("trainer.batch_size=64", "model.hidden=[16]")
-    run(*train, *options, "model.selection=group_l1", "out=a")
-    assert load_model("a").inputs == [3, 8]
+    data = {"x": x, "y": (np.abs(x[:, 3]) + x[:, 8] ** 2)[:, None], "subjects": np.arange(3000) % 3}
+    mlp = {"name": "mlp", "n_inputs": 2, "hidden": [16], "selection": "group_l1"}
+    done = train(data=data, model=mlp, split="none", trainer={"max_epochs": 3, "batch_size": 64})
+    assert done.model.inputs == [3, 8]
 
 
 @pytest.mark.parametrize("selection", ["group_l1", "exchange", "rowlasso"])
-def test_every_selection_obeys_the_constraints(run, cohort, short_epochs, small_samples, selection):
-    rules = ("model.same_offsets=true", "model.keep=[3.5]", "model.leave_out=[-1..1]")
-    options = (f"model.selection={selection}", "model.input_ratio=10", "split=none", *QUICK)
-    table = f"data.table={cohort}/subjects.csv"
-    run("train", "data=study", table, "model=mlp", "model.pathology=0", *rules, *options, "out=a")
-    model = load_model("a")
+def test_every_selection_obeys_the_constraints(cohort, short_epochs, small_samples, selection):
+    rules = {"same_offsets": True, "keep": [3.5], "leave_out": ["-1..1"], "input_ratio": 10}
+    options = {"selection": selection, "pathology": 0, "split": "none", **QUICK}
+    model = train(cohort / "subjects.csv", "mlp", **rules, **options).model
     inputs = model.card.protocol.at(model.inputs)
     low, high = ([i.offset_ppm for i in inputs if i.b1_ut == level] for level in (0.72, 1))
     assert len(inputs) == 10 and low == high and 3.5 in low and min(map(abs, low)) > 1
 
 
-def test_a_network_takes_exactly_the_listed_inputs(run, short_epochs, small_samples):
-    write_study({"a": "train"})
-    run(*TRAIN, "model=mlp", "model.selection=kept", "model.keep=[3.5,0,-4]", *QUICK, "out=a")
-    model = load_model("a")
+def test_a_network_takes_exactly_the_listed_inputs(short_epochs, small_samples):
+    table = write_study({"a": "train"})
+    model = train(table, "mlp", selection="kept", keep=[3.5, 0, -4], **QUICK).model
     assert [entry.offset_ppm for entry in model.card.protocol.at(model.inputs)] == [-4, 0, 3.5]
 
 
@@ -140,8 +126,8 @@ def test_mistakes_are_named(refusal, overrides, message):
 
 
 @pytest.mark.cuda
-def test_a_network_trains_on_a_gpu_and_predicts_on_the_cpu(run):
-    write_study({"a": "train", "b": "train"})
-    run(*TRAIN, "model=deepcest", "trainer.accelerator=cuda", "split=none", *QUICK, "out=a")
-    model = load_model("a")
+def test_a_network_trains_on_a_gpu_and_predicts_on_the_cpu():
+    table, trainer = write_study({"a": "train", "b": "train"}), QUICK["trainer"]
+    on_gpu = QUICK | {"trainer": trainer | {"accelerator": "cuda"}}
+    model = train(table, "deepcest", split="none", **on_gpu).model
     assert model.assess(model.input_mean).outlier_score < 1

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from cestlearn import load_model
+from cestlearn import load_model, train
 from cestlearn.core.scan import Grid
 from cestlearn.evaluation.splits import spatial_folds
 from references.scans import (
@@ -19,7 +19,7 @@ from references.scans import (
 )
 from tests.helpers import TRAIN, same_weights, write_study
 
-pytestmark = pytest.mark.usefixtures("without_figures", "small_samples", "remembered")
+pytestmark = pytest.mark.usefixtures("without_figures", "few_steps", "small_samples", "remembered")
 
 
 def test_a_run_has_the_papers_inputs_targets_and_folds(trained):
@@ -55,26 +55,30 @@ def test_metrics_are_those_of_the_written_maps(cohort, trained, subject, region)
     assert float(row["nrmse"]) < 0.15
 
 
-@pytest.mark.parametrize("budget", ["model.n_inputs=6", "model=exchange model.max_error_ratio=1.3"])
-def test_held_out_data_never_reach_a_model(run, budget):
-    write_study({"a": "train", "b": "train", "c": "train", "patient": "test"})
-    run(*TRAIN, *budget.split(), "out=before")
+@pytest.mark.parametrize(
+    "budget",
+    [{"n_inputs": 6}, {"model": "exchange", "max_error_ratio": 1.3}],
+    ids=["size", "error"],
+)
+def test_held_out_data_never_reach_a_model(budget):
+    table = write_study({"a": "train", "b": "train", "c": "train", "patient": "test"})
+    train(table, **budget, out="before")
     save("3.nii", raw_images((24, 16, 2), noise=0.02, seed=98))
-    run(*TRAIN, *budget.split(), "out=new_patient")
+    train(table, **budget, out="new_patient")
     save("0.nii", raw_images((24, 16, 2), noise=0.02, seed=99))
-    run(*TRAIN, *budget.split(), "out=new_a")
+    train(table, **budget, out="new_a")
     for name in ("model.safetensors", "baseline.safetensors"):
         assert same_weights(f"before/{name}", f"new_patient/{name}")
         assert same_weights(f"before/folds/a/{name}", f"new_a/folds/a/{name}")
         assert not same_weights(f"before/folds/b/{name}", f"new_a/folds/b/{name}")
 
 
-def test_targets_are_cached_by_content_and_settings(run):
-    write_study({"a": "train", "b": "train"})
+def test_targets_are_cached_by_content_and_settings(capsys):
+    table = write_study({"a": "train", "b": "train"})
 
-    def n_reused(*overrides):
-        printed = run(*TRAIN, "model=linear", "split=none", "out=run", "overwrite=true", *overrides)
-        return printed.count("from the cache")
+    def n_reused(**targets):
+        train(table, "linear", targets=targets, split="none", out="run", overwrite=True)
+        return capsys.readouterr().err.count("from the cache")
 
     assert n_reused() == 0
     shutil.copy("run/model.safetensors", "first.safetensors")
@@ -83,7 +87,7 @@ def test_targets_are_cached_by_content_and_settings(run):
     for entry in Path(".cache/cestlearn").glob("*.safetensors"):
         entry.write_bytes(entry.read_bytes()[:-2000] + bytes(2000))
     assert n_reused() == 0
-    assert n_reused("targets.pca=5") == n_reused("targets.pools=five_pool_kale") == 0
+    assert n_reused(pca=5) == n_reused(pools="five_pool_kale") == 0
     save("0.nii", raw_images((24, 16, 2), seed=99))
     assert n_reused() == 1
 
@@ -103,7 +107,7 @@ def test_one_subject_gets_a_labelled_blocked_hold_out(run):
 
 def test_held_out_blocks_never_reach_a_model_not_even_through_pca(run):
     write_study({"only": "train"})
-    options = (*TRAIN, "targets=paper", "model.max_error_ratio=1.3")
+    options = (*TRAIN, "targets=paper", "model.max_error_ratio=1.3", "split.spatial_folds=3")
     run(*options, "out=before")
     images = load("0.nii")
     images[:3] = raw_images((3, 16, 2), noise=0.02, seed=99)  # The first slab.
@@ -113,15 +117,14 @@ def test_held_out_blocks_never_reach_a_model_not_even_through_pca(run):
     assert [same_weights(f"before/{m}", f"after/{m}") for m in models] == [True, False]
 
 
-def test_a_b1_map_that_training_lacked_does_not_change_the_references(cohort, run):
+def test_a_b1_map_that_training_lacked_does_not_change_the_references(cohort):
     rows = read_rows(cohort / "subjects.csv")
     for row in rows:
         row |= {key: cohort / row[key] for key in ("images", "offsets", "mask", "b1_map")}
         row |= {"b1_readout_map": "", "labels": "", "t1_map": ""}
     for out, with_map in (("none", ()), ("test_only", ("test",))):
         table = [row | ({} if row["role"] in with_map else {"b1_map": ""}) for row in rows]
-        write_rows(Path("subjects.csv"), table)
-        run(*TRAIN, "model=linear", "split=none", f"out={out}")
+        train(write_rows(Path("subjects.csv"), table), "linear", split="none", out=out)
     assert read_rows(Path("none/metrics.csv")) == read_rows(Path("test_only/metrics.csv"))
 
 
