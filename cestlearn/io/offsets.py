@@ -17,7 +17,7 @@ from cestlearn.io.offset_text import MAX_OFFSETS, parse_offsets
 from cestlearn.io.pulseq import read_pulseq
 from cestlearn.io.sidecars import read_sidecar
 from cestlearn.io.sources import InMemory, Source, refuse_part, require_source, source_format
-from cestlearn.io.text import read_text
+from cestlearn.io.workbooks import read_sheet
 
 _LARGEST_FIELD_T = 22
 
@@ -50,14 +50,15 @@ def read_offset_source(source: Source, unit: str | None) -> Header:
         header = image.header if has_own else Header(_as_list(source, image.values.squeeze()))
     else:
         path, part = require_source(source)
-        refuse_part(path, part)
         if path.suffix.lower() == ".seq":
+            refuse_part(path, part)
             header = read_pulseq(path)
         elif path.suffix.lower() == ".json":
+            refuse_part(path, part)
             header = read_sidecar(path)
             remedy = f"Its key must be offsets_ppm or offsets_hz. {remedy}"
         else:
-            text = read_text(path)
+            text = read_sheet(path, part)
             with about(source):
                 header = Header(*parse_offsets(text, unit))
     if not header.offsets:

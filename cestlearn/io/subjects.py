@@ -5,17 +5,20 @@ import difflib
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 
-from cestlearn.core.errors import InputError, about, suggest
+from cestlearn.core.errors import InputError, about, listed, suggest
 from cestlearn.core.paths import user_path
 from cestlearn.core.repeats import parse_repeats
+from cestlearn.io.formats import FORMATS
 from cestlearn.io.scans import SeriesFiles, SubjectFiles, check_subject_name
 from cestlearn.io.sources import has_header, require_source
-from cestlearn.io.text import read_text
+from cestlearn.io.workbooks import read_sheets
 
 REQUIRED = ("subject", "images")
 _SHARED = tuple(f.name for f in fields(SubjectFiles) if f.name not in ("subject", "series", "role"))
@@ -25,6 +28,16 @@ COLUMNS = ("subject", "b1_ut", "repeats", "role", *FILES)
 ROLES = ("train", "test")
 _HELD_OUT = {"test", "testing", "val", "validation", "holdout", "heldout"}
 _SPLITS = {*_HELD_OUT, "train", "training", "valid"}
+_EMPTY = {"na", "n/a", "n.a.", "<na>", "nan", "none", "null", "-", "\u2013", "\u2014"}
+"""What R, pandas and people write into a cell that has no value."""
+_MAY_MEAN = {
+    "b0": ("b0_map",),
+    "b1|power": ("b1_ut", "b1_map"),
+    "t1": ("t1_map",),
+    "rois?|vois?|seg|segmentation": ("mask", "labels"),
+    "s0": ("m0",),
+}
+"""Words in a heading, and the columns that it may stand for."""
 
 _Row = dict[str, str]
 
@@ -33,10 +46,10 @@ def read_subjects(
     path: Path, notify: Callable[[str], object] = lambda message: None
 ) -> list[SubjectFiles]:
     """Read a table's subjects in their order. `notify` is told which columns are ignored."""
-    text = read_text(path).replace("\xa0", " ")
+    sheets = read_sheets(path)
     with about(path):
         by_subject: dict[str, list[_Row]] = {}
-        rows = _rows(text)
+        rows = _continued(_only_table(sheets))
         if ignored := _own_columns([row for _, row in rows]):
             notify(f"Ignoring these columns of {path}: {', '.join(ignored)}")
         for line, row in rows:
@@ -51,6 +64,8 @@ def read_subjects(
 def _own_columns(rows: list[_Row]) -> list[str]:
     own = list(dict.fromkeys(name for row in rows for name in row if name not in COLUMNS))
     for name in own:
+        if not name.startswith("#"):
+            _check_not_an_input(name, rows)
         values = {_key(row[name]).removesuffix("set") for row in rows if name in row}
         if values & _HELD_OUT and values <= _SPLITS and not any("role" in row for row in rows):
             raise InputError(
@@ -60,13 +75,52 @@ def _own_columns(rows: list[_Row]) -> list[str]:
     return own
 
 
+def _check_not_an_input(name: str, rows: list[_Row]) -> None:
+    """Refuse an unknown column whose heading or files suggest that it is meant to be used."""
+    meant = [
+        column
+        for words, columns in _MAY_MEAN.items()
+        if re.search(rf"(?<![a-z])({words})(?![a-z\d])", name.lower())
+        for column in columns
+    ]
+    cells = [row[name] for row in rows if name in row]
+    paths = [Path(path) for cell in cells for path in (cell, cell.rpartition(":")[0])]
+    has_files = any(kind.suffix_of(path) for kind in FORMATS.values() for path in paths)
+    if has_files or (meant and not any(column in row for row in rows for column in meant)):
+        raise InputError(
+            f"the column '{name}' is unknown, and would not be used. Name it "
+            f"{' or '.join(meant) or 'one of ' + ', '.join(FILES)}. If it is your own, start its "
+            "name with #."
+        )
+
+
+def _only_table(sheets: dict[str, str]) -> list[tuple[int, _Row]]:
+    """Return the rows of the one sheet that names the columns."""
+    found = {name: _rows(text.replace("\xa0", " ")) for name, text in sheets.items()}
+    tables = {name: rows for name, rows in found.items() if rows is not None}
+    if not tables:
+        raise InputError("no row names the columns. Start the table with: subject,images,offsets")
+    if len(tables) > 1:
+        raise InputError(f"the sheets {listed(list(tables))} each hold a table. Keep one.")
+    return next(iter(tables.values()))
+
+
+def _continued(rows: list[tuple[int, _Row]]) -> list[tuple[int, _Row]]:
+    """Give a row without a subject that of the row right above it, if it adds a B1 level."""
+    for (line_above, above), (line, row) in pairwise(rows):
+        adds_level = "b1_ut" in row and above.get("b1_ut", row["b1_ut"]) != row["b1_ut"]
+        if line == line_above + 1 and "subject" in above and adds_level:
+            row.setdefault("subject", above["subject"])
+    return rows
+
+
 def _key(heading: str) -> str:
     """Reduce a heading, so that `B1 (µT)`, `b1ut` and `b1_ut` all name one column."""
     return re.sub(r"[\W_]", "", heading.casefold().replace("μ", "u"))
 
 
-def _rows(text: str) -> list[tuple[int, _Row]]:
-    """Return the filled cells of each row below the header, with the row's line number."""
+def _rows(text: str) -> list[tuple[int, _Row]] | None:
+    """Return the line number and filled cells of each row below the header, if there is one."""
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -78,7 +132,7 @@ def _rows(text: str) -> list[tuple[int, _Row]]:
                 header = _header(cells)
                 body = [(n, row) for n, row in lines[index + 1 :] if any(row) and row != cells]
                 return [(n, _cells(n, header, row)) for n, row in body if not _is_comment(row)]
-    raise InputError("no row names the columns. Start the table with: subject,images,offsets")
+    return None
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -92,13 +146,15 @@ def _header(cells: list[str]) -> list[str]:
     for name in header:
         if name in COLUMNS and header.count(name) > 1:
             raise InputError(f"the column '{name}' appears twice. Keep one.")
+        if name.startswith("#"):
+            continue
         # Other columns are the user's own, but a mistyped one would silently drop its files.
         close = [] if name in COLUMNS else difflib.get_close_matches(_key(name), absent, 1, 0.65)
         close += [key for key in ("mask", "m0") if key in absent and key in _key(name)]
         if close and re.findall(r"\d", close[0]) == re.findall(r"\d", name):
             raise InputError(
                 f"the column '{name}' is unknown. Did you mean '{absent[close[0]]}'? If it is "
-                "your own, give it a less similar name."
+                "your own, start its name with #."
             )
     for column in REQUIRED:
         if column not in header:
@@ -111,7 +167,11 @@ def _cells(line: int, header: list[str], cells: list[str]) -> _Row:
         raise InputError(
             f"line {line} has more cells than the header. Put quotes around values with a comma."
         )
-    return {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+    return {
+        name: cell
+        for name, cell in zip(header, cells, strict=False)
+        if cell and (name == "subject" or cell.lower() not in _EMPTY)
+    }
 
 
 def _clean(row: _Row, folder: Path) -> _Row:
@@ -144,7 +204,9 @@ def _clean(row: _Row, folder: Path) -> _Row:
 
 
 def _b1_level(cell: str) -> str:
-    number = re.sub(r"\s*[uμ]t$", "", cell.casefold()).replace(",", ".")
+    number = re.sub(r"\s*[uμ]t$", "", unicodedata.normalize("NFKC", cell).casefold()).replace(
+        ",", "."
+    )
     with suppress(ValueError):
         if 0 < float(number) < math.inf:
             return number
