@@ -153,7 +153,7 @@ def test_text_as_windows_saves_it(encoding, line_end):
         ("d/a.nii", "d/c.nii", "line 2: study/d/c.nii does not exist"),
         ("1,,", "1,,train", "two values for 'role'"),
         ("007", "../x", "cannot name a folder"),
-        ("\n007,d/b", "\n,d/b", "'subject' cell is empty"),
+        ("\n007,d/a", "\n,d/a", "'subject' cell is empty"),
     ],
 )
 def test_doubtful_tables_are_refused(old, new, message):
