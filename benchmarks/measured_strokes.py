@@ -34,7 +34,7 @@ def main(overrides: Sequence[str]) -> None:
         train = ["train", "data=study", "split=none", "cache=null", *overrides]
         cestlearn([*train, f"data.table={rat}", f"out={folder}/rat"])
         print_amide(folder / "rat")
-        pools = f"targets.pools={measured.ROOT}/examples/one_sided_3t_pools.yaml"
+        pools = "targets.pools=downfield_3t"
         cestlearn([*train, f"data.table={healthy}", pools, f"out={folder}/mouse"])
         evaluate = ["evaluate", f"run={folder}/mouse", "data=study", "cache=null"]
         cestlearn([*evaluate, f"data.table={brain}", f"out={folder}/brain"])

@@ -16,12 +16,13 @@ from cestlearn.settings.data_sources import Simulation
 from cestlearn.settings.scans import Export, FitSettings, Output, Predicting, Reading
 from cestlearn.settings.validation import take_settings
 
-_SERIES = "offsets offset_unit frequency_mhz repeats"
+_SERIES = "offsets offset_unit frequency_mhz override_header repeats"
 _LEVELS = f"{_SERIES} m0 m0_frames b1_ut"
 _PULSE = "wasabi_b1_ut wasabi_pulse_ms"
-_SCAN = f"table {_LEVELS} mask normalisation motion_correction b1_map b1_readout_map"
+_SCAN = f"table {_LEVELS} mask normalisation motion_correction b1_map b1_map_unit b1_readout_map"
 _SCAN += f" wasabi wasabi_offsets {_PULSE}"
-_CORRECTIONS = "b0_map wassr wassr_offsets skip_frames b0_correction b1_correction pca target_b1_ut"
+_CORRECTIONS = "b0_map b0_map_unit wassr wassr_offsets skip_frames b0_correction b1_correction"
+_FIT = "pca target_b1_ut resample_ppm backend device"
 _COHORT = "protocol n_healthy n_tumour n_stroke n_pool_lesions stroke_share shape noise seed pools"
 
 
@@ -30,7 +31,7 @@ def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     fit = add_command("fit", "fit Lorentzian maps to scans", _fit)
     _add_scan(fit, "*", _SCAN)
     group = fit.add_argument_group("corrections and fit")
-    add_options(group, f"pools method {_CORRECTIONS} resample_ppm backend device", FitSettings)
+    add_options(group, f"pools method {_CORRECTIONS} {_FIT}", FitSettings)
     text = "By default R_S and R_N follow from the image."
     add_options(fit.add_argument_group("KALE's clustering", text), "k r_s r_n seed", FitSettings)
     group = fit.add_argument_group("contrasts, spectra and regions")

@@ -26,6 +26,8 @@ class Header:
     m0_recovery_s: float | None = None
     frame_s: float | None = None
     """The time from one frame to the next, with the readout."""
+    simulated: bool | None = None
+    """True for a series from the simulator."""
 
     def over(self, other: Self) -> Self:
         """Return this header, with the values of `other` wherever it has none."""

@@ -17,6 +17,8 @@ FRAME = "frame"
 B1_MAPS = ("b1_map", "b1_readout_map")
 OFFSET_TOLERANCE_PPM = 0.006
 """Covers a list that was typed with two decimals."""
+_SAME_FIELD = 0.06
+"""Scanners of one nominal field differ by up to 4%, as 123.3 and 127.7 MHz at 3 T do."""
 _REMEDY = "A model works with one protocol only, so use scans that share it."
 
 
@@ -107,6 +109,33 @@ class Protocol:
             f"the series' B1 {found}, but the protocol has {expected}. Give each series "
             f"its B1 in `b1_ut` or the table's b1_ut column. {_REMEDY}"
         )
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What must agree between a model's scans besides their offsets, as far as it is known."""
+
+    frequency_mhz: float | None = None
+    b1_ut: float | None = None
+    """The nominal B1 of a scan with one level. A protocol with several holds them itself."""
+
+    @classmethod
+    def of(cls, scan: Scan) -> Self:
+        """Return what a scan's files and options have stated."""
+        first = scan.series[0]
+        return cls(first.header.frequency_mhz, first.b1_ut if len(scan.series) == 1 else None)
+
+    def joined(self, other: Self) -> Self:
+        """Return what is known of either, and refuse `other` if it contradicts these."""
+        ours, theirs = self.frequency_mhz, other.frequency_mhz
+        if ours and theirs and not math.isclose(ours, theirs, rel_tol=_SAME_FIELD):
+            raise ProtocolError(
+                f"the frequency is {theirs:.4g} MHz and not {ours:.4g} MHz. Spectra change with "
+                f"the field strength. {_REMEDY}"
+            )
+        if self.b1_ut and other.b1_ut and not same_level(self.b1_ut, other.b1_ut):
+            raise ProtocolError(f"B1 is {other.b1_ut:g} µT and not {self.b1_ut:g} µT. {_REMEDY}")
+        return type(self)(ours or theirs, self.b1_ut or other.b1_ut)
 
 
 def same_level(first_ut: float | None, second_ut: float | None) -> bool:

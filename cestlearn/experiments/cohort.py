@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cestlearn.core.disk import DiskMaps, DiskTensor
 from cestlearn.core.header import Header
-from cestlearn.core.protocol import Protocol
+from cestlearn.core.protocol import Conditions, Protocol
 from cestlearn.core.scan import Grid, ParameterMaps, Scan, Spectra
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.core.status import Status
@@ -45,6 +45,7 @@ class Subject:
     """The scan and its normalised levels, where they are needed again."""
     quality: Quality | None = None
     header: Header = field(default_factory=Header)
+    conditions: Conditions = field(default_factory=Conditions)
     lesion_maker: LesionMaker | None = None
     """None for matrices, and for a table that has no pool but water."""
 
@@ -99,4 +100,9 @@ class Subject:
 def trained_on(card: ModelCard, subjects: Sequence[Subject]) -> ModelCard:
     """Record the training subjects on a card, without their names, since models are shared."""
     hashes = sorted({one for subject in subjects for one in subject.fingerprints})
-    return replace(card, n_training_subjects=len(subjects), training_fingerprints=tuple(hashes))
+    return replace(
+        card,
+        n_training_subjects=len(subjects),
+        training_fingerprints=tuple(hashes),
+        simulated=card.simulated or any(subject.header.simulated for subject in subjects),
+    )

@@ -37,14 +37,14 @@ def run(settings: Evaluate) -> Outcome:
         fitter = TargetFitter(targets, card.pools, settings.cache)
 
     with run_folder(settings) as (folder, cautions):
-        comparisons, qualities = [], []
+        comparisons, qualities, simulated = [], [], source.simulated
         measured: list[Response] = []
         dataset = open_dataset(source, settings.seed)
         for subject in dataset.subjects(fitter, DiskStore(settings.out), card):
             seen = subject.fingerprints.intersection(card.training_fingerprints)
             split = Split.TRAINED_ON if seen else Split.TEST
             comparisons.append(compare(subject, split, models, target_scale))
-            part = Part(subject)
+            part, simulated = Part(subject), simulated or bool(subject.header.simulated)
             for label, one in models.items():
                 measured += responses(label, split, [(one, part)])
             qualities += [subject.quality] if subject.quality else []
@@ -60,7 +60,7 @@ def run(settings: Evaluate) -> Outcome:
             card,
             models,
             comparisons,
-            source.simulated,
+            simulated,
             subject.steps,
             cautions,
             qualities,

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from cestlearn.core.cautions import caution
-from cestlearn.core.errors import require_extra
-from cestlearn.core.protocol import B1_MAPS
+from cestlearn.core.errors import InputError, about, require_extra
+from cestlearn.core.protocol import B1_MAPS, Conditions
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.io.coefficients import write_coefficients
 from cestlearn.io.model_files import read_model
@@ -41,12 +41,13 @@ def run(model_path: Path, settings: Export, module: Any = None) -> Outcome:
     if settings.onnx:
         require_extra("onnx", "`onnx`", "onnx", "onnxscript")
     model, card = read_model(model_path, module)
+    mhz = _frequency_mhz(settings, card) if settings.offset_unit == "hz" else None
     inputs = card.protocol.at(model.inputs)
     plans = card.schedule.series if card.schedule else ()
     acquired = [(plan, positions) for plan in plans if (positions := plan.needed(inputs))]
     frames = [row for plan, at in acquired for row in _frame_rows(card, plan, at)]
     table = [["file", "frames", "of them to normalise"]]
-    config = {"model": str(model_path), **settings.model_dump(mode="json")}
+    config = settings.model_dump(mode="json", exclude={"out"})  # It is shared, so it names no path.
     with results_folder(settings, "export", config) as folder:
         labels, main = _labels(card, model.inputs, frames), "inputs.csv"
         write_csv(folder / main, labels, digits=10)
@@ -61,7 +62,7 @@ def run(model_path: Path, settings: Export, module: Any = None) -> Outcome:
             listed = [plan.frames[position] for position in positions]
             level = "" if plan.b1_ut is None else f"_{plan.b1_ut:g}uT"
             name = f"offsets{level}_{settings.offset_unit}.txt"
-            offsets = [_format(frame.offset_ppm, settings.frequency_mhz) for frame in listed]
+            offsets = [_format(frame.offset_ppm, mhz) for frame in listed]
             # Bare numbers, because sequences read no header. The name has the unit.
             (folder / name).write_text("\n".join(offsets) + "\n", encoding="ascii")
             table.append([name, str(len(listed)), str(sum(frame.normalises for frame in listed))])
@@ -72,7 +73,7 @@ def run(model_path: Path, settings: Export, module: Any = None) -> Outcome:
         notes.append(f"{settings.out / _ONNX} takes the inputs in the order of inputs.csv.")
     elif not model.is_linear:
         notes.append("A network has no coefficients. Add `onnx=True` to use it in other programs.")
-    if mhz := settings.frequency_mhz:
+    if mhz:
         notes.append(f"Hz are for {mhz:g} MHz, which is {mhz / GAMMA_HZ_PER_UT:.2f} T.")
     _check_lists(card, [plan for plan, _ in acquired])
     check_usage(model, card)
@@ -82,6 +83,15 @@ def run(model_path: Path, settings: Export, module: Any = None) -> Outcome:
         settings.out / main,
         notes,
     )
+
+
+def _frequency_mhz(settings: Export, card: ModelCard) -> float:
+    """Return the user's frequency, if it is of the model's field, or else that of its scans."""
+    with about("`frequency_mhz` does not suit the model"):
+        card.conditions.joined(Conditions(settings.frequency_mhz))
+    if not (mhz := settings.frequency_mhz or card.conditions.frequency_mhz):
+        raise InputError("the model does not know its scanner. For Hz, give `frequency_mhz`.")
+    return mhz
 
 
 def _frame_rows(card: ModelCard, plan: SeriesPlan, positions: Sequence[int]) -> Iterator[Row]:
@@ -110,7 +120,11 @@ def _labels(card: ModelCard, columns: Sequence[int], frames: Sequence[Row]) -> l
 
 
 def _format(offset_ppm: float, frequency_mhz: float | None) -> str:
-    return f"{round(offset_ppm * frequency_mhz, 2) if frequency_mhz else offset_ppm:.10g}"
+    if not frequency_mhz:
+        return f"{offset_ppm:.10g}"
+    # A model keeps its offsets to four decimals of a ppm, which would turn 4000 Hz into 3999.99.
+    hz = offset_ppm * frequency_mhz
+    return f"{round(hz) if abs(hz - round(hz)) <= 5e-5 * frequency_mhz else round(hz, 2):.10g}"
 
 
 def _check_lists(card: ModelCard, plans: Sequence[SeriesPlan]) -> None:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from cestlearn.core.cautions import caution
 from cestlearn.core.disk import DiskStore
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, about
+from cestlearn.core.protocol import Conditions
 from cestlearn.core.schedule import Schedule
 from cestlearn.evaluation.quality import Quality
 from cestlearn.experiments.cohort import Subject, trained_on
 from cestlearn.experiments.datasets.base import Dataset, open_dataset
 from cestlearn.experiments.lesion_regions import check_regions
 from cestlearn.experiments.targets import TargetFitter
-from cestlearn.io.pool_files import load_pools
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.settings.analyses import LesionRegions
 from cestlearn.settings.experiments import Train
@@ -66,7 +66,7 @@ def load_study(
     if dataset.source.has_scans:
         keep_scans |= dataset.roles().count("train") == 1  # Its blocks are fitted again.
         keep_scans |= any(learner.needs_spectra for learner in learners)
-        fitter = TargetFitter(targets, load_pools(targets.pools), cache, keep_scans)
+        fitter = TargetFitter(targets, None, cache, keep_scans)
     elif any(learner.pathology for learner in learners):
         caution(
             "Virtual lesions cannot be made from matrices, which have no pools. The model learns "
@@ -79,7 +79,12 @@ def load_study(
     subjects = [first, *remaining]
     _check_no_copies(subjects)
     card = trained_on(card, [subject for subject in subjects if subject.role == "train"])
-    return Study(subjects, card, targets, folder)
+    conditions = Conditions()
+    for subject in subjects:
+        with about(f"subject '{subject.name}' differs from those before it"):
+            conditions = conditions.joined(subject.conditions)
+    card = replace(card, conditions=conditions)
+    return Study(subjects, card, fitter.settings if fitter else targets, folder)
 
 
 def _card(first: Subject, dataset: Dataset, fitter: TargetFitter | None) -> ModelCard:

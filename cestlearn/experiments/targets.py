@@ -18,6 +18,7 @@ from cestlearn.core.tensors import content_hash
 from cestlearn.io.tensor_files import read_tensors, write_tensors
 from cestlearn.physics.pools import PoolTable
 from cestlearn.pipeline.conventional import correct_and_fit, normalise_scan
+from cestlearn.pipeline.pool_choice import PoolChoice
 from cestlearn.settings.fit_methods import VOXELWISE
 from cestlearn.settings.scans import FitSettings, Reading
 from cestlearn.simulation.subjects import Truth
@@ -32,15 +33,19 @@ class FittedTargets:
     cautions: list[str]
 
 
-@dataclass(frozen=True, eq=False)
-class TargetFitter:
+class TargetFitter(PoolChoice):
     """The corrections and the fit that make the targets of every subject."""
 
-    settings: FitSettings
-    table: PoolTable
-    cache_folder: Path | None = None
-    keeps_scans: bool = False
-    """Whether subjects keep their scans, because they will be corrected or fitted again."""
+    def __init__(
+        self,
+        settings: FitSettings,
+        table: PoolTable | None = None,
+        cache_folder: Path | None = None,
+        keeps_scans: bool = False,
+    ):
+        super().__init__(settings, table)
+        self.cache_folder, self.keeps_scans = cache_folder, keeps_scans
+        """With `keeps_scans`, subjects keep their scans, to be corrected or fitted again."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -49,6 +54,7 @@ class TargetFitter:
 
     def fit(self, scan: Scan, levels: list[Spectra]) -> FittedTargets:
         """Fit a scan or take its fit from the cache. Either way, its cautions are raised."""
+        self.choose(scan, levels)
         # The key cannot see whether the code of a user's own method has changed.
         is_ours = str(self.settings.fit_method.fit).startswith("cestlearn.")
         if self.cache_folder is None or not is_ours:

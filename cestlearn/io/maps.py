@@ -1,16 +1,21 @@
 """Masks, M0 and maps on a scan's grid, each checked for its unit."""
 
+import math
+
 from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM, MAX_T1_S
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid
 from cestlearn.io.arrays import read_array
+from cestlearn.io.sidecars import unit_in_sidecar
 from cestlearn.io.sources import Source
 from cestlearn.io.space import Space
 
 MAX_LABELS = 1000
 _MIN_T1_S = 0.05
+_USUAL_RELATIVE_B1 = (0.8, 1.25)
+_B1_UNITS = {"relative": "relative", "percent": "percent", "%": "percent", "ut": "ut"}
 
 
 def read_mask(source: Source, space: Space) -> Tensor:
@@ -33,32 +38,82 @@ def read_m0(source: Source, space: Space, n_frames: int, n_repeats: int) -> tupl
     return m0, n_frames if count in (n_frames, n_frames * n_repeats) else 1
 
 
-def read_b0_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
-    """Read the B0 shift in ppm (n_voxels,), and refuse a map that looks like Hz."""
+def read_b0_map(
+    source: Source | None, space: Space, grid: Grid, unit: str | None, frequency_mhz: float | None
+) -> Tensor | None:
+    """Read the B0 shift in ppm (n_voxels,). Without a `unit`, refuse a map that looks like Hz."""
     if source is None:
         return None
-    shift = space.volume(source)[grid.mask]
+    shift, unit = space.volume(source)[grid.mask], unit or unit_in_sidecar(source)
+    if per_hz := {"hz": 1, "rad/s": math.tau}.get(unit or ""):
+        if not frequency_mhz:
+            raise InputError(f"{source}: to convert it to ppm, give the scanner's `frequency_mhz`.")
+        shift = shift / (per_hz * frequency_mhz)
     typical = float(shift[shift != 0].abs().nanmedian())
     if typical > MAX_B0_SHIFT_PPM / 2:
         raise InputError(
             f"{source}: its typical shift is {typical:.3g}, too large for ppm. If the map is in "
-            "Hz, divide it by the scanner's frequency in MHz. A B1 map goes with `b1_map`."
+            "Hz, add `b0_map_unit='hz'`. A B1 map goes with `b1_map`."
         )
     return shift
 
 
-def read_b1_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
-    """Read the relative B1 (n_voxels,), which is 1 at the nominal B1."""
+def read_b1_map(
+    source: Source | None, space: Space, grid: Grid, unit: str | None, nominal_ut: float | None
+) -> Tensor | None:
+    """Read the saturation's B1 relative to its nominal value (n_voxels,).
+
+    If neither `unit` nor a sidecar states the unit, the map must look like a relative B1 map.
+    """
     if source is None:
         return None
-    relative_b1 = space.volume(source)[grid.mask]
+    whole, unit = space.volume(source), unit or _B1_UNITS.get(unit_in_sidecar(source) or "")
+    if unit == "ut" and not nominal_ut:
+        raise InputError(
+            f"{source}: a map in µT needs one series with its `b1_ut`. For several, divide the "
+            "map by the nominal B1 that it was measured with."
+        )
+    nominal = {"percent": 100, "ut": nominal_ut}.get(unit or "") or 1
+    relative_b1 = whole[grid.mask] / nominal
+    typical = _check_relative(source, relative_b1, "If it is in per cent or µT, give `b1_map_unit`")
+    if unit is None and (doubt := _unlike_b1(whole, relative_b1, typical)):
+        raise InputError(
+            f"{source}: {doubt}. If it is a B1 map, say which kind with `b1_map_unit='relative'` "
+            "or `b1_map_unit='uT'`."
+        )
+    return relative_b1
+
+
+def read_readout_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
+    """Read the readout's B1 relative to its nominal value (n_voxels,)."""
+    if source is None:
+        return None
+    in_percent = _B1_UNITS.get(unit_in_sidecar(source) or "") == "percent"
+    relative_b1 = space.volume(source)[grid.mask] / (100 if in_percent else 1)
+    _check_relative(source, relative_b1, "Divide it by its nominal value (100 for per cent)")
+    return relative_b1
+
+
+def _check_relative(source: Source, relative_b1: Tensor, remedy: str) -> float:
+    """Return a map's median, and refuse one that no coil gives."""
     typical = float(relative_b1[relative_b1 != 0].nanmedian())
     if not 0.4 <= typical <= 1.8:
         raise InputError(
             f"{source}: its typical value is {typical:.3g}, but a B1 map must be relative, with 1 "
-            "for the nominal B1. Divide it by its nominal value (100 for per cent)."
+            f"for the nominal B1. {remedy}."
         )
-    return relative_b1
+    return typical
+
+
+def _unlike_b1(whole: Tensor, inside: Tensor, typical: float) -> str | None:
+    """Say why a map may be something other than the relative B1, if it may."""
+    if not _USUAL_RELATIVE_B1[0] <= typical <= _USUAL_RELATIVE_B1[1]:
+        return f"its median is {typical:.2f}, far from 1, as if it were in µT"
+    if (whole == 0).any() and ((whole == 0) | (whole == 1)).all():
+        return "it holds only 0 and 1, as a mask does"
+    if (inside > 2 * typical).float().mean() > 0.02:
+        return "many voxels have over twice its median, as CSF has in a T1 map"
+    return None
 
 
 def read_t1_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from cestlearn import __version__
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.paths import user_path
-from cestlearn.core.protocol import Input, Protocol
+from cestlearn.core.protocol import Conditions, Input, Protocol
 from cestlearn.core.scan import unit_of
 from cestlearn.core.schedule import Frame, Schedule, SeriesPlan
 from cestlearn.io.tensor_files import read_tensors, write_tensors
@@ -106,8 +106,8 @@ def read_whole_model(
 
 
 def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Bring a card to today's format. Format 2 added the schedule, and format 4 the sensitivity."""
-    fields = {"schedule": None, "sensitivity": None} | stored
+    """Bring a card up to date. Format 2 added the schedule, 4 the sensitivity, 5 the conditions."""
+    fields = {"schedule": None, "sensitivity": None, "conditions": {}} | stored
     if stored["format_version"] < 5:  # These have each training subject's name, with its hash.
         subjects = dict(stored["training_subjects"])
         fields["n_training_subjects"] = len(subjects)
@@ -132,6 +132,7 @@ def _card(fields: dict[str, Any]) -> ModelCard:
         training_fingerprints=tuple(fields["training_fingerprints"]),
         simulated=fields["simulated"],
         schedule=schedule,
+        conditions=Conditions(**fields["conditions"]),
     )
 
 

@@ -21,8 +21,10 @@ from cestlearn.io.images import Image
 from cestlearn.io.offsets import in_ppm, read_offset_source, where_to_find
 from cestlearn.io.sidecars import read_sidecar
 from cestlearn.io.sources import Source, short_name, sidecar_of
+from cestlearn.settings.scans import Reading
 
-_SAME_FREQUENCY = 0.01
+_SAME_FREQUENCY, _SAME_B1 = 0.01, 0.05
+_OVERRIDE = "Leave yours out or, if the header is wrong, add `override_header=True`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,16 +98,18 @@ def read_described(images: Source) -> Image:
 def read_stack(
     images: Source,
     offsets: Source | None,
-    unit: str | None,
-    frequency_mhz: float | None,
+    reading: Reading,
     known_ppm: Sequence[float] = (),
     array: Image | None = None,
     option: str = "offsets",
+    b1_ut: float | None = None,
 ) -> Stack:
-    """Read a series' images and offsets. Where the user contradicts a header, caution and obey.
+    """Read a series' images and offsets. Refuse what the user gives against their header.
 
     `array` is the images, if they have been read already. `option` names the offsets' argument.
+    `b1_ut` is the nominal B1 that the user has given.
     """
+    unit, frequency_mhz = reading.offset_unit, reading.frequency_mhz
     listed = read_offset_source(offsets, unit) if offsets else Header()
     array = array or read_described(images)
     source = f"{images} with {offsets}" if offsets else str(images)
@@ -121,10 +125,15 @@ def read_stack(
     with about(source):
         values = _as_frames(array, len(offsets_ppm)).astype(np.float32, copy=False)
         _check_repeats_follow_each_other(values, len(offsets_ppm))
-    _check_frequencies(header, scanner_mhz, offsets)
-    if offsets and array.header.offsets and _differ(array.header, offsets_ppm, header):
-        caution(f"{offsets} is used, but the images' own header lists other offsets.")
-    elif not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
+    other_list = offsets and array.header.offsets and _differ(array.header, offsets_ppm, header)
+    if not reading.override_header:
+        with about(images):
+            _check_agrees("`frequency_mhz`", frequency_mhz, scanner_mhz, _SAME_FREQUENCY)
+            _check_agrees("`b1_ut`", b1_ut, header.b1_ut, _SAME_B1)
+            if other_list:
+                raise InputError(f"their header lists other offsets than {offsets}. {_OVERRIDE}")
+    _check_design_frequency(header, scanner_mhz, offsets)
+    if not other_list and not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
         header = replace(header, m0_frames=array.header.m0_frames)
     return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header)
 
@@ -137,15 +146,19 @@ def _differ(own: Header, offsets_ppm: Tensor, used: Header) -> bool:
     return bool(((stated - offsets_ppm).abs() > 0.05)[offsets_ppm.abs() < 50].any())
 
 
-def _check_frequencies(header: Header, scanner_mhz: float | None, offsets: Source | None) -> None:
-    def differs(mhz: float | None) -> bool:
-        return bool(scanner_mhz and mhz and not isclose(scanner_mhz, mhz, rel_tol=_SAME_FREQUENCY))
+def _differs(first: float | None, second: float | None, tolerance: float) -> bool:
+    return bool(first and second and not isclose(first, second, rel_tol=tolerance))
 
-    if differs(header.frequency_mhz):
-        caution(
-            f"The given {header.frequency_mhz:g} MHz is used, but the header says {scanner_mhz:g}."
-        )
-    if differs(header.design_frequency_mhz):
+
+def _check_agrees(name: str, given: float | None, stated: float | None, tolerance: float) -> None:
+    if _differs(given, stated, tolerance):
+        raise InputError(f"{name} is {given:g}, but the header says {stated:g}. {_OVERRIDE}")
+
+
+def _check_design_frequency(
+    header: Header, scanner_mhz: float | None, offsets: Source | None
+) -> None:
+    if _differs(header.design_frequency_mhz, scanner_mhz, _SAME_FREQUENCY):
         caution(
             f"{short_name(offsets or '')} was made for {header.design_frequency_mhz:g} MHz, and "
             f"the scanner ran at {scanner_mhz:g}. Its offsets count in ppm as listed, which is "

@@ -51,6 +51,7 @@ class _Sidecar(BaseModel):
     recovery_s: _Seconds = None
     m0_recovery_s: _Seconds = None
     frame_s: _Seconds = None
+    simulated: bool | None = None
 
 
 def _content(path: Path) -> dict[str, Any]:
@@ -90,6 +91,12 @@ def read_sidecar(path: Path) -> Header:
     offsets, unit = next((pair for pair in lists if pair[0]), ((), None))
     rest = given.model_dump(exclude={"offsets_ppm", "offsets_hz", "offsets", "offset_unit"})
     return Header(offsets, unit, **rest)
+
+
+def unit_in_sidecar(image: Source) -> str | None:
+    """Return the `Units` that a map's sidecar states, in lower case and with u for µ."""
+    unit = _content(sidecar).get("units") if (sidecar := sidecar_of(image)) else None
+    return str(unit).strip().casefold().replace("μ", "u") if unit else None
 
 
 def m0_named_by_sidecars(images: Source, offsets: Source | None) -> str | None:

@@ -17,6 +17,7 @@ from torch import Tensor
 from cestlearn.core.scan import Grid, ParameterMaps, Placement, Scan
 from cestlearn.core.status import Status
 from cestlearn.core.threads import run_tasks
+from cestlearn.io.sidecars import write_sidecar
 
 Cell = str | int | float | None
 
@@ -114,6 +115,7 @@ def write_scan(root: Path, scan: Scan) -> list[dict[str, Cell]]:
         offsets = f"{scan.subject}/offsets_{number}.txt"
         write_offsets(root / offsets, series.offsets_ppm)
         images = image(f"cest_{number}", series.signal)
+        write_sidecar(root / scan.subject / f"cest_{number}.json", series.header, None)
         row = {"subject": scan.subject, "images": images, "offsets": offsets}
         rows.append({**row, "b1_ut": series.b1_ut, **shared})
     return rows

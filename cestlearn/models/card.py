@@ -1,11 +1,11 @@
 """What a trained model must remember besides its weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cestlearn.core.errors import InputError
-from cestlearn.core.protocol import Protocol
+from cestlearn.core.protocol import Conditions, Protocol
 from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.schedule import ScanTime, Schedule
 from cestlearn.physics.pools import PoolTable
@@ -34,9 +34,11 @@ class ModelCard:
     training_fingerprints: tuple[str, ...]
     """Hashes of the training images, by which `evaluate` knows them again."""
     simulated: bool
-    """Whether the training subjects came from the simulator."""
+    """Whether any training subject came from the simulator."""
     schedule: Schedule | None = None
     """The first training subject's frames, or None for matrices without offsets."""
+    conditions: Conditions = field(default_factory=Conditions)
+    """The field strength and B1 of the training scans."""
 
     @property
     def recorded_schedule(self) -> Schedule | None:
@@ -63,6 +65,7 @@ class ModelCard:
             n_training_subjects=max(counts) if earlier & hashes else sum(counts),
             training_fingerprints=tuple(sorted(earlier | hashes)),
             simulated=self.simulated or new.simulated,
+            conditions=self.conditions.joined(new.conditions),
         )
 
     def scan_time(self, columns: Sequence[int] | None = None) -> ScanTime | None:

@@ -14,9 +14,9 @@ _FAR_FROM_TRAINING_SD = 3.0
 _ENOUGH_VOXELS = 20_000
 
 
-def check_usage(model: Model, card: ModelCard) -> None:
+def check_usage(model: Model, card: ModelCard, on_simulated: bool = False) -> None:
     """Caution whoever takes the model to new scans about what it has not learned."""
-    if card.simulated:
+    if card.simulated and not on_simulated:
         caution("The model was trained on simulated data, and is not for real scans.")
     check_sensitivity(model)
     if model.sensitivity is None:

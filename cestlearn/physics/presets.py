@@ -1,5 +1,7 @@
 """The built-in pool tables. Each cell is (start, lower, upper)."""
 
+from dataclasses import replace
+
 from cestlearn.physics.pools import Parameter, Pool, PoolTable
 
 _Cell = tuple[float, float, float]
@@ -10,6 +12,10 @@ def _table(baseline: _Cell, **pools: tuple[_Cell, _Cell, _Cell]) -> PoolTable:
     for name, (amplitude, width, center) in pools.items():
         lines.append(Pool(name, Parameter(*amplitude), Parameter(*width), Parameter(*center)))
     return PoolTable(Parameter(*baseline), tuple(lines))
+
+
+def _without(table: PoolTable, *names: str) -> PoolTable:
+    return replace(table, pools=tuple(pool for pool in table.pools if pool.name not in names))
 
 
 PRESETS = {
@@ -39,4 +45,21 @@ PRESETS = {
         noe=((0.1, 0, 0.2), (4.5, 1, 6), (-3.5, -4, -3)),
         mt=((0.15, 0, 0.5), (40, 30, 60), (-1, -2.5, 0)),
     ),
+    # Our own, for scans that stop short of the NOE. One side cannot place MT, so that is fixed.
+    "downfield_3t": _table(
+        baseline=(1, 1, 1),
+        water=((0.7, 0.02, 1), (1.8, 0.3, 10), (0, -1, 1)),
+        amide=((0.02, 0, 0.2), (2, 2, 2), (3.5, 3.5, 3.5)),
+        guanidine=((0.02, 0, 0.2), (1.5, 1.5, 1.5), (2, 2, 2)),
+        mt=((0.15, 0, 0.5), (40, 40, 40), (-2.5, -2.5, -2.5)),
+    ),
+    "downfield_7t": _table(
+        baseline=(1, 1, 1),
+        water=((0.9, 0.02, 1), (1.4, 0.3, 10), (0, -1, 1)),
+        amide=((0.025, 0, 0.2), (0.5, 0.4, 3), (3.5, 3, 4)),
+        mt=((0.1, 0, 1), (50, 50, 50), (-2.5, -2.5, -2.5)),
+        amine=((0.01, 0, 0.2), (1.5, 1, 3.5), (2.2, 1, 2.5)),
+    ),
 }
+PRESETS["upfield_3t"] = _without(PRESETS["four_pool_3t"], "amide")
+PRESETS["upfield_7t"] = _without(PRESETS["five_pool_7t"], "amide", "amine")

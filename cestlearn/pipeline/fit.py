@@ -10,17 +10,16 @@ from cestlearn.core.cautions import caution
 from cestlearn.core.errors import about
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import blank_failed
-from cestlearn.io.pool_files import load_pools
-from cestlearn.physics.pools import PoolTable
 from cestlearn.pipeline.arguments import FitRequest, parse_fit
 from cestlearn.pipeline.conventional import correct_and_fit, method_of, normalise_scan
 from cestlearn.pipeline.derived import contrast_maps, standard_error_maps
 from cestlearn.pipeline.mapping import MappingJob
 from cestlearn.pipeline.maps import Maps, MapsOverTime
+from cestlearn.pipeline.pool_choice import PoolChoice
 from cestlearn.pipeline.quality import assess
 from cestlearn.pipeline.scans import LoadedScan, load_time_point
 from cestlearn.preprocessing.consistency import check_coverage
-from cestlearn.settings.scans import Contrasts, FitSettings
+from cestlearn.settings.scans import Contrasts
 
 
 def fit_scan(scan: Any, offsets: Any = None, **options: Any) -> Maps | MapsOverTime:
@@ -30,8 +29,8 @@ def fit_scan(scan: Any, offsets: Any = None, **options: Any) -> Maps | MapsOverT
         scan: What `load_scan` has returned, or the images that it takes.
         offsets: The offsets of those images, as for `load_scan`.
         options: The options of `cestlearn fit`, with underscores, including those of `load_scan`.
-            The fit: `pools` (a preset, a pool file or a mapping), `method`, `backend`, `device`,
-            and for KALE `k`, `r_s`, `r_n` and `seed`.
+            The fit: `pools` (auto, a preset, a pool file or a mapping), `method`, `backend`,
+            `device`, and for KALE `k`, `r_s`, `r_n` and `seed`.
             The corrections: `b0_correction`, `b1_correction`, `target_b1_ut`, `pca` and
             `resample_ppm`. The contrasts: `contrast_ppm` and `ld_spectra`.
     """
@@ -41,25 +40,25 @@ def fit_scan(scan: Any, offsets: Any = None, **options: Any) -> Maps | MapsOverT
 def fit_job(request: FitRequest) -> MappingJob:
     """Prepare the fit of a request's scans, for `fit_scan` and for the command alike."""
     scans, settings, contrasts = request
-    table = load_pools(settings.pools)
     config = {
         "reading": scans.reading.model_dump(mode="json"),
         "targets": settings.model_dump(mode="json"),
         "contrasts": contrasts.model_dump(mode="json"),
-        "pool_table": table.to_dict(),
     }
     return MappingJob(
         "fit",
         scans,
         config,
         lambda files, loaded: loaded or load_time_point(files, scans.reading),
-        partial(_fit, settings=settings, table=table, wanted=contrasts),
+        partial(_fit, pools=PoolChoice(settings), wanted=contrasts),
     )
 
 
-def _fit(scan: LoadedScan, settings: FitSettings, table: PoolTable, wanted: Contrasts) -> Maps:
+def _fit(scan: LoadedScan, pools: PoolChoice, wanted: Contrasts) -> Maps:
     reading = scan.request.reading
     levels = normalise_scan(scan, reading)
+    pools.choose(scan, levels)
+    settings, table = pools.settings, pools.table
     result = correct_and_fit(scan, levels, settings, table)
     check_coverage(scan)
     quality = assess(scan, levels, reading.m0_frames, result.with_residual, table)

@@ -5,10 +5,7 @@ from dataclasses import replace
 
 import nibabel
 
-from cestlearn.core.cautions import (
-    cautions_about,
-    collect_cautions,
-)
+from cestlearn.core.cautions import cautions_about, collect_cautions
 from cestlearn.core.errors import InputError
 from cestlearn.core.header import Header
 from cestlearn.evaluation.quality import Quality
@@ -18,9 +15,11 @@ from cestlearn.io.scans import SeriesFiles, SubjectFiles
 from cestlearn.io.series import read_described, read_stack
 from cestlearn.io.sources import source_format
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
+from cestlearn.physics.presets import PRESETS
 from cestlearn.pipeline.arguments import ScanRequest
-from cestlearn.pipeline.conventional import normalise_scan
+from cestlearn.pipeline.conventional import correct_scan, normalise_scan
 from cestlearn.pipeline.loading import read_scan
+from cestlearn.pipeline.pool_choice import suitable_preset
 from cestlearn.pipeline.quality import assess
 from cestlearn.pipeline.scans import subjects_of
 from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
@@ -30,7 +29,7 @@ from cestlearn.report.inspection import (
     spectrum_sketch,
     write_inspection_report,
 )
-from cestlearn.settings.scans import Output, Reading
+from cestlearn.settings.scans import FitSettings, Output, Reading
 
 _Row = list[str]
 
@@ -71,6 +70,12 @@ def _inspect(files: SubjectFiles, reading: Reading) -> Inspection:
     found.spectra = list(map(mean_spectrum, levels))
     found.quality = assess(scan, levels, reading.m0_frames)
     found.facts += _measurements(found.quality)
+    pools = suitable_preset(scan.series[0].header.frequency_mhz, levels[0].offsets_ppm)
+    try:
+        correct_scan(scan, levels, FitSettings(pools=pools), PRESETS[pools])
+        found.facts.append(["pools of a fit", pools])
+    except InputError as error:
+        found.missing.append(f"for a fit with the default settings, {error}")
     return found
 
 
@@ -80,9 +85,7 @@ def _describe(entry: SeriesFiles, reading: Reading, found: Inspection) -> Series
     kind = source_format(entry.images)
     found.facts.append(["images", f"{entry.images} ({kind.name if kind else 'in memory'})"])
     try:
-        stack = read_stack(
-            entry.images, entry.offsets, reading.offset_unit, reading.frequency_mhz, array=array
-        )
+        stack = read_stack(entry.images, entry.offsets, reading, array=array)
     except InputError as error:
         shape = array.values.shape
         if array.placement and len(shape) == 4:

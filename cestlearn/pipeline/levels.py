@@ -42,8 +42,7 @@ def each_repeat(files: SubjectFiles, reading: Reading) -> dict[int | None, Subje
     """Return the files of each time point by its number, or under None the subject as it is."""
     split = [entry for entry in files.series if (entry.repeats or reading.repeats) == "each"]
     with collect_cautions(silent=True):  # Each time point raises them again, as its own.
-        how = (reading.offset_unit, reading.frequency_mhz)
-        counts = {read_stack(entry.images, entry.offsets, *how).n_repeats for entry in split}
+        counts = {read_stack(entry.images, entry.offsets, reading).n_repeats for entry in split}
     if len(counts) > 1:
         raise InputError(
             f"the series of '{files.subject}' have {min(counts)} and {max(counts)} repeats, so "
@@ -67,9 +66,7 @@ def read_levels(
     """Read the series by ascending B1. Return their grid, the series, and the steps taken."""
 
     def read(entry: SeriesFiles) -> tuple[SeriesFiles, Stack]:
-        stack = read_stack(
-            entry.images, entry.offsets, reading.offset_unit, reading.frequency_mhz, known_ppm
-        )
+        stack = read_stack(entry.images, entry.offsets, reading, known_ppm, b1_ut=entry.b1_ut)
         m0_file = entry.m0 or m0_named_by_sidecars(entry.images, entry.offsets)
         return replace(entry, b1_ut=entry.b1_ut or stack.header.b1_ut, m0=m0_file), stack
 

@@ -74,8 +74,10 @@ def read_scan(
     else:
         grid = Grid(maps.read_mask(files.mask, space), space.placement)
     b0_maps = {level.files.b0_map for level in levels}
-    shifts = {source: maps.read_b0_map(source, space, grid) for source in b0_maps}
-    b1_map = maps.read_b1_map(files.b1_map, space, grid)
+    how = (reading.b0_map_unit, first.header.frequency_mhz)
+    shifts = {source: maps.read_b0_map(source, space, grid, *how) for source in b0_maps}
+    nominal_ut = levels[0].files.b1_ut if len(levels) == 1 else None
+    b1_map = maps.read_b1_map(files.b1_map, space, grid, reading.b1_map_unit, nominal_ut)
     if files.wasabi:
         wasabi = _field_series("wasabi", files, space, grid, reading)
         with about(wasabi.source):
@@ -107,7 +109,7 @@ def read_scan(
         series,
         levels[0].fingerprints,
         b1_map=b1_map,
-        b1_readout_map=maps.read_b1_map(files.b1_readout_map, space, grid),
+        b1_readout_map=maps.read_readout_map(files.b1_readout_map, space, grid),
         labels=maps.read_labels(files.labels, space, grid),
         wassr=_field_series("wassr", files, space, grid, reading) if files.wassr else None,
         t1_map_s=maps.read_t1_map(files.t1_map, space, grid),
@@ -131,7 +133,7 @@ def _field_series(
     """Read a WASSR or WASABI series into the scan's mask, with its repeats averaged."""
     images, option = getattr(files, kind), f"{kind}_offsets"
     offsets = getattr(files, option)
-    stack = read_stack(images, offsets, reading.offset_unit, reading.frequency_mhz, option=option)
+    stack = read_stack(images, offsets, reading, option=option)
     averaged = average_repeats(stack.images, len(stack.offsets_ppm))
     frames = space.frames(images, Image(averaged.numpy(), stack.placement), "values")
     offsets_ppm = with_m0_listed(stack).offsets_ppm

@@ -54,6 +54,7 @@ def write_map_folder(
     scope = Scope(lambda: [*sources, *paths_of(config.get("subjects", []))], subject_of, planned)
     done: dict[str, _Rows] = {}
     stop: BaseException | None = None
+    config = dict(config)
     with (
         collect_cautions() as cautions,
         results_folder(output, command, config, cautions, scope) as root,
@@ -61,6 +62,7 @@ def write_map_folder(
         try:
             for maps in subjects:
                 repeat_cautions(maps.cautions)
+                config |= {"pool_table": maps.pools.to_dict()} if maps.pools else {}
                 folder = root / maps.subject if folders else root
                 done[maps.subject] = _write_subject(folder, maps, save_spectra)
         except (Exception, KeyboardInterrupt) as error:

@@ -43,6 +43,7 @@ class MappingJob:
     def write(self, output: Output, save_spectra: bool = False) -> Outcome:
         """Make the maps of every subject, and write each before the next is read."""
         subjects = subjects_of(self.request)
+        _check_no_twins(subjects)
         time_points = self._time_points(subjects)
         nested = isinstance(self.request.source, Path) or time_points != subjects
         folders = [files.subject for files in time_points] if nested else []
@@ -80,6 +81,19 @@ class MappingJob:
             maps = self.make_maps(scan)
         cautions = tuple(dict.fromkeys([*scan.cautions, *found]))
         return replace(maps, cautions=cautions, config=self._config([files]))
+
+
+def _check_no_twins(subjects: Sequence[SubjectFiles]) -> None:
+    """Refuse one scan under two names. Two animals in one image have masks of their own."""
+    names: dict[object, str] = {}
+    for files in subjects:
+        for series in files.series:
+            first = names.setdefault((series.images, series.repeats, files.mask), files.subject)
+            if first != files.subject:
+                raise InputError(
+                    f"the subjects '{first}' and '{files.subject}' have the same images, "
+                    f"{series.images}. Check their rows in the table."
+                )
 
 
 def _with_progress(scans: list[SubjectFiles]) -> Iterable[SubjectFiles]:

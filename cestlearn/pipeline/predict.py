@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.protocol import Conditions
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, blank_failed
 from cestlearn.evaluation.cautions import check_outliers
@@ -54,10 +55,11 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
         scan = mark_short_series(scan, reading, model, card)
         levels = normalise_scan(scan, reading)
         with about(f"{scan.series[0].source} does not suit {name}"):
+            card.conditions.joined(Conditions.of(scan))
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
         check_failures(status)
         check_domain(model, x[status == Status.OK])
-        check_usage(model, card)
+        check_usage(model, card, on_simulated=bool(scan.series[0].header.simulated))
         predicted = predict_maps(card.name, model, card.target_names, x, status)
         names = predicted.given(card.target_names)
         if predicted.trust:

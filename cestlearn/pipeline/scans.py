@@ -86,7 +86,8 @@ def load_scan(images: Any, offsets: Any = None, **options: Any) -> LoadedScan | 
             Images: `m0`, `mask`, `labels`, `b0_map`, `b1_map`, `b1_readout_map`, `t1_map`, and
             `wassr` or `wasabi` with `wassr_offsets` or `wasabi_offsets`.
             Settings: `b1_ut`, `offset_unit`, `frequency_mhz`, `normalisation`, `m0_frames`,
-            `skip_frames`, `motion_correction`, `wasabi_b1_ut` and `wasabi_pulse_ms`.
+            `skip_frames`, `motion_correction`, `override_header`, `b0_map_unit`, `b1_map_unit`,
+            `wasabi_b1_ut` and `wasabi_pulse_ms`.
             `repeats="each"` keeps repeats as time points, and `subject` names the scan.
     """
     request = parse_scan(images, options | {"offsets": offsets})

@@ -8,9 +8,11 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.core.status import Status
+from cestlearn.preprocessing.normalisation import kept_frames
 
 _SATURATION_MARGIN = 0.01
-_USUAL_RELATIVE_B1 = (0.8, 1.25)
+_M0_SHARE = 0.95
+"""A first frame can be some 4% brighter than the other M0 frames."""
 _UNSATURATED_PPM = 50.0
 
 
@@ -28,18 +30,19 @@ def check_b1_order(levels: Sequence[Spectra]) -> None:
 
 
 def check_scan(scan: Scan, m0_frames: Sequence[int]) -> None:
-    """Caution about a B1 map or an M0 frame that is more often a mistake than not."""
-    if scan.b1_map is not None:
-        typical = float(scan.b1_map[scan.b1_map > 0].nanmedian())
-        if not _USUAL_RELATIVE_B1[0] <= typical <= _USUAL_RELATIVE_B1[1]:
-            caution(
-                f"The B1 map's median is {typical:.2f}, far from 1. If the map is in µT, the "
-                "results are wrong: divide it by its nominal B1."
-            )
-    numbered = [series for series in scan.series if series.short_scan is None]
-    named = {float(series.offsets_ppm[number - 1]) for series in numbered for number in m0_frames}
-    for offset in sorted(named):
-        if 0 < abs(offset) < _UNSATURATED_PPM:  # Many lists mark a frame without saturation as 0.
+    """Refuse a saturated frame that is named as M0, and caution about one that may be."""
+    for series in (series for series in scan.series if series.short_scan is None):
+        for number in m0_frames:
+            offset = float(series.offsets_ppm[number - 1])
+            if not 0 < abs(offset) < _UNSATURATED_PPM:  # Many lists mark M0 frames as 0.
+                continue
+            signal = series.signal.nanmean(dim=0)
+            if (share := float(signal[number - 1] / signal[kept_frames(series)].max())) < _M0_SHARE:
+                raise InputError(
+                    f"{series.source}: frame {number} is named as M0, but it is listed at "
+                    f"{offset:g} ppm and has {share:.0%} of the brightest frame's signal. Check "
+                    "`m0_frames`, which counts from 1. If it is M0, list it as -300 ppm."
+                )
             caution(
                 f"An M0 frame is listed at {offset:g} ppm. If it was saturated there, every "
                 "amplitude is biased."

@@ -9,7 +9,9 @@ from typing import Any
 from cestlearn.core.errors import InputError
 from cestlearn.core.registry import Registry
 
+AUTO_POOLS = "auto"
 DEFAULT_POOLS = "five_pool_7t"
+"""The pools of spectra whose field strength is unknown."""
 BACKENDS = ("auto", "numba", "torch")
 """The first is the default."""
 MAX_K = 200

@@ -25,8 +25,8 @@ from cestlearn.settings.fields import (
     UserPath,
 )
 from cestlearn.settings.fit_methods import (
+    AUTO_POOLS,
     BACKENDS,
-    DEFAULT_POOLS,
     FIT_METHODS,
     VOXELWISE,
     Clustering,
@@ -35,6 +35,10 @@ from cestlearn.settings.fit_methods import (
 
 CONTRAST_PPM = (3.5, -3.5)
 """Where the Lorentzian difference and MTRasym are mapped, unless the user names offsets."""
+B1MapUnit = Annotated[
+    Literal["relative", "percent", "ut"],
+    BeforeValidator(lambda unit: str(unit).casefold().replace("μ", "u").replace("%", "percent")),
+]
 
 
 def _backend(name: str) -> str:
@@ -50,6 +54,12 @@ class Reading(Settings):
     """None takes what the file says, or else ppm."""
     frequency_mhz: Annotated[float, Field(ge=1, le=2000)] | None = None
     """The scanner's frequency, which converts Hz."""
+    override_header: bool = False
+    """Whether the offsets, frequency and B1 that are given may contradict the images' header."""
+    b0_map_unit: OffsetUnit | None = None
+    """None takes what the map's sidecar says, or else ppm."""
+    b1_map_unit: B1MapUnit | None = None
+    """None takes what the map's sidecar says, or else relative if the map looks so."""
     normalisation: Literal["auto", "baseline", "none"] = "auto"
     """By M0, by the frames at ±100 ppm, or not at all."""
     m0_frames: OneOrMore[PositiveInt] = ()
@@ -75,8 +85,8 @@ class B1Levels(Settings):
 class FitSettings(Settings):
     """The conventional evaluation: corrections, then a Lorentzian fit."""
 
-    pools: str | dict[str, Any] = DEFAULT_POOLS
-    """A preset's name, a pool file, or a mapping in the layout of a pool file."""
+    pools: str | dict[str, Any] = AUTO_POOLS
+    """A preset's name, a pool file, a mapping in its layout, or auto to choose by the scan."""
     method: FitMethodName = VOXELWISE.name
     b0_correction: bool = True
     pca: PcaChoice = None
@@ -135,8 +145,6 @@ class Export(Output):
 
     @model_validator(mode="after")
     def _check_frequency(self) -> Self:
-        if (self.offset_unit == "hz") != (self.frequency_mhz is not None):
-            raise ValueError(
-                "for Hz, give both `offset_unit='hz'` and the scanner's `frequency_mhz`"
-            )
+        if self.frequency_mhz and self.offset_unit != "hz":
+            raise ValueError("`frequency_mhz` is for a list in Hz, so give `offset_unit='hz'` too")
         return self

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cestlearn.core.header import Header
 from cestlearn.core.scan import Grid, Placement, Scan, Series
 from cestlearn.core.tensors import content_hash
 from cestlearn.physics.bloch_mcconnell import Tissue, saturate
@@ -104,7 +105,8 @@ def simulate_subject(
         local_ut = b1_ut * relative
         signal = _signal(scanner, saturation, m0_by_tissue, pool_factors, detuning, local_ut)
         noisy = add_noise(signal, float(sd * m0_by_tissue.sum(dim=1).mean()), "rician", generator)
-        return Series(f"simulated {name}", noisy, offsets_ppm, b1_ut)
+        header = Header(frequency_mhz=scanner.frequency_mhz, simulated=True)
+        return Series(f"simulated {name}", noisy, offsets_ppm, b1_ut, header=header)
 
     def measure(saturation: Saturation) -> tuple[Series, ...]:
         levels = saturation.levels_ut

@@ -22,6 +22,7 @@ from cestlearn.io.series import read_stack
 from cestlearn.io.sidecars import m0_named_by_sidecars
 from cestlearn.io.sources import as_source, has_header, split_source, stem_of
 from cestlearn.io.space import Space
+from cestlearn.settings.scans import Reading
 from references.scanners import OBLIQUE, DicomWriter
 from references.scans import FRAME_OFFSETS, raw_images, save
 
@@ -29,7 +30,7 @@ IMAGES = raw_images().round()
 
 
 def stack_of(images, offsets=FRAME_OFFSETS):
-    return read_stack(as_source(images, "CEST"), as_source(offsets, "offsets"), None, None)
+    return read_stack(as_source(images, "CEST"), as_source(offsets, "offsets"), Reading())
 
 
 @pytest.mark.parametrize(

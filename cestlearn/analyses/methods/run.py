@@ -25,7 +25,6 @@ from cestlearn.experiments.scoring import run_folder
 from cestlearn.experiments.targets import ideal_scan
 from cestlearn.fitting.result import Fit
 from cestlearn.io.output_folders import REPORT, Outcome
-from cestlearn.io.pool_files import load_pools
 from cestlearn.io.writers import write_records
 from cestlearn.physics.pools import PoolTable
 from cestlearn.pipeline.conventional import (
@@ -37,6 +36,7 @@ from cestlearn.pipeline.conventional import (
     warm_up,
 )
 from cestlearn.pipeline.derived import difference_maps, difference_of, r_squared_against
+from cestlearn.pipeline.pool_choice import PoolChoice
 from cestlearn.pipeline.quality import assess, write_quality
 from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 from cestlearn.settings.experiments import Train
@@ -58,7 +58,7 @@ _PCA_COMPONENTS = 11
 
 def run(settings: Train, analysis: MethodComparison) -> Outcome:
     """Fit each subject by every method at every noise level, and write the tables and report."""
-    table, dataset = load_pools(settings.targets.pools), open_dataset(settings.data, settings.seed)
+    pools, dataset = PoolChoice(settings.targets), open_dataset(settings.data, settings.seed)
     assert isinstance(dataset, ScanDataset)
     reading = dataset.reading
     plain = settings.targets.model_copy(update={"pca": None})
@@ -77,6 +77,8 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
             with cautions_about(member.subject):
                 scan, truth = dataset.scan(member, reading, plain.b1_ut)
                 levels, reference = normalise_scan(scan, reading), {}
+                pools.choose(scan, levels)
+                table = pools.table
                 fitted = correct_and_fit(scan, levels, plain, table).with_residual
                 qualities.append(assess(scan, levels, reading.m0_frames, fitted, table))
             if truth is not None:

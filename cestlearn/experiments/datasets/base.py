@@ -9,7 +9,7 @@ from cestlearn.core import progress
 from cestlearn.core.cautions import caution, cautions_about
 from cestlearn.core.disk import DiskMaps, DiskStore
 from cestlearn.core.errors import InputError, about
-from cestlearn.core.protocol import Input
+from cestlearn.core.protocol import Conditions, Input
 from cestlearn.core.protocol import Protocol as ScanProtocol
 from cestlearn.core.registry import implementation
 from cestlearn.core.scan import Scan
@@ -112,6 +112,9 @@ class ScanDataset(Dataset):
         for member in progress.each(members, "Fitting targets", "subject"):
             with cautions_about(member.subject):
                 scan, truth = self.scan(member, reading, targets.settings.b1_ut)
+                if card:
+                    with about(f"subject '{member.subject}' differs from the run"):
+                        card.conditions.joined(Conditions.of(scan))
                 subject = _subject(
                     scan, truth, member.role, reading, targets, store, protocol, owner
                 )
@@ -158,5 +161,6 @@ def _subject(
         scan=(scan, levels) if targets.keeps_scans else None,
         quality=assess(scan, levels, reading.m0_frames, fitted.maps, targets.table),
         header=scan.series[0].header,
+        conditions=Conditions.of(scan),
         lesion_maker=maker if maker.pools else None,
     )
