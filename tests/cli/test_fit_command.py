@@ -153,7 +153,7 @@ def test_b1_levels_must_agree_with_their_labels_and_with_each_other(run, refusal
     np.testing.assert_allclose(amide("rounded"), amide("same"), atol=1e-4)
 
 
-def test_likely_mistakes_draw_a_caution(run):
+def test_likely_mistakes_draw_a_caution_or_are_refused(run, refusal):
     def cautions(*options, offsets=FRAME_OFFSETS, frames=slice(None)):
         save("cest.nii.gz", IMAGES[..., frames])
         save_offsets("offsets.txt", offsets[frames])
@@ -162,8 +162,10 @@ def test_likely_mistakes_draw_a_caution(run):
 
     assert cautions() == ""
     assert "sign and direction" in cautions(offsets=-FRAME_OFFSETS)
-    assert "in µT" in cautions("--b1-map", save("b1.nii", np.full(GRID, 0.7)))
-    assert "listed at -20 ppm" in cautions("--m0-frames", 4)
+    assert "in µT" in refusal(*FIT, "--out=no", "--b1-map", save("b1.nii", np.full(GRID, 0.7)))
+    assert "listed at -20 ppm" in refusal(*FIT, "--out=no", "--m0-frames", 4)
+    within = abs(FRAME_OFFSETS) <= 20  # No frame is brighter, so it may be M0.
+    assert "listed at -20 ppm" in cautions("--m0-frames", 1, frames=within)
     narrow = (abs(FRAME_OFFSETS) <= 4.5) | (FRAME_OFFSETS == -300)
     assert "mt pool from the baseline" in cautions(frames=narrow)
 

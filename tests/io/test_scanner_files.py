@@ -131,12 +131,14 @@ def test_doubtful_sidecars_are_refused(text, message):
         read_offsets("scan.json")
 
 
-def test_flags_win_over_a_header_with_a_caution(run):
+def test_inspect_names_flags_that_contradict_a_header(run):
     save("scan.nii", REPEATS[0])
     header = {"offsets_ppm": (-FRAME_OFFSETS).tolist(), "frequency_mhz": 123.2}
     Path("scan.json").write_text(json.dumps(header))
-    printed = run("inspect", "scan.nii", "--offsets", save_offsets("w.txt"), "--frequency-mhz=128")
-    assert "header lists other offsets" in printed and "header says 123.2" in printed
+    listed = ("inspect", "scan.nii", "--offsets", save_offsets("w.txt"))
+    assert "header lists other offsets" in run(*listed)
+    assert "header says 123.2" in run(*listed, "--frequency-mhz=128")
+    assert "Nothing is missing" in run(*listed, "--frequency-mhz=128", "--override-header")
 
 
 def test_numpy_archives(amide, plain):
