@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -40,17 +41,27 @@ _PATH_KEYS = ("out", "run", "cache", "module", "model.module", "targets.pools")
 
 def hydra_session() -> initialize_config_dir:
     """Open Hydra on our YAML files, with a config for each entry of the settings' tables."""
-    store = ConfigStore.instance()
     for group, table in Train.tables.items():
-        for name, entry in table.items():
-            store.store(name, {"name": name} | _defaults(entry), group)
+        for entry in table.values():
+            _store_entry(group, entry)
+    _store_plain_groups()
+    return initialize_config_dir(str(config_folder()), job_name="cestlearn", version_base="1.3")
+
+
+@cache
+def _store_entry(group: str, entry: Any) -> None:
+    ConfigStore.instance().store(entry.name, {"name": entry.name} | _defaults(entry), group)
+
+
+@cache
+def _store_plain_groups() -> None:
+    store = ConfigStore.instance()
     for name in get_args(Splitting.model_fields["name"].annotation):
         store.store(name, _defaults(Splitting) | {"name": name}, "split")
     store.store("plain", _defaults(FitSettings), "targets")
     store.store("default", _defaults(Trainer), "trainer")
     store.store("train_settings", _defaults(Train, *Train.tables, "targets", "split", "trainer"))
     store.store("evaluate_settings", _defaults(Evaluate, *Evaluate.tables))
-    return initialize_config_dir(str(config_folder()), job_name="cestlearn", version_base="1.3")
 
 
 def _defaults(schema: type[Settings], *groups: str) -> dict[str, Any]:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
+M0_LISTED_PPM = -300.0
+"""The offset at which a frame is listed that was acquired without saturation."""
+
 
 @dataclass(frozen=True)
 class Header:

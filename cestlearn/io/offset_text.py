@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.header import M0_LISTED_PPM
 from cestlearn.io.offset_columns import (
     M0,
     MISSING,
@@ -16,7 +17,6 @@ from cestlearn.io.offset_columns import (
 )
 
 MAX_OFFSETS = 10_000
-_M0_PPM = -300.0
 _STARTS_WITH_NUMBER = re.compile(r"""[,\s\["]*[-+−]?\.?\d|(?i:nan|inf)\b""")
 _STARTS_WITH_ENTRY = re.compile(
     rf"[,\s]*(?:[-+±~]? ?\.?\d|{MISSING}|{M0}(?:[-+\d\s.,:=]|{M0})*$|\w+ -[\d.]+$|linspace@)"
@@ -201,12 +201,12 @@ def _parse(lines: Lines, unit: str) -> list[float]:
 def _m0(line: str, unit: str) -> list[float]:
     """Return the offset for the word M0, unless it may be the label of a number on its line."""
     numbers = [abs(float(number)) for number in re.findall(NUMBER, re.sub(M0, "", line))]
-    if unit == "hz" or len(numbers) == 1 or max(numbers, default=0) >= abs(_M0_PPM) / 2:
+    if unit == "hz" or len(numbers) == 1 or max(numbers, default=0) >= abs(M0_LISTED_PPM) / 2:
         raise InputError(
             "write each M0 frame as one number, such as -300 ppm or -100000 Hz, and start "
             "comments with #."
         )
-    return [_M0_PPM]
+    return [M0_LISTED_PPM]
 
 
 def _has_decimal_commas(words: list[str]) -> bool:

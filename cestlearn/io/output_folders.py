@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -169,13 +170,18 @@ def _finish(
     manifest = {
         "format_version": FORMAT_VERSION,
         "command": command,
-        "versions": versions | {library: version(library) for library in _LIBRARIES},
+        "versions": versions | _library_versions(),
         "files": names,
         "checksums": {name: checksum(staging / name) for name in names},
         "cautions": [{"text": one.text, "subject": one.subject} for one in cautions],
     }
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     return names
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {library: version(library) for library in _LIBRARIES}
 
 
 def read_config(folder: Path) -> dict[str, Any]:

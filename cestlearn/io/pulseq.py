@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from cestlearn.core.errors import InputError
-from cestlearn.core.header import Header
-from cestlearn.io.formats import UNSATURATED_PPM
+from cestlearn.core.header import M0_LISTED_PPM, Header
 from cestlearn.io.sources import parsing
 from cestlearn.io.text import read_text
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
@@ -56,7 +55,7 @@ def read_pulseq(path: Path) -> Header:
         starts_with_m0 = definitions.get("run_m0_scan", [])[:1] in (["1"], ["True"], ["true"])
         n_readouts = sum(block[6] != "0" for block in blocks)
         if starts_with_m0 and offsets[0] != m0_offset and n_readouts != len(offsets):
-            m0_offset = m0_offset or UNSATURATED_PPM
+            m0_offset = m0_offset or M0_LISTED_PPM
             offsets = (m0_offset, *offsets)
         stated_mhz = number("freq")
         if played_mhz and not math.isclose(played_mhz, stated_mhz or 0, rel_tol=1e-3):

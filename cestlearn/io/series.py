@@ -132,7 +132,7 @@ def read_stack(
             _check_agrees("`b1_ut`", b1_ut, header.b1_ut, _SAME_B1)
             if other_list:
                 raise InputError(f"their header lists other offsets than {offsets}. {_OVERRIDE}")
-    _check_design_frequency(header, scanner_mhz, offsets)
+    _check_design_frequency(header, offsets)
     if not other_list and not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
         header = replace(header, m0_frames=array.header.m0_frames)
     return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header)
@@ -155,9 +155,8 @@ def _check_agrees(name: str, given: float | None, stated: float | None, toleranc
         raise InputError(f"{name} is {given:g}, but the header says {stated:g}. {_OVERRIDE}")
 
 
-def _check_design_frequency(
-    header: Header, scanner_mhz: float | None, offsets: Source | None
-) -> None:
+def _check_design_frequency(header: Header, offsets: Source | None) -> None:
+    scanner_mhz = header.frequency_mhz
     if _differs(header.design_frequency_mhz, scanner_mhz, _SAME_FREQUENCY):
         caution(
             f"{short_name(offsets or '')} was made for {header.design_frequency_mhz:g} MHz, and "

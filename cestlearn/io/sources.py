@@ -3,6 +3,7 @@
 This module is imported without torch, NumPy and nibabel.
 """
 
+import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,12 +117,17 @@ def sidecar_of(source: Source) -> Path | None:
 
 
 def files_of(source: object) -> Iterator[Path]:
-    """Yield the file that a path names with its sidecar, or every file of a folder."""
-    if isinstance(source, str | Path):
-        path = split_source(str(source))[0]
-        yield from (
-            path.rglob("*") if path.is_dir() else filter(None, [path, sidecar_of(str(source))])
-        )
+    """Yield every file of a folder, or a file with its sidecar and its pair, as .hdr has .img."""
+    if not isinstance(source, str | Path):
+        return
+    path = split_source(str(source))[0]
+    if path.is_dir():
+        yield from path.rglob("*")
+        return
+    yield from filter(None, [path, sidecar_of(str(source))])
+    if (kind := find_format(path)) and kind.is_pair:
+        siblings = path.parent.glob(f"{glob.escape(stem_of(str(source)))}.*")
+        yield from filter(kind.suffix_of, siblings)
 
 
 def has_header(source: Source) -> bool:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.errors import InputError
+from cestlearn.core.header import M0_LISTED_PPM
 from cestlearn.core.tensors import content_hash
 from cestlearn.core.threads import run_tasks
 from cestlearn.io import maps
@@ -16,7 +17,7 @@ from cestlearn.io.series import Stack, average_repeats, pick_repeats, read_stack
 from cestlearn.io.sidecars import m0_named_by_sidecars
 from cestlearn.io.sources import is_thread_safe
 from cestlearn.io.space import Space
-from cestlearn.preprocessing.normalisation import M0_LISTED_PPM, M0_MIN_OFFSET_PPM
+from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
 from cestlearn.settings.scans import Reading
 
 

@@ -14,7 +14,6 @@ from cestlearn.core.status import Status, first_failure, flag
 from cestlearn.core.tensors import some_rows
 
 M0_MIN_OFFSET_PPM = 150.0
-M0_LISTED_PPM = -300.0
 BASELINE_OFFSET_PPM = 100.0
 _BASELINE_TOLERANCE_PPM = 5.0
 # The largest Z of a typical voxel. Strong saturation over a narrow range gives the low end.

@@ -76,3 +76,11 @@ def test_predicted_maps_keep_their_regions_in_a_folder(trained, cohort, monkeypa
     monkeypatch.chdir(maps.save("maps"))
     regions = [set(one.regions().region) for one in (maps, cestlearn.load_maps("."))]
     assert regions[0] == regions[1] > {"all"}
+
+
+def test_both_files_of_a_pair_are_watched():
+    nibabel.save(nibabel.Nifti1Pair(raw_images(), np.eye(4)), "scan.hdr")
+    scan = cestlearn.load_scan("scan.hdr", OFFSETS)
+    os.utime("scan.img", (1, 1))
+    with pytest.raises(InputError, match="Load it again"):
+        cestlearn.fit_scan(scan, t1_map=np.ones(SHAPE))

@@ -15,8 +15,6 @@ from typing import Any
 
 from cestlearn.core.registry import Registry
 
-UNSATURATED_PPM = -300.0
-"""The offset at which readers list a frame that was acquired without saturation."""
 _FIRST_DICOM_ELEMENT = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|[\0-\x40]\0\0\0)")
 
 
@@ -36,6 +34,8 @@ class Format:
     from_scanner: bool = False
     """If so, the header may list offsets and B1, and the order of the voxels is the reader's."""
     thread_safe: bool = False
+    is_pair: bool = False
+    """If so, header and voxels are two files that differ only in their suffix."""
     read_header: str | Callable[..., Any] | None = None
     """Gets the `Path` and the part of a file that is given as offsets, and returns a `Header`."""
 
@@ -77,11 +77,17 @@ def _is_bruker(path: Path) -> bool:
 FORMATS = Registry(
     "file format",
     Format("NIfTI", read=f"{__name__}.nifti:read", suffixes=(".nii", ".nii.gz"), thread_safe=True),
-    Format("Analyze", read=f"{__name__}.nifti:read_pair", suffixes=(".hdr", ".img", ".img.gz")),
+    Format(
+        "Analyze",
+        read=f"{__name__}.nifti:read_pair",
+        suffixes=(".hdr", ".img", ".img.gz"),
+        is_pair=True,
+    ),
     Format(
         "PAR/REC",
         read=f"{__name__}.parrec:read",
         suffixes=(".par", ".rec"),
+        is_pair=True,
         takes_part=True,
         from_scanner=True,
     ),

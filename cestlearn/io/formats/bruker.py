@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from cestlearn.core.errors import InputError, require_extra, suggest
-from cestlearn.core.header import Header
-from cestlearn.io.formats import UNSATURATED_PPM
+from cestlearn.core.header import M0_LISTED_PPM, Header
 from cestlearn.io.images import MAX_VALUES, Image, check_size, from_patient_space
 from cestlearn.io.sources import parsing
 from cestlearn.io.text import check_text_size
@@ -120,7 +119,7 @@ def _read_method(path: Path, key: str | None = None) -> Header:
         ((offsets, unit),) = lists
         m0_hz = _numbers(method, "M0Offset") if unit == "hz" else ()
         if _lacks_reference(method, len(offsets)) and unit:
-            reference = UNSATURATED_PPM * (header.frequency_mhz or 1 if unit == "hz" else 1)
+            reference = M0_LISTED_PPM * (header.frequency_mhz or 1 if unit == "hz" else 1)
             return replace(header, offsets=(reference, *offsets), offset_unit=unit, m0_frames=(1,))
     # A custom key, which counts only if it marks the outermost frames.
     is_m0 = [abs(offset) in m0_hz and abs(offset) == max(map(abs, offsets)) for offset in offsets]
