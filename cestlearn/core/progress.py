@@ -16,7 +16,8 @@ def say(message: str) -> None:
 
 def bar(description: str, total: int, unit: str) -> "tqdm[Any]":
     """Open a progress bar, which stays hidden in a log."""
-    hidden = False if "ipykernel" in sys.modules else None  # A notebook is no terminal to tqdm.
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    hidden = False if hasattr(shell, "kernel") else None  # A notebook is no terminal to tqdm.
     return tqdm(desc=description, total=total, unit=unit, leave=False, disable=hidden)
 
 

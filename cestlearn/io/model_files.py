@@ -107,7 +107,7 @@ def read_whole_model(
 
 def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
     """Bring a card up to date. Format 2 added the schedule, 4 the sensitivity, 5 the conditions."""
-    fields = {"schedule": None, "sensitivity": None, "conditions": {}} | stored
+    fields: dict[str, Any] = {"schedule": None, "sensitivity": None, "conditions": {}} | stored
     if stored["format_version"] < 5:  # These have each training subject's name, with its hash.
         subjects = dict(stored["training_subjects"])
         fields["n_training_subjects"] = len(subjects)

@@ -163,6 +163,7 @@ def test_likely_mistakes_draw_a_caution_or_are_refused(run, refusal):
     assert cautions() == ""
     assert "sign and direction" in cautions(offsets=-FRAME_OFFSETS)
     assert "in µT" in refusal(*FIT, "--out=no", "--b1-map", save("b1.nii", np.full(GRID, 0.7)))
+    save_offsets("offsets.txt", FRAME_OFFSETS)
     assert "listed at -20 ppm" in refusal(*FIT, "--out=no", "--m0-frames", 4)
     within = abs(FRAME_OFFSETS) <= 20  # No frame is brighter, so it may be M0.
     assert "listed at -20 ppm" in cautions("--m0-frames", 1, frames=within)

@@ -1,5 +1,6 @@
 """`export`, and `predict` on scans that are cut down to what it lists."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import scipy.io
 
 import cestlearn
+from cestlearn.core.protocol import Conditions
 from references.scans import (
     OFFSETS,
     load,
@@ -229,6 +231,8 @@ def test_the_coefficients_give_the_maps_from_raw_units(run):
     np.testing.assert_array_equal(mat["offset_ppm"], offsets[columns])
 
 
-def test_hz_needs_the_frequency(refusal):
+def test_hz_needs_the_frequency(refusal, trained):
+    model = cestlearn.load_model(trained)
+    cestlearn.save_model("run", model, replace(model.card, conditions=Conditions()))
     assert "--frequency-mhz" in refusal("export", "run", "--offset-unit=Hz", "--out=lists")
     assert "is 7.0" in refusal("export", "run", "--offset-unit=hz", "--frequency-mhz=7", "--out=a")

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -196,9 +197,8 @@ def test_an_unknown_keyword_is_refused(files):
 
 @pytest.mark.parametrize("in_notebook", [False, True])
 def test_a_notebook_gets_a_bar_and_a_log_none(in_notebook, monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    if in_notebook:
-        monkeypatch.setitem(sys.modules, "ipykernel", object())
+    shell = SimpleNamespace(kernel=None) if in_notebook else None
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
     fit_scan(IMAGES, offsets=FRAME_OFFSETS)
     assert ("Fitting:" in capsys.readouterr().err) == in_notebook
 
