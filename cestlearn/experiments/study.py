@@ -82,7 +82,9 @@ def load_study(
     conditions = Conditions()
     for subject in subjects:
         with about(f"subject '{subject.name}' differs from those before it"):
-            conditions = conditions.joined(subject.conditions)
+            joined = conditions.joined(subject.conditions)
+        # Test subjects come last, and must agree, but they say nothing about the model.
+        conditions = joined if subject.role == "train" else conditions
     card = replace(card, conditions=conditions)
     return Study(subjects, card, fitter.settings if fitter else targets, folder)
 

@@ -91,6 +91,15 @@ def test_a_model_refuses_another_field_or_b1():
     np.testing.assert_allclose(np.loadtxt(listed), 300 * OFFSETS, atol=0.02)
 
 
+def test_a_test_subject_does_not_define_the_models_field():
+    rows = [
+        {"subject": "a", "images": scan_file("a"), "role": "train"},
+        {"subject": "b", "images": scan_file("b", 1, frequency_mhz=298), "role": "test"},
+    ]
+    run = cestlearn.train(write_rows(Path("t.csv"), rows), "linear", split="none", pathology=0)
+    assert run.model.card.conditions.frequency_mhz is None
+
+
 def test_whole_hz_are_exported_as_they_were_given():
     hz = np.round(OFFSETS * 300 + 1)
     np.savetxt("hz.txt", hz, header="Hz")
