@@ -1,6 +1,7 @@
 """Masks, M0 and maps on a scan's grid, each checked for its unit."""
 
 import math
+import statistics
 
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from cestlearn.io.space import Space
 MAX_LABELS = 1000
 _MIN_T1_S = 0.05
 _USUAL_RELATIVE_B1 = (0.8, 1.25)
+_PER_HZ = {"hz": 1, "rad/s": math.tau}
 _B1_UNITS = {"relative": "relative", "percent": "percent", "%": "percent", "ut": "ut"}
 
 
@@ -45,7 +47,9 @@ def read_b0_map(
     if source is None:
         return None
     shift, unit = space.volume(source)[grid.mask], unit or unit_in_sidecar(source)
-    if per_hz := {"hz": 1, "rad/s": math.tau}.get(unit or ""):
+    if unit not in (None, "ppm", *_PER_HZ):
+        raise InputError(f"{source}: its sidecar has the unit '{unit}'. Give it in ppm or Hz.")
+    if per_hz := _PER_HZ.get(unit or ""):
         if not frequency_mhz:
             raise InputError(f"{source}: to convert it to ppm, give the scanner's `frequency_mhz`.")
         shift = shift / (per_hz * frequency_mhz)
@@ -59,7 +63,7 @@ def read_b0_map(
 
 
 def read_b1_map(
-    source: Source | None, space: Space, grid: Grid, unit: str | None, nominal_ut: float | None
+    source: Source | None, space: Space, grid: Grid, unit: str | None, levels_ut: list[float]
 ) -> Tensor | None:
     """Read the saturation's B1 relative to its nominal value (n_voxels,).
 
@@ -68,18 +72,19 @@ def read_b1_map(
     if source is None:
         return None
     whole, unit = space.volume(source), unit or _B1_UNITS.get(unit_in_sidecar(source) or "")
-    if unit == "ut" and not nominal_ut:
-        raise InputError(
-            f"{source}: a map in µT needs one series with its `b1_ut`. For several, divide the "
-            "map by the nominal B1 that it was measured with."
-        )
-    nominal = {"percent": 100, "ut": nominal_ut}.get(unit or "") or 1
+    convert = "add `b1_map_unit='uT'`"
+    if len(levels_ut) != 1:
+        convert = "divide it by the nominal B1 that it was measured with"
+        if unit == "ut":
+            raise InputError(f"{source}: the scan has no single known `b1_ut`, so {convert}.")
+    nominal = levels_ut[0] if unit == "ut" else 100 if unit == "percent" else 1
     relative_b1 = whole[grid.mask] / nominal
-    typical = _check_relative(source, relative_b1, "If it is in per cent or µT, give `b1_map_unit`")
-    if unit is None and (doubt := _unlike_b1(whole, relative_b1, typical)):
+    remedy = f"If it is in per cent, add `b1_map_unit='percent'`. If it is in µT, {convert}"
+    typical = _check_relative(source, relative_b1, remedy)
+    if unit is None and (doubt := _unlike_b1(whole, relative_b1, typical, levels_ut)):
         raise InputError(
-            f"{source}: {doubt}. If it is a B1 map, say which kind with `b1_map_unit='relative'` "
-            "or `b1_map_unit='uT'`."
+            f"{source}: {doubt}. If it is the relative B1, add `b1_map_unit='relative'`. If it is "
+            f"in µT, {convert}."
         )
     return relative_b1
 
@@ -90,7 +95,7 @@ def read_readout_map(source: Source | None, space: Space, grid: Grid) -> Tensor 
         return None
     in_percent = _B1_UNITS.get(unit_in_sidecar(source) or "") == "percent"
     relative_b1 = space.volume(source)[grid.mask] / (100 if in_percent else 1)
-    _check_relative(source, relative_b1, "Divide it by its nominal value (100 for per cent)")
+    _check_relative(source, relative_b1, "Divide `b1_readout_map` by its nominal value")
     return relative_b1
 
 
@@ -105,14 +110,17 @@ def _check_relative(source: Source, relative_b1: Tensor, remedy: str) -> float:
     return typical
 
 
-def _unlike_b1(whole: Tensor, inside: Tensor, typical: float) -> str | None:
+def _unlike_b1(whole: Tensor, inside: Tensor, typical: float, levels_ut: list[float]) -> str | None:
     """Say why a map may be something other than the relative B1, if it may."""
-    if not _USUAL_RELATIVE_B1[0] <= typical <= _USUAL_RELATIVE_B1[1]:
-        return f"its median is {typical:.2f}, far from 1, as if it were in µT"
     if (whole == 0).any() and ((whole == 0) | (whole == 1)).all():
         return "it holds only 0 and 1, as a mask does"
     if (inside > 2 * typical).float().mean() > 0.02:
         return "many voxels have over twice its median, as CSF has in a T1 map"
+    # Only with several levels does the map correct the spectra.
+    nominals = [*levels_ut, statistics.mean(levels_ut)] if len(levels_ut) > 1 else []
+    near_nominal = abs(typical - 1) > 0.1 and any(abs(typical / b1 - 1) < 0.05 for b1 in nominals)
+    if near_nominal or not _USUAL_RELATIVE_B1[0] <= typical <= _USUAL_RELATIVE_B1[1]:
+        return f"its median is {typical:.2f} and not near 1, as if it were in µT"
     return None
 
 

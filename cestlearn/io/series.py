@@ -125,7 +125,7 @@ def read_stack(
     with about(source):
         values = _as_frames(array, len(offsets_ppm)).astype(np.float32, copy=False)
         _check_repeats_follow_each_other(values, len(offsets_ppm))
-    other_list = offsets and array.header.offsets and _differ(array.header, offsets_ppm, header)
+    other_list = offsets and _differ(array.header, offsets_ppm, header, reading.m0_frames)
     if not reading.override_header:
         with about(images):
             _check_agrees("`frequency_mhz`", frequency_mhz, scanner_mhz, _SAME_FREQUENCY)
@@ -138,12 +138,17 @@ def read_stack(
     return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header)
 
 
-def _differ(own: Header, offsets_ppm: Tensor, used: Header) -> bool:
+def _differ(own: Header, offsets_ppm: Tensor, used: Header, m0_frames: Sequence[int]) -> bool:
+    """Tell whether a header has offsets, and whether its saturated frames are others than ours."""
+    if not own.offsets:
+        return False
     scale = (used.frequency_mhz or 1) if own.offset_unit == "hz" else 1
     stated = offsets_ppm.new_tensor(own.offsets) / scale
     if len(stated) != len(offsets_ppm):
         return not match_offsets(offsets_ppm, stated)[1].all()
-    return bool(((stated - offsets_ppm).abs() > 0.05)[offsets_ppm.abs() < 50].any())
+    saturated = offsets_ppm.abs() < 50
+    saturated[[number - 1 for number in m0_frames if number <= len(stated)]] = False
+    return bool(((stated - offsets_ppm).abs() > 0.05)[saturated].any())
 
 
 def _differs(first: float | None, second: float | None, tolerance: float) -> bool:

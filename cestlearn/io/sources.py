@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 from cestlearn.core.errors import CestlearnError, InputError
 from cestlearn.core.paths import user_path
 from cestlearn.io.formats import FORMATS, Format, find_format
+from cestlearn.io.publishing import MANIFEST
 
 if TYPE_CHECKING:
     from cestlearn.io.images import Image
@@ -117,12 +118,13 @@ def sidecar_of(source: Source) -> Path | None:
 
 
 def files_of(source: object) -> Iterator[Path]:
-    """Yield every file of a folder, or a file with its sidecar and its pair, as .hdr has .img."""
+    """Yield a file with its sidecar and its pair, or a folder's files without our results in it."""
     if not isinstance(source, str | Path):
         return
     path = split_source(str(source))[0]
     if path.is_dir():
-        yield from path.rglob("*")
+        results = {manifest.parent for manifest in path.glob(f"*/**/{MANIFEST}")}
+        yield from (file for file in path.rglob("*") if results.isdisjoint(file.parents))
         return
     yield from filter(None, [path, sidecar_of(str(source))])
     if (kind := find_format(path)) and kind.is_pair:

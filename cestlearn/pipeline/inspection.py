@@ -70,7 +70,7 @@ def _inspect(files: SubjectFiles, reading: Reading) -> Inspection:
     found.spectra = list(map(mean_spectrum, levels))
     found.quality = assess(scan, levels, reading.m0_frames)
     found.facts += _measurements(found.quality)
-    pools = suitable_preset(scan.series[0].header.frequency_mhz, levels[0].offsets_ppm)
+    pools = suitable_preset(scan.series[0].header, levels[0].offsets_ppm)
     try:
         correct_scan(scan, levels, FitSettings(pools=pools), PRESETS[pools])
         found.facts.append(["pools of a fit", pools])

@@ -76,8 +76,8 @@ def read_scan(
     b0_maps = {level.files.b0_map for level in levels}
     how = (reading.b0_map_unit, first.header.frequency_mhz)
     shifts = {source: maps.read_b0_map(source, space, grid, *how) for source in b0_maps}
-    nominal_ut = levels[0].files.b1_ut if len(levels) == 1 else None
-    b1_map = maps.read_b1_map(files.b1_map, space, grid, reading.b1_map_unit, nominal_ut)
+    levels_ut = [level.files.b1_ut for level in levels if level.files.b1_ut]
+    b1_map = maps.read_b1_map(files.b1_map, space, grid, reading.b1_map_unit, levels_ut)
     if files.wasabi:
         wasabi = _field_series("wasabi", files, space, grid, reading)
         with about(wasabi.source):

@@ -73,6 +73,11 @@ def write_map_folder(
                 shutil.rmtree(root / name, ignore_errors=True)
             if missing:
                 caution(f"The run ended without maps for {listed(missing)}.")
+            if any((output.out / name / f"{STATUS}.nii.gz").exists() for name in missing):
+                caution(
+                    "The earlier maps stay as they are, since old and new must not mix. Mend the "
+                    "cause, and run the whole table again."
+                )
         rows = list(done.values())
         table = [rows[0].medians[0], *(one.medians[1] for one in rows)]
         qualities = [one.quality for one in rows if one.quality]

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from cestlearn.core import progress
 from cestlearn.core.errors import InputError
+from cestlearn.core.header import Header
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.io.pool_files import load_pools
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
@@ -14,21 +15,23 @@ from cestlearn.settings.scans import FitSettings
 
 _LOW_FIELD_T = 4.2
 """Below it, amide and amine cannot be told apart as the 7 T pools assume."""
+_LEFT_OUT_PPM = {"downfield": (-6, -2.3), "upfield": (1.5, 6)}
+"""Each kind of one-sided scan has no offset in this range, where the other side's pools lie."""
 
 
-def suitable_preset(frequency_mhz: float | None, offsets_ppm: Tensor) -> str:
-    """Name the preset for a field, or its one-sided sibling if the offsets end before a pool."""
-    is_low = frequency_mhz is not None and frequency_mhz / GAMMA_HZ_PER_UT < _LOW_FIELD_T
-    both_sides, field = ("four_pool_3t", "3t") if is_low else (DEFAULT_POOLS, "7t")
-    low, high = float(offsets_ppm.min()), float(offsets_ppm.max())
+def suitable_preset(header: Header, offsets_ppm: Tensor) -> str:
+    """Name the preset for a scan's field, or a one-sided one if it leaves out a side's pools."""
+    is_low = 0 < _field_t(header) < _LOW_FIELD_T
+    for name, (low, high) in _LEFT_OUT_PPM.items():
+        if not ((offsets_ppm > low) & (offsets_ppm < high)).any():
+            return f"{name}_{'3t' if is_low else '7t'}"
+    # If the offsets only touch a pool, the fit refuses: to ignore the pool would bias the others.
+    return "four_pool_3t" if is_low else DEFAULT_POOLS
 
-    def is_spanned(name: str) -> bool:
-        windows = map(PRESETS[name].window, PRESETS[name].pools)
-        return all(low - reach <= center <= high + reach for center, reach in windows)
 
-    # If none is, the fit refuses and names the pool that lacks its samples.
-    choices = (both_sides, f"downfield_{field}", f"upfield_{field}")
-    return next(filter(is_spanned, choices), both_sides)
+def _field_t(header: Header) -> float:
+    """Return the scanner's field, or else the one that its sequence was made for, or else 0."""
+    return (header.frequency_mhz or header.design_frequency_mhz or 0) / GAMMA_HZ_PER_UT
 
 
 class PoolChoice:
@@ -50,9 +53,9 @@ class PoolChoice:
         """Choose the preset by the first scan, and refuse a later scan that needs another."""
         if not self._is_auto:
             return
-        mhz = scan.series[0].header.frequency_mhz
-        name = suitable_preset(mhz, levels[0].offsets_ppm)
-        field = f"{mhz / GAMMA_HZ_PER_UT:.1f} T" if mhz else "an unknown field strength"
+        header = scan.series[0].header
+        name, tesla = suitable_preset(header, levels[0].offsets_ppm), _field_t(header)
+        field = f"{tesla:.1f} T" if tesla else "an unknown field strength"
         if self._table is None:
             self.settings = self.settings.model_copy(update={"pools": name})
             self._table = PRESETS[name]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cestlearn
+from references.scanners import DicomWriter
 from references.scans import contents, raw_images, save, save_offsets, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -100,3 +101,12 @@ def test_loaded_maps_do_not_replace_their_folder_which_holds_more():
         loaded.save("maps", overwrite=True)
     copy = cestlearn.load_maps(loaded.save("copy"))
     np.testing.assert_array_equal(copy["baseline"], maps["baseline"])
+
+
+def test_results_inside_a_scans_folder_are_not_its_input(run):
+    DicomWriter("scan", raw_images()).classic()
+    for _ in range(2):
+        run(
+            "convert", "scan", "--offsets", save_offsets("w.txt"), "--out=scan/nifti", "--overwrite"
+        )
+    assert Path("scan/nifti/cest.nii.gz").is_file()

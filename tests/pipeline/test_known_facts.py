@@ -47,6 +47,33 @@ def test_the_pools_follow_the_field_and_the_offsets(mhz, low, high, preset):
     assert cestlearn.load_maps(auto.save("maps")).pools == named.pools
 
 
+def test_a_pool_that_the_offsets_touch_is_never_dropped_and_a_far_frame_is_no_side():
+    with pytest.raises(InputError, match="amide pool"):
+        cestlearn.fit_scan(raw_images()[..., OFFSETS < 2.9], OFFSETS[OFFSETS < 2.9])
+    kept = (OFFSETS > -1.2) | (OFFSETS < -90)
+    assert "noe_amplitude" not in cestlearn.fit_scan(raw_images()[..., kept], OFFSETS[kept])
+
+
+def test_a_sequence_file_tells_the_field_and_a_named_m0_contradicts_no_header():
+    listed = " ".join(map(str, OFFSETS))
+    Path("a.seq").write_text(f"[DEFINITIONS]\nFREQ 127.7\noffsets_ppm {listed}\n")
+    assert "four_pool_3t" in " ".join(cestlearn.fit_scan(raw_images(), "a.seq").steps)
+    is_m0 = abs(OFFSETS) > 200
+    cestlearn.fit_scan(
+        scan_file("a"), OFFSETS * ~is_m0, m0_frames=(is_m0.nonzero()[0] + 1).tolist()
+    )
+
+
+def test_maps_whose_unit_is_in_doubt_are_refused():
+    levels = [scan_file("a", b1_ut=0.72), scan_file("b", 1, b1_ut=1)]
+    with pytest.raises(InputError, match="as if it were in µT"):
+        cestlearn.load_scan(levels, b1_map=0.86 * FIELD)
+    cestlearn.load_scan(levels, b1_map=0.86 * FIELD, b1_map_unit="relative")
+    Path("b0.json").write_text('{"Units": "rad"}')
+    with pytest.raises(InputError, match="unit 'rad'"):
+        cestlearn.load_scan("a.nii", b0_map=save("b0.nii", FIELD - 1))
+
+
 def test_a_3_t_cohort_gets_3_t_pools_and_a_model_that_knows_it_is_simulated():
     options = {"n_healthy": 1, "n_tumour": 0, "shape": (12, 14, 1), "protocol": "deepcest_3t"}
     run = cestlearn.train(
