@@ -7,7 +7,6 @@ from cestlearn.core import progress
 from cestlearn.experiments.datasets.simulated import SimulatedDataset
 from cestlearn.experiments.targets import TargetFitter
 from cestlearn.io.output_folders import Outcome, results_folder
-from cestlearn.io.pool_files import load_pools
 from cestlearn.io.replacing import Scope, subject_of
 from cestlearn.io.writers import Cell, write_csv, write_maps, write_scan
 from cestlearn.pipeline.arguments import with_plain_pools
@@ -32,7 +31,7 @@ def run(settings: Simulation, output: Output) -> Outcome:
     """Write each subject's scan and truth maps, and the tables of subjects and labels."""
     pools = settings.pools or PROTOCOL_DEFAULTS[settings.protocol][1]
     dataset = SimulatedDataset(settings, settings.seed)
-    targets = TargetFitter(FitSettings(pools=pools), load_pools(pools))
+    targets = TargetFitter(FitSettings(pools=pools))
     data = settings.model_dump(mode="json", exclude={"seed", "pools"})
     rows: list[dict[str, Cell]] = []
     summary = [["subject", "role", "voxels"]]

@@ -66,8 +66,8 @@ def removable_files(
     if names and others:
         shown = others if len(others) <= 5 else [*others[:4], f"{len(others) - 4} more"]
         raise OutputError(
-            f"{out} holds results for {listed(shown)}, which this run does not replace. Make "
-            "them again too, move them, or choose another folder."
+            f"{out} holds results for {listed(shown)}, which this run does not replace. Move "
+            "those results, include them in this run, or choose another folder."
         )
     return {*earlier.values(), out / MANIFEST}
 

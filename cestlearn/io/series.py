@@ -24,7 +24,7 @@ from cestlearn.io.sources import Source, short_name, sidecar_of
 from cestlearn.settings.scans import Reading
 
 _SAME_FREQUENCY, _SAME_B1 = 0.01, 0.05
-_OVERRIDE = "Leave yours out or, if the header is wrong, add `override_header=True`."
+_OVERRIDE = "Leave that option out or, if the header is wrong, add `override_header=True`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,7 @@ def read_stack(
     option: str = "offsets",
     b1_ut: float | None = None,
 ) -> Stack:
-    """Read a series' images and offsets. Refuse what the user gives against their header.
+    """Read a series' images and offsets. Refuse options that contradict the images' header.
 
     `array` is the images, if they have been read already. `option` names the offsets' argument.
     `b1_ut` is the nominal B1 that the user has given.
@@ -125,21 +125,25 @@ def read_stack(
     with about(source):
         values = _as_frames(array, len(offsets_ppm)).astype(np.float32, copy=False)
         _check_repeats_follow_each_other(values, len(offsets_ppm))
-    other_list = offsets and _differ(array.header, offsets_ppm, header, reading.m0_frames)
+    other_list = offsets and _lists_other_offsets(
+        array.header, offsets_ppm, header, reading.m0_frames
+    )
     if not reading.override_header:
         with about(images):
             _check_agrees("`frequency_mhz`", frequency_mhz, scanner_mhz, _SAME_FREQUENCY)
             _check_agrees("`b1_ut`", b1_ut, header.b1_ut, _SAME_B1)
             if other_list:
-                raise InputError(f"their header lists other offsets than {offsets}. {_OVERRIDE}")
+                raise InputError(f"the header lists other offsets than {offsets}. {_OVERRIDE}")
     _check_design_frequency(header, offsets)
     if not other_list and not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
         header = replace(header, m0_frames=array.header.m0_frames)
     return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header)
 
 
-def _differ(own: Header, offsets_ppm: Tensor, used: Header, m0_frames: Sequence[int]) -> bool:
-    """Tell whether a header has offsets, and whether its saturated frames are others than ours."""
+def _lists_other_offsets(
+    own: Header, offsets_ppm: Tensor, used: Header, m0_frames: Sequence[int]
+) -> bool:
+    """Tell whether the images' `own` header disagrees with `offsets_ppm` on a saturated frame."""
     if not own.offsets:
         return False
     scale = (used.frequency_mhz or 1) if own.offset_unit == "hz" else 1

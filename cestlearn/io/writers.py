@@ -20,6 +20,7 @@ from cestlearn.core.threads import run_tasks
 from cestlearn.io.sidecars import write_sidecar
 
 Cell = str | int | float | None
+STATUS_FILE = "status.nii.gz"
 
 
 def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) -> None:
@@ -58,7 +59,7 @@ def write_images(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
 def write_maps(folder: Path, maps: ParameterMaps, grid: Grid) -> None:
     """Write one file for each map, and `status.nii.gz`."""
     write_images(folder, maps, grid)
-    write_image(folder / "status.nii.gz", maps.status, grid, fill=int(Status.OUTSIDE_MASK))
+    write_image(folder / STATUS_FILE, maps.status, grid, fill=int(Status.OUTSIDE_MASK))
 
 
 def write_offsets(path: Path, offsets_ppm: Tensor) -> None:

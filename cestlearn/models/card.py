@@ -56,7 +56,7 @@ class ModelCard:
             if getattr(self, name) != getattr(new, name):
                 raise InputError(
                     f"the model was trained on data that differ from these in their {name}. Start "
-                    "from a new model, or use data like its own."
+                    "from a new model, or use data like its training data."
                 )
         earlier, hashes = set(self.training_fingerprints), set(new.training_fingerprints)
         counts = (self.n_training_subjects, new.n_training_subjects)

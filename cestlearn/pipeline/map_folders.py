@@ -12,11 +12,18 @@ from cestlearn.core.errors import InputError, listed
 from cestlearn.evaluation.metrics import flagged_share
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.regions import RegionSummary
-from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
+from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
 from cestlearn.io.replacing import Scope, subject_of
 from cestlearn.io.scans import check_subject_name, paths_of
-from cestlearn.io.writers import write_image, write_images, write_maps, write_offsets, write_records
+from cestlearn.io.writers import (
+    STATUS_FILE,
+    write_image,
+    write_images,
+    write_maps,
+    write_offsets,
+    write_records,
+)
 from cestlearn.report.scan import write_index, write_scan_report
 from cestlearn.report.tables import Table, median_table
 from cestlearn.settings.scans import Output
@@ -50,7 +57,7 @@ def write_map_folder(
     those that are finished are kept. `sources` are files that the maps were loaded from.
     """
     _check_folder_names(folders)
-    planned = [f"{name}/" for name in folders] or [f"{STATUS}.nii.gz"]
+    planned = [f"{name}/" for name in folders] or [STATUS_FILE]
     scope = Scope(lambda: [*sources, *paths_of(config.get("subjects", []))], subject_of, planned)
     done: dict[str, _Rows] = {}
     stop: BaseException | None = None
@@ -73,7 +80,7 @@ def write_map_folder(
                 shutil.rmtree(root / name, ignore_errors=True)
             if missing:
                 caution(f"The run ended without maps for {listed(missing)}.")
-            if any((output.out / name / f"{STATUS}.nii.gz").exists() for name in missing):
+            if any((output.out / name / STATUS_FILE).exists() for name in missing):
                 caution(
                     "The earlier maps stay as they are, since old and new must not mix. Mend the "
                     "cause, and run the whole table again."

@@ -62,6 +62,7 @@ class PoolChoice:
             progress.say(f"  Pools: {name}, chosen for {field} and these offsets")
         elif name != self.settings.pools:
             raise InputError(
-                f"the pools {name} suit '{scan.subject}', at {field}, but the scans before it have "
-                f"{self.settings.pools}. Run it by itself, or choose one table with `pools`."
+                f"the pools {name} suit '{scan.subject}', at {field}, but the earlier scans have "
+                f"{self.settings.pools}. Fit this scan separately, or choose one table with "
+                "`pools`."
             )

@@ -18,6 +18,7 @@ from cestlearn.evaluation.scan_maps import STATUS
 from cestlearn.io.arrays import read_array
 from cestlearn.io.dataframes import read_table
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
+from cestlearn.io.writers import STATUS_FILE
 from cestlearn.physics.pools import PoolTable
 from cestlearn.pipeline import map_folders
 from cestlearn.pipeline.maps import Maps, MapsOverTime
@@ -79,7 +80,7 @@ def _read(
     cautions: list[CestWarning],
 ) -> Maps:
     folder = root / inner
-    image = read_array(str(folder / f"{STATUS}{_ENDING}"))
+    image = read_array(str(folder / STATUS_FILE))
     placed = image.placement and image.placement.is_known
     mask = torch.from_numpy(np.ascontiguousarray(image.values != Status.OUTSIDE_MASK))
     grid = Grid(mask, image.placement if placed else None)
@@ -115,7 +116,7 @@ def _read(
         maps["shares_voxels"] = bool(method and method.shares_voxels)
     own_files = [entry for entry in config["subjects"] if entry["subject"] == subject]
     config = config | {"subjects": own_files or [{"subject": subject}]}
-    source = folder / f"{STATUS}{_ENDING}"
+    source = folder / STATUS_FILE
     return Maps(subject, grid, pools=pools, cautions=cautions, config=config, source=source, **maps)
 
 
