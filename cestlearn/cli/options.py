@@ -62,6 +62,8 @@ def _options() -> dict[str, tuple[str, dict[str, Any]]]:
         "wasabi_pulse_ms": (_FROM_HEADER, _number("MS")),
         "pools": (f"auto, {', '.join(PRESETS)}, or a YAML pool file", {"metavar": "NAME|FILE"}),
         "method": (", ".join(FIT_METHODS), {"metavar": "M"}),
+        "saturation_s": ("the saturation time; default: from the header", _number("S")),
+        "t1_s": ("one T1 of water for the whole scan, instead of a T1 map", _number("S")),
         "b0_map": ("B0 shift; default: from the water dip", _BY_LEVEL),
         "wassr": ("a WASSR series, to map B0 from", _FILE),
         "wassr_offsets": ("one offset per WASSR frame", _FILE),

@@ -31,7 +31,7 @@ def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     fit = add_command("fit", "fit Lorentzian maps to scans", _fit)
     _add_scan(fit, "*", _SCAN)
     group = fit.add_argument_group("corrections and fit")
-    add_options(group, f"pools method {_CORRECTIONS} {_FIT}", FitSettings)
+    add_options(group, f"pools method saturation_s t1_s {_CORRECTIONS} {_FIT}", FitSettings)
     text = "By default R_S and R_N follow from the image."
     add_options(fit.add_argument_group("KALE's clustering", text), "k r_s r_n seed", FitSettings)
     group = fit.add_argument_group("contrasts, spectra and regions")

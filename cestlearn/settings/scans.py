@@ -88,6 +88,10 @@ class FitSettings(Settings):
     pools: str | dict[str, Any] = AUTO_POOLS
     """A preset's name, a pool file, a mapping in its layout, or auto to choose by the scan."""
     method: FitMethodName = VOXELWISE.name
+    saturation_s: Annotated[float, Field(gt=0, le=60)] | None = None
+    """The length of the saturation, for signal models that need it. None takes the header's."""
+    t1_s: Annotated[float, Field(ge=0.05, le=10)] | None = None
+    """One T1 of water for the whole scan, for signal models that need it and have no T1 map."""
     b0_correction: bool = True
     pca: PcaChoice = None
     b1_correction: bool = True
