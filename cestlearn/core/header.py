@@ -7,6 +7,15 @@ M0_LISTED_PPM = -300.0
 """The offset at which a frame is listed that was acquired without saturation."""
 
 
+def train_length_s(
+    n_pulses: float | None, pulse_s: float | None, gap_s: float | None
+) -> float | None:
+    """Return the length of a pulse train with its gaps, or None if a value is missing."""
+    if not (n_pulses and pulse_s) or (gap_s is None and n_pulses > 1):
+        return None
+    return round(n_pulses * pulse_s + (n_pulses - 1) * (gap_s or 0), 9)
+
+
 @dataclass(frozen=True)
 class Header:
     """The offsets, field and timing of a series. It holds only numbers, so no name can leak."""
@@ -25,6 +34,7 @@ class Header:
     peak_b1_ut: float | None = None
     pulse_s: float | None = None
     saturation_s: float | None = None
+    """The time from the start of the first saturation pulse to the end of the last."""
     recovery_s: float | None = None
     m0_recovery_s: float | None = None
     frame_s: float | None = None

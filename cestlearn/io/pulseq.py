@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from cestlearn.core.errors import InputError
-from cestlearn.core.header import M0_LISTED_PPM, Header
+from cestlearn.core.header import M0_LISTED_PPM, Header, train_length_s
 from cestlearn.io.sources import parsing
 from cestlearn.io.text import read_text
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
@@ -67,7 +67,8 @@ def read_pulseq(path: Path) -> Header:
             design_frequency_mhz=stated_mhz,
             peak_b1_ut=max(levels, default=0) or number("b1", "b1rms"),
             pulse_s=number("tp"),
-            saturation_s=number("tsat"),
+            saturation_s=number("tsat")
+            or train_length_s(number("n_pulses"), number("tp"), number("td")),
             recovery_s=number("trec"),
             m0_recovery_s=number("trec_m0"),
         )

@@ -141,6 +141,12 @@ def test_the_readout_is_not_taken_for_the_saturation():
     assert sequence(n_slices=6).peak_b1_ut == pytest.approx(1, rel=1e-3)
 
 
+def test_the_saturation_time_is_stated_or_follows_from_the_train():
+    assert sequence(Tsat=2, n_pulses=3, tp=0.1, td=0.05).saturation_s == 2
+    assert sequence(n_pulses=3, tp=0.1, td=0.05).saturation_s == 0.4
+    assert sequence(n_pulses=3, tp=0.1).saturation_s is None
+
+
 def test_the_pulses_tell_the_frequency_that_a_sequence_was_made_for():
     assert sequence().design_frequency_mhz == 127.729
     assert sequence(FREQ=123.2).design_frequency_mhz == 127.729

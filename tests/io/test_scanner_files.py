@@ -76,6 +76,21 @@ def test_bruker_lists_that_disagree_need_a_key(amide, plain, refusal):
     assert_same(amide("study/7", "--offsets", "study/7/method:PVM_MagTransFL"), plain(REPEATS[0]))
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "PVM_MagTransOnOff PVM_MagTransPulsNumb PVM_MagTransPulse1 PVM_MagTransInterDelay",
+        "PVM_SatTransOnOff PVM_SatTransNPulses PVM_SatTransPulse PVM_SatTransInterPulseDelay",
+    ],
+)
+def test_bruker_scans_bring_their_saturation_time(keys):
+    values = ("On", 20, "(100, 12.8, 90, No, 3, 1280, 1, 1, 0, 50, 0.03, <bp.exc>)", 5)
+    header = read_array(
+        write_bruker("7", REPEATS[0], dict(zip(keys.split(), values, strict=True)))
+    ).header
+    assert (header.pulse_s, header.saturation_s) == (0.1, 2.095)
+
+
 def test_a_bruker_header_past_the_limit_is_refused():
     write_bruker("7", REPEATS[0], {}, VisuCoreSize=[50_000, 50_000])
     with pytest.raises(InputError, match="past the limit"):

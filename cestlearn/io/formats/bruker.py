@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cestlearn.core.errors import InputError, require_extra, suggest
-from cestlearn.core.header import M0_LISTED_PPM, Header
+from cestlearn.core.header import M0_LISTED_PPM, Header, train_length_s
 from cestlearn.io.images import MAX_VALUES, Image, check_size, from_patient_space
 from cestlearn.io.sources import parsing
 from cestlearn.io.text import check_text_size
@@ -18,10 +18,11 @@ from cestlearn.io.text import check_text_size
 _SAT_TRANS = "PVM_SatTransFreqValues"
 _OFFSET_KEYS = (_SAT_TRANS, "PVM_MagTransFL", "SatFreqList", "PVM_ppgFreqList1")
 _FILES = ("2dseq", "visu_pars", "reco", "method", "acqp")
-_POWERS = {
-    "PVM_SatTransOnOff": "PVM_SatTransPulseAmpl_uT",
-    "PVM_MagTransOnOff": "PVM_MagTransPower",
+_MODULES = {
+    "PVM_SatTrans": ("PulseAmpl_uT", "NPulses", "Pulse", "InterPulseDelay"),
+    "PVM_MagTrans": ("Power", "PulsNumb", "Pulse1", "InterDelay"),
 }
+"""How each saturation module ends its keys for B1, the pulse count, the pulse and the gap."""
 
 
 def read(path: Path, scan: str | None) -> Image:
@@ -106,11 +107,7 @@ def _read_method(path: Path, key: str | None = None) -> Header:
     """Read a `method` file. Without a `key`, it has offsets only if the usual keys agree."""
     with parsing(path, "a Bruker parameter file"):
         method = _parameters(path)
-        switched_on = [power for switch, power in _POWERS.items() if _text(method, switch) == "On"]
-        header = Header(
-            frequency_mhz=next(iter(_numbers(method, "PVM_FrqWork")), None),
-            b1_ut=next((b1 for power in switched_on for b1 in _numbers(method, power)[:1]), None),
-        )
+        header = replace(_saturation(method), frequency_mhz=_first(method, "PVM_FrqWork"))
         if key is not None and key not in list(method.keys()):
             raise InputError(f"{path}: there is no '{key}'. {suggest(key, method.keys())}")
         lists = {_offsets(method, name) for name in ([key] if key else _usual_keys(method))}
@@ -127,6 +124,17 @@ def _read_method(path: Path, key: str | None = None) -> Header:
     return replace(header, offsets=offsets, offset_unit=unit, m0_frames=m0_frames)
 
 
+def _saturation(method: Any) -> Header:
+    """Read B1 and the timing from the saturation module that is switched on."""
+    for module, keys in _MODULES.items():
+        if _text(method, f"{module}OnOff") == "On":
+            b1_ut, n_pulses, *times_ms = (_first(method, module + key) for key in keys)
+            pulse_s, gap_s = (None if ms is None else round(ms / 1000, 9) for ms in times_ms)
+            saturation_s = train_length_s(n_pulses, pulse_s, gap_s)
+            return Header(b1_ut=b1_ut, pulse_s=pulse_s, saturation_s=saturation_s)
+    return Header()
+
+
 def _lacks_reference(method: Any, n_offsets: int) -> bool:
     """Tell whether the scan starts with an unsaturated frame that its list does not count."""
     module, reference = (_text(method, f"PVM_SatTrans{key}") for key in ("OnOff", "RefScan"))
@@ -136,7 +144,7 @@ def _lacks_reference(method: Any, n_offsets: int) -> bool:
 
 def _usual_keys(method: Any) -> list[str]:
     """Return the keys that list offsets, but not the stale list of a module that is off."""
-    off = tuple(s.removesuffix("OnOff") for s in _POWERS if _text(method, s) == "Off")
+    off = tuple(module for module in _MODULES if _text(method, f"{module}OnOff") == "Off")
     return [k for k in _OFFSET_KEYS if len(set(_numbers(method, k))) > 1 and not k.startswith(off)]
 
 
@@ -157,6 +165,13 @@ def _parameters(path: Path) -> Any:
 
 def _text(parameters: Any, key: str) -> str:
     return str(parameters.get_value(key)) if key in list(parameters.keys()) else ""
+
+
+def _first(parameters: Any, key: str) -> float | None:
+    """Return a parameter's first value. That of a pulse is its length in ms."""
+    if key not in list(parameters.keys()):
+        return None
+    return next(map(float, np.ravel(np.array(parameters.get_value(key), dtype=object))), None)
 
 
 def _numbers(parameters: Any, key: str) -> tuple[float, ...]:
