@@ -140,7 +140,7 @@ class Provenance:
     steps: Sequence[str] = ()
     tracks: Sequence[Track] = ()
     backdrop: Tensor | None = None
-    """One whole frame (x, y, z), to show the mask on."""
+    """The whole M0 image (x, y, z), or else the least saturated frame, to show the mask on."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Mapping
 
 from torch import Tensor
 
@@ -12,12 +13,20 @@ from cestlearn.io.arrays import read_array
 from cestlearn.io.sidecars import unit_in_sidecar
 from cestlearn.io.sources import Source
 from cestlearn.io.space import Space
+from cestlearn.settings.scans import Reading
 
 MAX_LABELS = 1000
 _MIN_T1_S = 0.05
 _USUAL_RELATIVE_B1 = (0.8, 1.25)
 _PER_HZ = {"hz": 1, "rad/s": math.tau}
-_B1_UNITS = {"relative": "relative", "percent": "percent", "%": "percent", "ut": "ut"}
+_B0_UNITS = {"ppm": "ppm", "hz": "hz", "hertz": "hz", "rad/s": "rad/s"}
+_B1_UNITS = {
+    **dict.fromkeys(("relative", "ratio", "fraction", "1"), "relative"),
+    **dict.fromkeys(("percent", "per cent", "%", "p.u."), "percent"),
+    **dict.fromkeys(("ut", "microtesla"), "ut"),
+}
+_NO_UNIT = ("arbitrary", "a.u.", "au", "n/a", "none", "unitless", "dimensionless")
+"""What sidecars say in place of a unit. BIDS asks for "arbitrary" in B1 maps."""
 
 
 def read_mask(source: Source, space: Space) -> Tensor:
@@ -41,14 +50,12 @@ def read_m0(source: Source, space: Space, n_frames: int, n_repeats: int) -> tupl
 
 
 def read_b0_map(
-    source: Source | None, space: Space, grid: Grid, unit: str | None, frequency_mhz: float | None
+    source: Source | None, space: Space, grid: Grid, reading: Reading, frequency_mhz: float | None
 ) -> Tensor | None:
-    """Read the B0 shift in ppm (n_voxels,). Without a `unit`, refuse a map that looks like Hz."""
+    """Read the B0 shift in ppm (n_voxels,). Without a unit, refuse a map that looks like Hz."""
     if source is None:
         return None
-    shift, unit = space.volume(source)[grid.mask], unit or unit_in_sidecar(source)
-    if unit not in (None, "ppm", *_PER_HZ):
-        raise InputError(f"{source}: its sidecar has the unit '{unit}'. Give it in ppm or Hz.")
+    shift, unit = space.volume(source)[grid.mask], _unit(source, _B0_UNITS, "b0_map_unit", reading)
     if per_hz := _PER_HZ.get(unit or ""):
         if not frequency_mhz:
             raise InputError(f"{source}: to convert it to ppm, give the scanner's `frequency_mhz`.")
@@ -62,16 +69,34 @@ def read_b0_map(
     return shift
 
 
+def _unit(source: Source, units: Mapping[str, str], option: str, reading: Reading) -> str | None:
+    """Return a map's unit from the setting `option` or from its file, and refuse a conflict."""
+    given, stated = getattr(reading, option), unit_in_sidecar(source)
+    if stated is None or stated in _NO_UNIT or (given and reading.override_header):
+        return given and str(given)
+    if stated not in units:
+        raise InputError(
+            f"{source}: its file states the unit '{stated}', which does not suit this map. Convert "
+            f"the map or, if that unit is wrong, give `{option}` and `override_header=True`."
+        )
+    if given and given != units[stated]:
+        raise InputError(
+            f"{source}: `{option}` is '{given}', but its file states the unit '{stated}'. Leave "
+            "that option out or, if the file is wrong, add `override_header=True`."
+        )
+    return units[stated]
+
+
 def read_b1_map(
-    source: Source | None, space: Space, grid: Grid, unit: str | None, levels_ut: list[float]
+    source: Source | None, space: Space, grid: Grid, reading: Reading, levels_ut: list[float]
 ) -> Tensor | None:
     """Read the saturation's B1 relative to its nominal value (n_voxels,).
 
-    If neither `unit` nor a sidecar states the unit, the map must look like a relative B1 map.
+    If neither `reading` nor a sidecar states the unit, the map must look like a relative B1 map.
     """
     if source is None:
         return None
-    whole, unit = space.volume(source), unit or _B1_UNITS.get(unit_in_sidecar(source) or "")
+    whole, unit = space.volume(source), _unit(source, _B1_UNITS, "b1_map_unit", reading)
     convert = "add `b1_map_unit='uT'`"
     if len(levels_ut) != 1:
         convert = "divide it by the nominal B1 that it was measured with"
@@ -89,13 +114,23 @@ def read_b1_map(
     return relative_b1
 
 
-def read_readout_map(source: Source | None, space: Space, grid: Grid) -> Tensor | None:
-    """Read the readout's B1 relative to its nominal value (n_voxels,)."""
+def read_readout_map(
+    source: Source | None, space: Space, grid: Grid, reading: Reading
+) -> Tensor | None:
+    """Read the readout's B1 relative to its nominal value (n_voxels,).
+
+    It is in per cent if its sidecar or `b1_map_unit` says so, and its values agree.
+    """
     if source is None:
         return None
-    in_percent = _B1_UNITS.get(unit_in_sidecar(source) or "") == "percent"
-    relative_b1 = space.volume(source)[grid.mask] / (100 if in_percent else 1)
-    _check_relative(source, relative_b1, "Divide `b1_readout_map` by its nominal value")
+    relative_b1 = space.volume(source)[grid.mask]
+    units = (reading.b1_map_unit, _B1_UNITS.get(unit_in_sidecar(source) or ""))
+    if units[1] == "ut" and not reading.override_header:
+        raise InputError(f"{source}: it is in µT. Divide `b1_readout_map` by its nominal value.")
+    if "percent" in units and relative_b1[relative_b1 != 0].nanmedian() > 10:
+        relative_b1 = relative_b1 / 100
+    remedy = "If it is in per cent, add `b1_map_unit='percent'`. If not, divide it by that B1"
+    _check_relative(source, relative_b1, remedy)
     return relative_b1
 
 
@@ -118,7 +153,10 @@ def _unlike_b1(whole: Tensor, inside: Tensor, typical: float, levels_ut: list[fl
         return "many voxels have over twice its median, as CSF has in a T1 map"
     # Only with several levels does the map correct the spectra.
     nominals = [*levels_ut, statistics.mean(levels_ut)] if len(levels_ut) > 1 else []
-    near_nominal = abs(typical - 1) > 0.1 and any(abs(typical / b1 - 1) < 0.05 for b1 in nominals)
+    # The nearer to 1 the median is, the more closely it must match a level to raise a doubt.
+    off = abs(typical - 1)
+    margin = 0.05 if off > 0.1 else off / 3
+    near_nominal = off > 0.05 and any(abs(typical / b1 - 1) < margin for b1 in nominals)
     if near_nominal or not _USUAL_RELATIVE_B1[0] <= typical <= _USUAL_RELATIVE_B1[1]:
         return f"its median is {typical:.2f} and not near 1, as if it were in µT"
     return None

@@ -14,6 +14,7 @@ from cestlearn.core.header import Header
 from cestlearn.core.scan import Grid, Provenance, Scan, Series
 from cestlearn.io import maps
 from cestlearn.io.images import Image
+from cestlearn.io.label_names import read_label_names
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.series import average_repeats, read_stack
 from cestlearn.io.space import Space
@@ -24,6 +25,7 @@ from cestlearn.pipeline.alignment import (
 )
 from cestlearn.pipeline.levels import read_levels, with_m0_listed
 from cestlearn.preprocessing.masking import mask_from_signal
+from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
 from cestlearn.preprocessing.wasabi import Pulse, fit_wasabi
 from cestlearn.settings.scans import Reading
 
@@ -36,6 +38,7 @@ def read_scan(
     make_mask: MakeMask = mask_from_signal,
     known_ppm: Sequence[float] = (),
     identify: bool = False,
+    follow_motion: bool = True,
 ) -> Scan:
     """Read one time point of a subject onto one grid, without motion, and cut it to its mask.
 
@@ -46,7 +49,8 @@ def read_scan(
     space, levels, steps = read_levels(
         files, reading, known_ppm, reading.normalisation != "baseline", identify
     )
-    tracks, left_view = track_levels(levels, space, reading, skipped), None
+    tracks = track_levels(levels, space, reading, skipped) if follow_motion else []
+    left_view = None
     if any(track.has_moved for track in tracks):
         largest = f"up to {max(float(track.distances.max()) for track in tracks):.1f} voxels"
         if reading.motion_correction:
@@ -74,10 +78,10 @@ def read_scan(
     else:
         grid = Grid(maps.read_mask(files.mask, space), space.placement)
     b0_maps = {level.files.b0_map for level in levels}
-    how = (reading.b0_map_unit, first.header.frequency_mhz)
+    how = (reading, first.header.frequency_mhz)
     shifts = {source: maps.read_b0_map(source, space, grid, *how) for source in b0_maps}
     levels_ut = [level.files.b1_ut for level in levels if level.files.b1_ut]
-    b1_map = maps.read_b1_map(files.b1_map, space, grid, reading.b1_map_unit, levels_ut)
+    b1_map = maps.read_b1_map(files.b1_map, space, grid, reading, levels_ut)
     if files.wasabi:
         wasabi = _field_series("wasabi", files, space, grid, reading)
         with about(wasabi.source):
@@ -109,8 +113,9 @@ def read_scan(
         series,
         levels[0].fingerprints,
         b1_map=b1_map,
-        b1_readout_map=maps.read_readout_map(files.b1_readout_map, space, grid),
+        b1_readout_map=maps.read_readout_map(files.b1_readout_map, space, grid, reading),
         labels=maps.read_labels(files.labels, space, grid),
+        label_names=read_label_names(files.labels),
         wassr=_field_series("wassr", files, space, grid, reading) if files.wassr else None,
         t1_map_s=maps.read_t1_map(files.t1_map, space, grid),
     )
@@ -119,8 +124,26 @@ def read_scan(
         progress.say(f"  {files.subject}: {step}")
     if files.mask is None:
         steps.append("Mask made from the signal")
-    backdrop = whole[0][0][..., int(first.offsets_ppm.abs().argmax())].clone()
+    backdrop = _m0_image(*whole[0], first.offsets_ppm, reading.m0_frames, skipped)
     return replace(scan, provenance=Provenance(steps, tracks, backdrop))
+
+
+def _m0_image(
+    images: Tensor,
+    m0: Tensor | None,
+    offsets_ppm: Tensor,
+    m0_frames: Sequence[int],
+    skipped: Sequence[int],
+) -> Tensor:
+    """Return the mean M0 (x, y, z) or, if the scan has none, the frame farthest from water."""
+    if m0 is not None:
+        return m0.mean(dim=3)
+    chosen = [
+        index
+        for index, offset in enumerate(offsets_ppm.abs().tolist())
+        if (offset >= M0_MIN_OFFSET_PPM or index + 1 in m0_frames) and index + 1 not in skipped
+    ]
+    return images[..., chosen or [int(offsets_ppm.abs().argmax())]].mean(dim=3)
 
 
 def _field_series(
