@@ -41,6 +41,10 @@ class ScanMaps:
     """A prediction's standard deviations, outlier score and outlier flag."""
     corrected: Spectra | None = None
     """The spectra that were fitted. Maps from a folder have them only if they were saved."""
+    unsmoothed: Spectra | None = None
+    """The corrected spectra before any PCA and resampling, from which regions are estimated."""
+    t1_s: Tensor | None = None
+    """The T1 map that AREX was made with."""
     difference_spectra: Tensor | None = None
     """The Lorentzian difference at each offset of `corrected`."""
     labels: Tensor | None = None

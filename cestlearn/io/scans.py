@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +88,13 @@ class SubjectFiles:
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain values, where an array in memory has only its name."""
         return _plain(self) | {"series": tuple(map(_plain, self.series))}
+
+
+@dataclass(frozen=True)
+class ListedScan(SubjectFiles):
+    """A scan of a subjects table, with the cells of the table's own columns, such as `group`."""
+
+    columns: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 def check_subject_name(name: str) -> None:

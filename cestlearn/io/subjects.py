@@ -16,7 +16,8 @@ from cestlearn.core.errors import InputError, about, listed, suggest
 from cestlearn.core.paths import user_path
 from cestlearn.core.repeats import parse_repeats
 from cestlearn.io.formats import FORMATS
-from cestlearn.io.scans import SeriesFiles, SubjectFiles, check_subject_name
+from cestlearn.io.own_columns import scans_of
+from cestlearn.io.scans import ListedScan, SeriesFiles, SubjectFiles, check_subject_name
 from cestlearn.io.sources import has_header, require_source
 from cestlearn.io.workbooks import read_sheets
 
@@ -46,19 +47,39 @@ def read_subjects(
     path: Path, notify: Callable[[str], object] = lambda message: None
 ) -> list[SubjectFiles]:
     """Read a table's subjects in their order. `notify` is told which columns are ignored."""
+    with_rows, own = _read(path)
+    if own:
+        notify(f"Ignoring these columns of {path}: {', '.join(own)}")
+    with about(path):
+        return [_subject(name, rows) for name, rows in with_rows.items()]
+
+
+def read_scans(path: Path) -> list[SubjectFiles]:
+    """Read a table's scans with its own columns. A subject may have rows at several times."""
+    with_rows, own = _read(path)
+    with about(path):
+        scans: list[SubjectFiles] = [
+            ListedScan(**vars(_subject(name, rows)), columns=columns)
+            for subject, all_rows in with_rows.items()
+            for name, rows, columns in scans_of(subject, all_rows, own)
+        ]
+    return scans
+
+
+def _read(path: Path) -> tuple[dict[str, list[_Row]], list[str]]:
+    """Return each subject's rows, and the headings of the user's own columns."""
     sheets = read_sheets(path)
     with about(path):
         by_subject: dict[str, list[_Row]] = {}
         rows = _continued(_only_table(sheets))
-        if ignored := _own_columns([row for _, row in rows]):
-            notify(f"Ignoring these columns of {path}: {', '.join(ignored)}")
+        own = _own_columns([row for _, row in rows])
         for line, row in rows:
             with about(f"line {line}"):
                 by_subject.setdefault(row.get("subject", ""), []).append(_clean(row, path.parent))
         if not by_subject:
             raise InputError("the table has no rows under its header. Add one for each series.")
         _check_distinct(by_subject)
-        return [_subject(name, rows) for name, rows in by_subject.items()]
+    return by_subject, own
 
 
 def _own_columns(rows: list[_Row]) -> list[str]:
