@@ -45,6 +45,8 @@ class ScanMaps:
     """The corrected spectra before any PCA and resampling, from which regions are estimated."""
     t1_s: Tensor | None = None
     """The T1 map that AREX was made with."""
+    b1_map: Tensor | None = None
+    """The relative B1, if WASABI has mapped it."""
     difference_spectra: Tensor | None = None
     """The Lorentzian difference at each offset of `corrected`."""
     labels: Tensor | None = None

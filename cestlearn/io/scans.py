@@ -41,6 +41,8 @@ class SubjectFiles:
     wassr_offsets: Source | None = None
     wasabi: Source | None = None
     wasabi_offsets: Source | None = None
+    time_point: int | None = None
+    """The repeat, counted from 1, that these files stand for when repeats are time points."""
 
     def __post_init__(self) -> None:
         for name in ("wassr", "wasabi"):
@@ -87,7 +89,8 @@ class SubjectFiles:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain values, where an array in memory has only its name."""
-        return _plain(self) | {"series": tuple(map(_plain, self.series))}
+        plain = {name: value for name, value in _plain(self).items() if name != "time_point"}
+        return plain | {"series": tuple(map(_plain, self.series))}
 
 
 @dataclass(frozen=True)

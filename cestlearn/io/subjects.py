@@ -22,7 +22,8 @@ from cestlearn.io.sources import has_header, require_source
 from cestlearn.io.workbooks import read_sheets
 
 REQUIRED = ("subject", "images")
-_SHARED = tuple(f.name for f in fields(SubjectFiles) if f.name not in ("subject", "series", "role"))
+_NO_FILES = ("subject", "series", "role", "time_point")
+_SHARED = tuple(field.name for field in fields(SubjectFiles) if field.name not in _NO_FILES)
 """The columns of the files that all rows of a subject share."""
 FILES = ("images", "offsets", "m0", "b0_map", *_SHARED)
 COLUMNS = ("subject", "b1_ut", "repeats", "role", *FILES)

@@ -29,7 +29,7 @@ from cestlearn.report.tables import Table, median_table
 from cestlearn.settings.scans import Output
 
 REGIONS = "regions.csv"
-LABELS = "region_labels"
+LABELS, M0, B1_MAP = "region_labels", "m0", "b1_map"
 CORRECTED, FITTED, DIFFERENCE = "corrected_spectra", "fitted_spectra", "ld_spectra"
 SPECTRA_OFFSETS = "spectra_offsets.txt"
 
@@ -129,6 +129,8 @@ def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> list[Reg
         write_images(folder, group, grid)
     if maps.labels is not None:
         write_image(folder / f"{LABELS}.nii.gz", maps.labels.int(), grid, fill=0)
+    if maps.b1_map is not None:
+        write_image(folder / f"{B1_MAP}.nii.gz", maps.b1_map, grid)
     if maps.difference_spectra is not None and maps.corrected:
         write_image(folder / f"{DIFFERENCE}.nii.gz", maps.difference_spectra, grid)
         write_offsets(folder / "ld_offsets.txt", maps.corrected.offsets_ppm)

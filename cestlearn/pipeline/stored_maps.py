@@ -106,6 +106,8 @@ def _read(
         maps["corrected"] = Spectra(rows(map_folders.CORRECTED), offsets_ppm, status)
     if map_folders.DIFFERENCE in others:
         maps["difference_spectra"] = rows(map_folders.DIFFERENCE)
+    if map_folders.B1_MAP in others:
+        maps["b1_map"] = rows(map_folders.B1_MAP)
     if map_folders.LABELS in others:
         maps["labels"] = rows(map_folders.LABELS).long()
     if pools:
@@ -123,7 +125,7 @@ def _read(
 def _group_of(name: str, pools: PoolTable | None, names: list[str]) -> str:
     """Return the field of `Maps` that holds an image, or "" for one that is no map."""
     spectra = (map_folders.CORRECTED, map_folders.FITTED, map_folders.DIFFERENCE)
-    if name in (STATUS, map_folders.LABELS, *spectra):
+    if name in (STATUS, map_folders.LABELS, map_folders.M0, map_folders.B1_MAP, *spectra):
         return ""
     if pools is None:
         is_sd = name.endswith("_sd") and name.removesuffix("_sd") in names
