@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, about
 from cestlearn.core.header import M0_LISTED_PPM, Header, train_length_s
+from cestlearn.io.pulseq_levels import Pulse, split_levels
 from cestlearn.io.sources import parsing
 from cestlearn.io.text import read_text
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
 
 MAX_SEQUENCE_BYTES = 200_000_000
-_SAME_B1 = 0.01
+_B1_KEYS = ("b1", "b1pa", "b1cwpe", "b1rms")
 _Rows = list[list[str]]
 
 
 def read_pulseq(path: Path) -> Header:
-    """Read the offsets, the M0 frames, the peak B1 and the timing of a sequence file."""
+    """Read the offsets, the M0 frames, the B1 levels and the timing of a sequence file."""
     sections: dict[str, _Rows] = {"[DEFINITIONS]": [], "[BLOCKS]": [], "[RF]": []}
     rows = None
     for line in map(str.strip, read_text(path, MAX_SEQUENCE_BYTES).splitlines()):
@@ -42,30 +43,28 @@ def read_pulseq(path: Path) -> Header:
     with parsing(path, "a Pulseq file"):
         offsets, m0_offset = tuple(map(float, definitions["offsets_ppm"])), number("m0_offset")
         blocks = sections["[BLOCKS]"]
-        amplitudes, played_mhz = _saturation(sections["[RF]"], blocks, offsets, m0_offset)
-        levels = _b1_levels_ut(blocks, amplitudes)
-        if len(levels) > 1:
-            raise InputError(
-                f"{path}: it saturates at {len(levels)} B1 levels, with peaks of "
-                f"{', '.join(f'{level:.2g}' for level in levels)} µT, which must not be averaged. "
-                "List one level's offsets in a text file. Then choose a level with `repeats`, or "
-                "give each its own row in a table, with the columns repeats and b1_ut."
-            )
+        pulses, hz_per_ppm = _saturation(sections["[RF]"], blocks, offsets, m0_offset)
+        readouts = _before_each_readout(blocks, pulses)
         # Early Pulseq-CEST files start with an unsaturated frame that their list leaves out.
         starts_with_m0 = definitions.get("run_m0_scan", [])[:1] in (["1"], ["True"], ["true"])
-        n_readouts = sum(block[6] != "0" for block in blocks)
-        if starts_with_m0 and offsets[0] != m0_offset and n_readouts != len(offsets):
+        if starts_with_m0 and offsets[0] != m0_offset and len(readouts) != len(offsets):
             m0_offset = m0_offset or M0_LISTED_PPM
             offsets = (m0_offset, *offsets)
-        stated_mhz = number("freq")
-        if played_mhz and not math.isclose(played_mhz, stated_mhz or 0, rel_tol=1e-3):
-            stated_mhz = round(played_mhz, 3)
+        stated_b1 = [list(map(float, definitions[key])) for key in _B1_KEYS if key in definitions]
+        with about(path):
+            offsets, levels = split_levels(readouts, offsets, m0_offset, stated_b1)
+        stated_mhz, in_ppm = number("freq"), 0 < hz_per_ppm < 1.5
+        if hz_per_ppm > 1.5 and not math.isclose(hz_per_ppm, stated_mhz or 0, rel_tol=1e-3):
+            stated_mhz = round(hz_per_ppm, 3)
+        peak_b1_ut = max((pulse.b1_ut for played in readouts for pulse in played), default=0)
         return Header(
             offsets,
             "ppm",
             m0_frames=tuple(n for n, w in enumerate(offsets, 1) if m0_offset and w == m0_offset),
             design_frequency_mhz=stated_mhz,
-            peak_b1_ut=max(levels, default=0) or number("b1", "b1rms"),
+            suits_any_field=in_ppm or None,
+            peak_b1_ut=None if levels else peak_b1_ut or number("b1", "b1rms"),
+            levels=levels,
             pulse_s=number("tp"),
             saturation_s=number("tsat")
             or train_length_s(number("n_pulses"), number("tp"), number("td")),
@@ -76,31 +75,42 @@ def read_pulseq(path: Path) -> Header:
 
 def _saturation(
     pulses: _Rows, blocks: _Rows, offsets: tuple[float, ...], m0_offset: float | None
-) -> tuple[dict[str, float], float | None]:
-    """Return the amplitudes in Hz of the saturation pulses by their IDs, and their Hz per ppm.
+) -> tuple[dict[str, Pulse], float]:
+    """Return the saturation pulses by their IDs, and their Hz per ppm, or 0 if that is unknown.
 
     The definitions of B1 and frequency are often from another sequence, so the pulses count.
     The saturation's frequencies follow the listed offsets. The slices' may do so by chance, but
     their pulses come with a gradient.
     """
     unselective = {block[2] for block in blocks if block[3:6] == ["0"] * 3}
-    groups: dict[tuple[float, str], dict[str, tuple[float, float]]] = defaultdict(dict)
+    groups: dict[tuple[float, str], dict[str, float]] = defaultdict(dict)
     for row in pulses:
         ppm, hz = (row[7], row[9]) if len(row) > 9 else ("0", row[-2])  # Version 1.5 has both.
-        groups[abs(float(row[1])), row[2]][row[0]] = float(ppm), float(hz)
+        groups[abs(float(row[1])), row[2]][row[0]] = float(ppm) + float(hz)
+    played = {key: np.unique(list(group.values())) for key, group in groups.items()}
     lists = (np.unique(offsets), np.unique([w for w in offsets if w != m0_offset]))
-    scales = {
-        key: scale
-        for key, group in groups.items()
-        for listed in lists
-        if (scale := _scale(np.unique([sum(pair) for pair in group.values()]), listed))
-    }
+    scales = {key: s for key in groups for listed in lists if (s := _scale(played[key], listed))}
     plain = [key for key, group in groups.items() if unselective & group.keys()]
-    plain.sort(key=lambda key: -len(set(groups[key].values())))
+    plain.sort(key=lambda key: -len(played[key]))
     chosen = [key for key in plain if key in scales] or list(scales) or plain[:1]
-    amplitudes = {pulse: key[0] for key in chosen for pulse in groups[key]}
-    # Pulses that are given in ppm have a scale of 1, and suit any scanner.
-    return amplitudes, next((scales[key] for key in chosen if scales.get(key, 1) > 1.5), None)
+    if not chosen:
+        return {}, 0
+    # A B1 level may have only some of the listed offsets.
+    alike = [key for key in plain if key[1] == chosen[0][1] and len(played[key]) > 2]
+    together = np.unique([hz for key in alike for hz in played[key]])
+    scale = scales.get(chosen[0]) or max(_scale(together, listed) or 0 for listed in lists)
+    if scale:
+        chosen += [
+            key
+            for key in alike
+            if np.isclose(played[key][:, None] / scale, lists[0], 1e-3, 0.01).any(axis=1).all()
+        ]
+    saturation = {
+        number: Pulse(key[0] / GAMMA_HZ_PER_UT, frequency / scale if scale else math.nan)
+        for key in chosen
+        for number, frequency in groups[key].items()
+    }
+    return saturation, scale
 
 
 def _scale(played: np.ndarray, listed: np.ndarray) -> float | None:
@@ -111,15 +121,12 @@ def _scale(played: np.ndarray, listed: np.ndarray) -> float | None:
     return scale if np.allclose(played, scale * listed, rtol=1e-3, atol=scale / 100) else None
 
 
-def _b1_levels_ut(blocks: _Rows, amplitudes: dict[str, float]) -> list[float]:
-    """Return the distinct peaks that the saturation has between two readouts, in their order."""
-    peaks = [0.0]
+def _before_each_readout(blocks: _Rows, pulses: dict[str, Pulse]) -> list[set[Pulse]]:
+    """Return for each readout the saturation pulses that were played since the one before."""
+    readouts: list[set[Pulse]] = [set()]
     for block in blocks:
-        peaks[-1] = max(peaks[-1], amplitudes.get(block[2], 0) / GAMMA_HZ_PER_UT)
+        if block[2] in pulses:
+            readouts[-1].add(pulses[block[2]])
         if block[6] != "0":
-            peaks.append(0)
-    levels: list[float] = []
-    for peak in filter(None, dict.fromkeys(peaks)):
-        if not any(math.isclose(peak, level, rel_tol=_SAME_B1) for level in levels):
-            levels.append(peak)
-    return levels
+            readouts.append(set())
+    return readouts if readouts[-1] else readouts[:-1]

@@ -10,9 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.core.cautions import caution
-from cestlearn.core.errors import InputError, about
-from cestlearn.core.header import Header
+from cestlearn.core.errors import InputError, about, listed
+from cestlearn.core.header import SAME_FREQUENCY, Header
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.repeats import Repeats
 from cestlearn.core.scan import Placement
@@ -20,10 +19,10 @@ from cestlearn.io.arrays import read_array
 from cestlearn.io.images import Image
 from cestlearn.io.offsets import in_ppm, read_offset_source, where_to_find
 from cestlearn.io.sidecars import read_sidecar
-from cestlearn.io.sources import Source, short_name, sidecar_of
+from cestlearn.io.sources import Source, sidecar_of
 from cestlearn.settings.scans import Reading
 
-_SAME_FREQUENCY, _SAME_B1 = 0.01, 0.05
+_SAME_B1 = 0.05
 _OVERRIDE = "Leave that option out or, if the header is wrong, add `override_header=True`."
 
 
@@ -44,6 +43,47 @@ class Stack:
     def n_repeats(self) -> int:
         """The number of times that the images run through the offsets."""
         return self.images.shape[3] // len(self.offsets_ppm)
+
+    def check_one_reading(self) -> None:
+        """Refuse a sequence file for another frequency, unless the user has said how it ran."""
+        header = self.header
+        if header.played_per_listed != 1:
+            raise InputError(
+                f"{self.source}: the sequence file was made for {header.design_frequency_mhz:g} "
+                f"MHz, and the scanner ran at {header.frequency_mhz:g} MHz. If the scanner played "
+                f"this very file, its 3.5 ppm fell on {3.5 * header.played_per_listed:.2f} ppm: "
+                "add `offset_unit='hz'`. If the sequence was made again for this scanner, add "
+                "`offset_unit='ppm'`."
+            )
+
+    def by_level(self, b1_ut: float | None = None) -> list["Stack"]:
+        """Split a sequence with several B1 levels into them, or return only that at `b1_ut`."""
+        levels, header = self.header.levels, self.header
+        if not levels:
+            return [self]
+        if b1_ut:
+            levels = (min(levels, key=lambda level: abs(level.b1_ut - b1_ut)),)
+            if _differs(levels[0].b1_ut, b1_ut, _SAME_B1):
+                raise InputError(
+                    f"{self.source}: `b1_ut` is {b1_ut:g}, but the sequence has the levels "
+                    f"{listed([f'{level.b1_ut:g}' for level in header.levels])} µT. Choose one of "
+                    "them, or leave that option out to use all."
+                )
+        stacks, repeats = [], self.images.unflatten(3, (self.n_repeats, -1))
+        for level in levels:
+            frames = list(level.frames)
+            own = replace(
+                header,
+                offsets=tuple(header.offsets[frame] for frame in frames),
+                m0_frames=tuple(n for n, f in enumerate(frames, 1) if f + 1 in header.m0_frames),
+                b1_ut=level.b1_ut,
+                peak_b1_ut=level.peak_b1_ut,
+                levels=(),
+            )
+            images, offsets_ppm = repeats[..., frames].flatten(3), self.offsets_ppm[frames]
+            source = f"{self.source} at {level.b1_ut:g} µT"
+            stacks.append(Stack(source, images, self.placement, offsets_ppm, own))
+        return stacks
 
     def repeat_numbers(self, choice: Repeats | None) -> list[int]:
         """Return the repeats that the user chose, counted from 0."""
@@ -110,14 +150,16 @@ def read_stack(
     `b1_ut` is the nominal B1 that the user has given.
     """
     unit, frequency_mhz = reading.offset_unit, reading.frequency_mhz
-    listed = read_offset_source(offsets, unit) if offsets else Header()
+    of_list = read_offset_source(offsets, unit) if offsets else Header()
     array = array or read_described(images)
     source = f"{images} with {offsets}" if offsets else str(images)
-    header = listed.over(array.header)
-    scanner_mhz = array.header.frequency_mhz or listed.frequency_mhz
+    header = of_list.over(array.header)
+    scanner_mhz = array.header.frequency_mhz or of_list.frequency_mhz
     header = replace(header, frequency_mhz=frequency_mhz or scanner_mhz)
     if not header.offsets:
         raise InputError(f"{images}: the offsets are not in the images. {where_to_find(option)}")
+    if option != "wasabi_offsets":  # A WASABI series shows by itself which reading holds.
+        header = _in_chosen_unit(header, unit)
     with about(offsets or images):
         offsets_ppm = in_ppm(header, unit, header.frequency_mhz, known_ppm)
         if max(header.m0_frames, default=0) > len(offsets_ppm):
@@ -130,11 +172,10 @@ def read_stack(
     )
     if not reading.override_header:
         with about(images):
-            _check_agrees("`frequency_mhz`", frequency_mhz, scanner_mhz, _SAME_FREQUENCY)
+            _check_agrees("`frequency_mhz`", frequency_mhz, scanner_mhz, SAME_FREQUENCY)
             _check_agrees("`b1_ut`", b1_ut, header.b1_ut, _SAME_B1)
             if other_list:
                 raise InputError(f"the header lists other offsets than {offsets}. {_OVERRIDE}")
-    _check_design_frequency(header, offsets)
     if not other_list and not header.m0_frames and len(array.header.offsets) == len(offsets_ppm):
         header = replace(header, m0_frames=array.header.m0_frames)
     return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header)
@@ -164,14 +205,13 @@ def _check_agrees(name: str, given: float | None, stated: float | None, toleranc
         raise InputError(f"{name} is {given:g}, but the header says {stated:g}. {_OVERRIDE}")
 
 
-def _check_design_frequency(header: Header, offsets: Source | None) -> None:
-    scanner_mhz = header.frequency_mhz
-    if _differs(header.design_frequency_mhz, scanner_mhz, _SAME_FREQUENCY):
-        caution(
-            f"{short_name(offsets or '')} was made for {header.design_frequency_mhz:g} MHz, and "
-            f"the scanner ran at {scanner_mhz:g}. Its offsets count in ppm as listed, which is "
-            "right if the sequence was made again for this scanner."
-        )
+def _in_chosen_unit(header: Header, unit: str | None) -> Header:
+    """Take a sequence file that was made for another frequency by its Hz or its ppm, as chosen."""
+    if unit is None or header.played_per_listed == 1:
+        return header
+    scale = header.played_per_listed if unit == "hz" else 1
+    offsets = tuple(offset * scale for offset in header.offsets)
+    return replace(header, offsets=offsets, design_frequency_mhz=header.frequency_mhz)
 
 
 def _as_frames(array: Image, n_offsets: int) -> NDArray[Any]:

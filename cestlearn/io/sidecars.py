@@ -44,6 +44,8 @@ class _Sidecar(BaseModel):
     )
     m0_frames: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_flat)] = ()
     frequency_mhz: _Positive = None
+    design_frequency_mhz: _Positive = None
+    suits_any_field: bool | None = None
     b1_ut: _Positive = None
     peak_b1_ut: _Positive = None
     pulse_s: _Seconds = None
@@ -116,6 +118,6 @@ def m0_file_of(sidecar: Path) -> str | None:
 def write_sidecar(path: Path, header: Header, m0_file: str | None) -> None:
     """Write a header, whose offsets must be in ppm, as a JSON sidecar."""
     fields = {"offsets_ppm": header.offsets} | asdict(header) | {"m0_file": m0_file}
-    left_out = ("offsets", "offset_unit", "design_frequency_mhz")
+    left_out = ("offsets", "offset_unit", "levels")
     known = {k: v for k, v in fields.items() if k not in left_out and v not in (None, ())}
     path.write_text(json.dumps({_VERSION_KEY: FORMAT_VERSION} | known, indent=1), encoding="utf-8")

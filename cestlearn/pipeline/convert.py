@@ -32,7 +32,7 @@ def run(request: ScanRequest, output: Output) -> Outcome:
         if row := _write_lone_image(folder, files):
             return Outcome("Converted", [*table, row], output.out / row[0])
         for number, repeat in each_repeat(files, reading).items():
-            levels = read_levels(repeat, reading, list_m0=False)[1]
+            levels = read_levels(repeat, reading, list_m0=False, one_reading=False)[1]
             for index, level in enumerate(levels, 1):
                 name = f"cest_{index}" if len(levels) > 1 else "cest"
                 name += f"_repeat_{number}" if number else ""

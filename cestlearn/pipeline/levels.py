@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from cestlearn.core.cautions import collect_cautions
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, listed
 from cestlearn.core.header import M0_LISTED_PPM
 from cestlearn.core.tensors import content_hash
 from cestlearn.core.threads import run_tasks
@@ -63,27 +63,40 @@ def read_levels(
     known_ppm: Sequence[float] = (),
     list_m0: bool = True,
     identify: bool = False,
+    one_reading: bool = True,
 ) -> tuple[Space, list[SeriesImages], list[str]]:
-    """Read the series by ascending B1. Return their grid, the series, and the steps taken."""
+    """Read the series by ascending B1. Return their grid, the series, and the steps taken.
 
-    def read(entry: SeriesFiles) -> tuple[SeriesFiles, Stack]:
+    With `one_reading`, a sequence file for another frequency needs the user's word on how it ran.
+    """
+
+    def read(entry: SeriesFiles) -> list[tuple[SeriesFiles, Stack]]:
         stack = read_stack(entry.images, entry.offsets, reading, known_ppm, b1_ut=entry.b1_ut)
+        if one_reading:
+            stack.check_one_reading()
         m0_file = entry.m0 or m0_named_by_sidecars(entry.images, entry.offsets)
-        return replace(entry, b1_ut=entry.b1_ut or stack.header.b1_ut, m0=m0_file), stack
+        return [
+            (replace(entry, b1_ut=entry.b1_ut or level.header.b1_ut, m0=m0_file), level)
+            for level in stack.by_level(entry.b1_ut)
+        ]
 
     in_threads = all(is_thread_safe(entry.images) for entry in files.series)
-    pairs = run_tasks(read, files.series) if in_threads else list(map(read, files.series))
+    by_file = run_tasks(read, files.series) if in_threads else list(map(read, files.series))
+    pairs = [pair for of_file in by_file for pair in of_file]
     files.check_levels([entry.b1_ut for entry, _ in pairs])
     pairs.sort(key=lambda pair: pair[0].b1_ut or 0)
     entry, stack = pairs[0]
     space = Space(entry.images, tuple(stack.images.shape[:3]), stack.placement)
     levels, steps = list[SeriesImages](), []
+    if len(pairs) > len(by_file):
+        levels_ut = listed([f"{entry.b1_ut:g}" for entry, _ in pairs])
+        steps.append(f"The sequence file's B1 levels of {levels_ut} µT, as separate series")
     for entry, stack in pairs:
         n_frames = len(stack.offsets_ppm)
         numbers = stack.repeat_numbers(entry.repeats or reading.repeats)
         if stack.n_repeats > 1:
-            listed = ", ".join(str(number + 1) for number in numbers)
-            which = f"Average of the repeats {listed}" if len(numbers) > 1 else f"Repeat {listed}"
+            chosen = ", ".join(str(number + 1) for number in numbers)
+            which = f"Average of the repeats {chosen}" if len(numbers) > 1 else f"Repeat {chosen}"
             steps.append(f"{which}, of {stack.n_repeats}")
         m0, per_repeat = None, 1
         if entry.m0:

@@ -1,7 +1,8 @@
 """B0 and B1 from WASABI: the Rabi oscillation that one short block pulse leaves over the offsets.
 
 Z = c |1 - d f1² / (f1² + δ²) sin²(π tp √(f1² + δ²))|, where f1 is B1 and δ the detuning, in Hz.
-It has many local minima, so a grid search starts the least-squares fit.
+It has many local minima, so a grid search starts the least-squares fit. Where a side lobe fits
+about as well as the centre, the voxel's neighbours decide, because B0 is smooth.
 """
 
 import math
@@ -9,14 +10,18 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, about, listed
+from cestlearn.core.header import Header
+from cestlearn.core.scan import Grid, Series
 from cestlearn.fitting.backends.torch_backend import least_squares
 from cestlearn.fitting.result import r_squared
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
+from cestlearn.settings.scans import Reading
 
 _WINDOW_PPM = 10.0
 _MIN_SAMPLES = 12
@@ -34,6 +39,10 @@ _GRID_CYCLES = 0.035
 _MAX_CYCLES = 4.0
 _N_STARTS = 4
 """A side lobe can pass for the centre, and the grid is too coarse to tell them apart."""
+_CLEARLY_WORSE = 8.0
+"""A minimum with this many times the lowest cost is no rival, even if the model is a little off."""
+_SAME_LOBE_CYCLES = 0.25
+_VOXELS_FOR_FREQUENCY = 256
 _TRIAL_STEPS, _FINAL_STEPS = 3, 20
 _MIN_R_SQUARED = 0.85
 _VOXELS_PER_SEARCH, _VOXELS_PER_BATCH = 512, 4096
@@ -57,8 +66,66 @@ class Fields:
     r_squared: Tensor
 
 
-def fit_wasabi(signal: Tensor, offsets_ppm: Tensor, pulse: Pulse) -> Fields:
-    """Fit B0 and B1 to `signal` (n_voxels, n_offsets), which needs neither normalising nor M0."""
+def map_fields(series: Series, grid: Grid, reading: Reading) -> tuple[Fields, str]:
+    """Fit a WASABI series in the voxels of `grid`, and describe the fit in a sentence.
+
+    A sequence file for another frequency was either played as it is, or made again for the
+    scanner. The period of the oscillation shows which.
+    """
+    header, offsets_ppm = series.header, series.offsets_ppm
+    with about(series.source):
+        pulse = _pulse_of(header, reading)
+        step = (
+            f"WASABI fit for {pulse.b1_ut:.3g} µT and {1000 * pulse.duration_s:g} ms, at "
+            f"{pulse.frequency_mhz:g} MHz"
+        )
+        if header.played_per_listed != 1:
+            sample = series.signal[:: math.ceil(len(series.signal) / _VOXELS_FOR_FREQUENCY)]
+            played_ppm = offsets_ppm * header.played_per_listed
+            as_listed, as_played = (
+                _fit(sample, offsets, pulse).r_squared for offsets in (offsets_ppm, played_ppm)
+            )
+            step += f". The sequence file was made for {header.design_frequency_mhz:g} MHz, and "
+            if (as_played - as_listed).nanmedian() >= 0:
+                offsets_ppm, step = played_ppm, f"{step}its offsets in Hz fit the images best"
+            else:
+                step += "its offsets in ppm fit the images best"
+        mask = grid.mask if grid.is_image else None
+        return fit_wasabi(series.signal, offsets_ppm, pulse, mask), step
+
+
+def _pulse_of(header: Header, reading: Reading) -> Pulse:
+    """Return the WASABI pulse, from the user's settings or else from the series' header."""
+    duration_s = reading.wasabi_pulse_ms / 1000 if reading.wasabi_pulse_ms else header.pulse_s
+    b1_ut = reading.wasabi_b1_ut or header.peak_b1_ut or header.b1_ut
+    if b1_ut and duration_s and header.frequency_mhz:
+        return Pulse(b1_ut, duration_s, header.frequency_mhz)
+    values = {
+        "`wasabi_b1_ut`": b1_ut,
+        "`wasabi_pulse_ms`": duration_s,
+        "`frequency_mhz`": header.frequency_mhz,
+    }
+    missing = [name for name, value in values.items() if not value]
+    raise InputError(f"WASABI needs values that the files lack. Give {listed(missing)}.")
+
+
+def fit_wasabi(
+    signal: Tensor, offsets_ppm: Tensor, pulse: Pulse, mask: Tensor | None = None
+) -> Fields:
+    """Fit B0 and B1 to `signal` (n_voxels, n_offsets), which needs neither normalising nor M0.
+
+    `mask` (x, y, z) says where the voxels lie. Without it, each takes its lowest minimum.
+    """
+    fields = _fit(signal, offsets_ppm, pulse, mask)
+    if (share := fields.shift_ppm.isfinite().float().mean()) < 0.5:
+        raise InputError(
+            f"the WASABI model fits only {share:.0%} of the mask. Check that this is the WASABI "
+            "series, and its offsets, B1 and pulse duration."
+        )
+    return fields
+
+
+def _fit(signal: Tensor, offsets_ppm: Tensor, pulse: Pulse, mask: Tensor | None = None) -> Fields:
     near = offsets_ppm.abs() <= _WINDOW_PPM
     distinct = offsets_ppm[near].unique()
     if len(distinct) < _MIN_SAMPLES or not distinct[0] < 0 < distinct[-1]:
@@ -81,29 +148,67 @@ def fit_wasabi(signal: Tensor, offsets_ppm: Tensor, pulse: Pulse) -> Fields:
     upper = offsets.new_tensor([_UNBOUNDED, _MAX_DEPTH, _UNBOUNDED, _UNBOUNDED])
     refine = partial(least_squares, partial(_spectrum_and_jacobian, offsets=offsets))
 
-    def fit(batch: Tensor) -> Tensor:
-        z = (batch / batch.amax(dim=1, keepdim=True)).nan_to_num(0, 0, 0)
+    def minima(z: Tensor) -> Tensor:
         starts = torch.cat([search.starts(part) for part in z.split(_VOXELS_PER_SEARCH)])
         repeated = z.repeat_interleave(_N_STARTS, dim=0)
         trials = refine(repeated, starts.clamp(lower, upper), lower, upper, _TRIAL_STEPS)
-        best = trials.cost.view(-1, _N_STARTS).nan_to_num(torch.inf).argmin(dim=1)
-        start = trials.parameters[best + _N_STARTS * torch.arange(len(z))]
+        return torch.column_stack([trials.parameters, trials.cost]).view(len(z), _N_STARTS, -1)
+
+    def finish(z: Tensor, start: Tensor) -> Tensor:
         final = refine(z, start, lower, upper, _FINAL_STEPS)
         return torch.column_stack([final.parameters, r_squared(z, final.cost)])
 
-    batches = signal[:, near].float().split(_VOXELS_PER_BATCH)
-    *_, f1, shift, explained = torch.cat(list(map(fit, batches))).T
-    relative_b1 = f1 / nominal
-    found = (explained >= _MIN_R_SQUARED) & (shift > offsets.min()) & (shift < offsets.max())
-    found &= (relative_b1 >= _RELATIVE_B1[0]) & (relative_b1 <= _RELATIVE_B1[1])
-    found &= signal[:, near].isfinite().all(dim=1)
-    if found.float().mean() < 0.5:
-        raise InputError(
-            f"the WASABI model fits only {found.float().mean():.0%} of the mask. Check that this "
-            "is the WASABI series, and its offsets, B1 and pulse duration."
+    signal = signal[:, near].float()
+    spectra = (signal / signal.amax(dim=1, keepdim=True)).nan_to_num(0, 0, 0)
+    batches = spectra.split(_VOXELS_PER_BATCH)
+    trials, voxels = torch.cat(list(map(minima, batches))), torch.arange(len(signal))
+    costs = trials[..., 4].nan_to_num(torch.inf)
+    best, found = costs.argmin(dim=1), signal.isfinite().all(dim=1)
+    if mask is not None:
+        explained = r_squared(spectra, costs.amin(dim=1))
+        best, found = _choose_lobes(
+            trials[..., 3], costs, found & (explained >= _MIN_R_SQUARED), mask
         )
+    starts = trials[voxels, best, :4].split(_VOXELS_PER_BATCH)
+    *_, f1, shift, explained = torch.cat(list(map(finish, batches, starts))).T
+    relative_b1 = f1 / nominal
+    found &= (explained >= _MIN_R_SQUARED) & (shift > offsets.min()) & (shift < offsets.max())
+    found &= (relative_b1 >= _RELATIVE_B1[0]) & (relative_b1 <= _RELATIVE_B1[1])
     shift_ppm = (shift / per_ppm).masked_fill(~found, torch.nan)
     return Fields(shift_ppm, relative_b1.masked_fill(~found, torch.nan), explained)
+
+
+def _choose_lobes(
+    shifts: Tensor, costs: Tensor, usable: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Choose among each voxel's minima (n_voxels, n_starts), and tell where that has succeeded.
+
+    The voxels with the clearest minimum keep it. From them, the choice spreads to the others,
+    which need a good minimum at the shift of the nearest voxel that is decided.
+    """
+    lowest, best = costs.min(dim=1, keepdim=True)
+    is_other = (shifts - shifts.gather(1, best)).abs() > _SAME_LOBE_CYCLES
+    margin = costs.masked_fill(~is_other, torch.inf).amin(dim=1) / lowest[:, 0]
+    best = best[:, 0]
+    if not usable.any():
+        return best, usable
+    decided = usable & (margin >= margin[usable].nanmedian().clamp_max(_CLEARLY_WORSE))
+    costs = costs.masked_fill(costs > _CLEARLY_WORSE * lowest, torch.inf)
+    places, volume = mask.nonzero(), torch.empty(mask.shape)
+    while len(rest := (usable & ~decided).nonzero()[:, 0]):
+        volume.fill_(torch.nan)[mask] = shifts.gather(1, best[:, None])[:, 0].where(
+            decided, torch.nan
+        )
+        nearest = distance_transform_edt(
+            volume.isnan().numpy(), return_distances=False, return_indices=True
+        )
+        expected = volume[tuple(torch.from_numpy(nearest)[:, *places[rest].T].long())]
+        is_far = (shifts[rest] - expected[:, None]).abs() > _SAME_LOBE_CYCLES
+        cost, choice = costs[rest].masked_fill(is_far, torch.inf).min(dim=1)
+        if not (agrees := cost.isfinite()).any():
+            break
+        best[rest[agrees]], decided[rest[agrees]] = choice[agrees], True
+    return best, decided
 
 
 class _Search:

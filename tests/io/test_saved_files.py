@@ -151,6 +151,7 @@ def test_the_pulses_tell_the_frequency_that_a_sequence_was_made_for():
     assert sequence().design_frequency_mhz == 127.729
     assert sequence(FREQ=123.2).design_frequency_mhz == 127.729
     assert sequence(in_ppm=True).design_frequency_mhz is None
+    assert sequence(in_ppm=True, FREQ=298).suits_any_field
 
 
 @pytest.mark.parametrize("flag", [1, "True"])
@@ -161,6 +162,7 @@ def test_an_unlisted_m0_scan_comes_first(flag):
 
 
 def test_b1_levels_are_not_taken_for_repeats():
-    with pytest.raises(InputError, match=r"3 B1 levels, with peaks of 0.3, 0.6, 0.9 µT"):
-        sequence(levels_ut=(0.3, 0.6, 0.9))
+    header, n = sequence(levels_ut=(0.9, 0.3), n_slices=2), len(OFFSETS)
+    assert header.offsets == 2 * tuple(OFFSETS)
+    assert [(level.b1_ut, level.frames[0]) for level in header.levels] == [(0.3, n), (0.9, 0)]
     assert sequence(levels_ut=(0.6, 0.6)).peak_b1_ut == pytest.approx(0.6, rel=1e-3)

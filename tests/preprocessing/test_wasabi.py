@@ -45,6 +45,17 @@ def test_the_fit_ends_where_scipy_does():
     np.testing.assert_allclose(ours, theirs, atol=5e-4)
 
 
+def test_neighbours_keep_a_voxel_off_a_side_lobe():
+    # B0 varies within each voxel, and the offsets are 4% off, so the model is a little wrong.
+    pulse, shift = Pulse(3.7, 0.005, 123.26), np.linspace(-1, 1, 60)
+    within = shift + np.linspace(-0.2, 0.2, 5)[:, None]
+    z = rotated(within, np.ones_like(within), pulse, 1.04 * WASABI_PPM, recovered=0).mean(axis=0)
+    series = (torch.tensor(z), torch.tensor(WASABI_PPM), pulse)
+    assert np.abs(fit_wasabi(*series).shift_ppm.numpy() - shift).max() > 1
+    in_a_row = torch.ones(60, 1, 1, dtype=torch.bool)
+    np.testing.assert_allclose(fit_wasabi(*series, in_a_row).shift_ppm, shift, atol=0.06)
+
+
 def test_another_kind_of_series_is_refused():
     noise = torch.rand(50, 31, generator=torch.Generator().manual_seed(0))
     with pytest.raises(InputError, match="fits only"):
