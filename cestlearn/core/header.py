@@ -56,6 +56,8 @@ class Header:
     m0_recovery_s: float | None = None
     frame_s: float | None = None
     """The time from one frame to the next, with the readout."""
+    value_unit: str | None = None
+    """The unit of a map's values in lower case, such as "hz" or "ms", if its file states it."""
     simulated: bool | None = None
     """True for a series from the simulator."""
 

@@ -31,6 +31,10 @@ class SeriesImages:
     m0_per_repeat: int
     fingerprints: frozenset[str]
     """Hashes of the chosen repeats and of all of them, if the scan is to be recognised later."""
+    numbers: tuple[int, ...] = (0,)
+    """The chosen repeats, counted from 0."""
+    every_repeat: tuple[Tensor, Tensor | None] | None = None
+    """The frames and the M0 images (x, y, z, n) before the repeats were chosen."""
 
     @property
     def averaged(self) -> tuple[Tensor, Tensor | None]:
@@ -52,7 +56,8 @@ def each_repeat(files: SubjectFiles, reading: Reading) -> dict[int | None, Subje
 
     def only(number: int) -> SubjectFiles:
         series = (replace(e, repeats=(number,)) if e in split else e for e in files.series)
-        return replace(files, subject=f"{files.subject}_repeat_{number}", series=tuple(series))
+        name = f"{files.subject}_repeat_{number}"
+        return replace(files, subject=name, series=tuple(series), time_point=number)
 
     return {n: only(n) for count in counts for n in range(1, count + 1)} or {None: files}
 
@@ -98,9 +103,10 @@ def read_levels(
             chosen = ", ".join(str(number + 1) for number in numbers)
             which = f"Average of the repeats {chosen}" if len(numbers) > 1 else f"Repeat {chosen}"
             steps.append(f"{which}, of {stack.n_repeats}")
-        m0, per_repeat = None, 1
+        m0, every_m0, per_repeat = None, None, 1
         if entry.m0:
             m0, per_repeat = maps.read_m0(entry.m0, space, n_frames, stack.n_repeats)
+            every_m0 = m0
             m0 = m0 if m0.shape[3] == per_repeat else pick_repeats(m0, per_repeat, numbers)
         images = space.frames(entry.images, Image(stack.images.numpy(), stack.placement))
         stack = replace(
@@ -108,8 +114,9 @@ def read_levels(
         )
         chosen_and_all = [stack.images, images] if images.shape[3] > n_frames else [stack.images]
         hashes = frozenset(content_hash([one]) for one in chosen_and_all if identify and not levels)
+        stack = with_m0_listed(stack) if list_m0 else stack
         levels.append(
-            SeriesImages(entry, with_m0_listed(stack) if list_m0 else stack, m0, per_repeat, hashes)
+            SeriesImages(entry, stack, m0, per_repeat, hashes, tuple(numbers), (images, every_m0))
         )
     return space, levels, list(dict.fromkeys(steps))
 
