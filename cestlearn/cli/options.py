@@ -36,9 +36,16 @@ def _options() -> dict[str, tuple[str, dict[str, Any]]]:
             "one per frame: a list, a Pulseq .seq file or JSON; default: the images' own",
             _BY_LEVEL,
         ),
-        "offset_unit": ("the unit of a list that does not state it", {"metavar": "ppm|hz"}),
+        "offset_unit": (
+            "the unit of a list that does not state it; for a .seq file made for another "
+            "frequency, which of its offsets hold",
+            {"metavar": "ppm|hz"},
+        ),
         "frequency_mhz": ("the scanner's frequency, to convert Hz and choose pools", _number("F")),
-        "override_header": ("use offsets, a frequency or a B1 that contradict the header", _FLAG),
+        "override_header": (
+            "use offsets, a frequency, a B1 or a map's unit that contradict the header",
+            _FLAG,
+        ),
         "b0_map_unit": ("default: its sidecar's, or ppm", {"metavar": "ppm|hz"}),
         "b1_map_unit": ("default: its sidecar's, or relative", {"metavar": "relative|percent|uT"}),
         "repeats": (
@@ -54,6 +61,13 @@ def _options() -> dict[str, tuple[str, dict[str, Any]]]:
         "mask": ("the voxels to map; default: made from the signal", _FILE),
         "normalisation": ("auto (by M0), baseline (by ±100 ppm) or none", {"metavar": "HOW"}),
         "motion_correction": ("leave the frames where they are", _OFF),
+        "mask_frame": (
+            "the frame that your mask, labels and maps fit, if the subject moved; default: found "
+            "from the images",
+            _COUNT,
+        ),
+        "frame_check": ("keep frames that look bad", _OFF),
+        "order_check": ("accept a list that looks out of step or mirrored", _OFF),
         "b1_map": ("B1 of the saturation", _FILE),
         "b1_readout_map": ("relative B1 of the readout", _FILE),
         "wasabi": ("a WASABI series, to map B0 and B1 from", _FILE),
@@ -86,7 +100,10 @@ def _options() -> dict[str, tuple[str, dict[str, Any]]]:
         "ld_spectra": ("write the Lorentzian difference at every offset", _FLAG),
         "save_spectra": ("write the corrected and the fitted spectra", _FLAG),
         "t1_map": ("in s or ms, for AREX", _FILE),
-        "labels": ("whole numbers, for regions.csv", _FILE),
+        "labels": (
+            "whole numbers that mark regions; a .tsv file of that name can name them",
+            _FILE,
+        ),
         "module": ("the class, if the network is your own", {"metavar": "FILE.py:Class"}),
         "onnx": ("also write model.onnx", _FLAG),
         "protocol": (", ".join(PROTOCOL_DEFAULTS), {"metavar": "P"}),

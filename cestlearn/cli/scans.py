@@ -19,8 +19,8 @@ from cestlearn.settings.validation import take_settings
 _SERIES = "offsets offset_unit frequency_mhz override_header repeats"
 _LEVELS = f"{_SERIES} m0 m0_frames b1_ut"
 _PULSE = "wasabi_b1_ut wasabi_pulse_ms"
-_SCAN = f"table {_LEVELS} mask normalisation motion_correction b1_map b1_map_unit b1_readout_map"
-_SCAN += f" wasabi wasabi_offsets {_PULSE}"
+_SCAN = f"table {_LEVELS} mask normalisation frame_check order_check motion_correction mask_frame"
+_SCAN += f" b1_map b1_map_unit b1_readout_map wasabi wasabi_offsets {_PULSE}"
 _CORRECTIONS = "b0_map b0_map_unit wassr wassr_offsets skip_frames b0_correction b1_correction"
 _FIT = "pca target_b1_ut resample_ppm backend device"
 _COHORT = "protocol n_healthy n_tumour n_stroke n_pool_lesions stroke_share shape noise seed pools"
@@ -40,7 +40,7 @@ def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     predict = add_command("predict", "apply a trained model to scans", _predict)
     _add_model(predict)
     _add_scan(predict, "*", _SCAN)
-    add_options(predict, "device", Predicting)
+    add_options(predict, "labels device", Predicting)
 
     summary = "write a model's offset lists for the scanner, and its coefficients or ONNX file"
     _add_model(export := add_command("export", summary, _export))

@@ -138,6 +138,8 @@ def _acquisition(header: Header, b1_ut: float | None) -> Iterator[_Row]:
         ("frame time", header.frame_s, "s"),
     )
     yield from ([name, f"{value:.4g} {unit}"] for name, value, unit in values if value is not None)
+    for level in header.levels:
+        yield ["B1 level", f"{level.b1_ut:g} µT, {len(level.frames)} frames"]
 
 
 def _measurements(quality: Quality) -> Iterator[_Row]:

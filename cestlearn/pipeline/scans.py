@@ -14,7 +14,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Scan
 from cestlearn.core.status import blank_failed
 from cestlearn.io.scans import SubjectFiles
-from cestlearn.io.subjects import read_subjects
+from cestlearn.io.subjects import read_scans
 from cestlearn.pipeline.arguments import ScanRequest, parse_scan
 from cestlearn.pipeline.conventional import normalise_scan
 from cestlearn.pipeline.levels import each_repeat
@@ -86,8 +86,8 @@ def load_scan(images: Any, offsets: Any = None, **options: Any) -> LoadedScan | 
             Images: `m0`, `mask`, `labels`, `b0_map`, `b1_map`, `b1_readout_map`, `t1_map`, and
             `wassr` or `wasabi` with `wassr_offsets` or `wasabi_offsets`.
             Settings: `b1_ut`, `offset_unit`, `frequency_mhz`, `normalisation`, `m0_frames`,
-            `skip_frames`, `motion_correction`, `override_header`, `b0_map_unit`, `b1_map_unit`,
-            `wasabi_b1_ut` and `wasabi_pulse_ms`.
+            `skip_frames`, `frame_check`, `order_check`, `motion_correction`, `mask_frame`,
+            `override_header`, `b0_map_unit`, `b1_map_unit`, `wasabi_b1_ut` and `wasabi_pulse_ms`.
             `repeats="each"` keeps repeats as time points, and `subject` names the scan.
     """
     request = parse_scan(images, options | {"offsets": offsets})
@@ -103,7 +103,7 @@ def load_scans(table: str | Path, **options: Any) -> Iterator[LoadedScan | ScanO
 def subjects_of(request: ScanRequest) -> list[SubjectFiles]:
     """Return the files of each subject that `request` names."""
     source = request.source
-    return read_subjects(source, progress.say) if isinstance(source, Path) else [source]
+    return read_scans(source) if isinstance(source, Path) else [source]
 
 
 def one_subject(request: ScanRequest) -> SubjectFiles:

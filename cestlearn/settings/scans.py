@@ -65,7 +65,14 @@ class Reading(Settings):
     m0_frames: OneOrMore[PositiveInt] = ()
     """M0 frames besides those at 150 ppm or more, counted from 1."""
     repeats: RepeatChoice = None
+    frame_check: bool = True
+    """Whether frames that are clearly bad are left out."""
+    order_check: bool = True
+    """Whether an offset list is refused if it looks out of step or mirrored."""
     motion_correction: bool = True
+    mask_frame: PositiveInt | None = None
+    """The frame that the mask, labels and field maps fit, counted from 1 through all repeats of
+    the lowest B1 level. None finds it from the images."""
     wasabi_b1_ut: PositiveFloat | None = None
     wasabi_pulse_ms: PositiveFloat | None = None
 
