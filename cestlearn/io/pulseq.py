@@ -21,15 +21,21 @@ _B1_KEYS = ("b1", "b1pa", "b1cwpe", "b1rms")
 _Rows = list[list[str]]
 
 
-def read_pulseq(path: Path) -> Header:
-    """Read the offsets, the M0 frames, the B1 levels and the timing of a sequence file."""
-    sections: dict[str, _Rows] = {"[DEFINITIONS]": [], "[BLOCKS]": [], "[RF]": []}
-    rows = None
+def read_sections(path: Path) -> dict[str, _Rows]:
+    """Read the rows of each section, such as "[RF]", as words. A missing section has no rows."""
+    sections: dict[str, _Rows] = defaultdict(list)
+    rows: _Rows = []
     for line in map(str.strip, read_text(path, MAX_SEQUENCE_BYTES).splitlines()):
         if line.startswith("["):
-            rows = sections.get(line)
-        elif rows is not None and line and not line.startswith("#"):
+            rows = sections[line]
+        elif line and not line.startswith("#"):
             rows.append(line.split())
+    return sections
+
+
+def read_pulseq(path: Path) -> Header:
+    """Read the offsets, the M0 frames, the B1 levels and the timing of a sequence file."""
+    sections = read_sections(path)
     definitions = {key.lower(): values for key, *values in sections["[DEFINITIONS]"]}
     if not definitions.get("offsets_ppm"):
         raise InputError(

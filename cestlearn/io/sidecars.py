@@ -117,7 +117,8 @@ def m0_file_of(sidecar: Path) -> str | None:
 
 def write_sidecar(path: Path, header: Header, m0_file: str | None) -> None:
     """Write a header, whose offsets must be in ppm, as a JSON sidecar."""
-    fields = {"offsets_ppm": header.offsets} | asdict(header) | {"m0_file": m0_file}
+    unit = {"hz": "Hz", "ut": "uT"}.get(header.value_unit or "", header.value_unit)  # As in BIDS.
+    fields = {"offsets_ppm": header.offsets} | asdict(header) | {"m0_file": m0_file, "Units": unit}
     left_out = ("offsets", "offset_unit", "levels", "value_unit")
     known = {k: v for k, v in fields.items() if k not in left_out and v not in (None, ())}
     path.write_text(json.dumps({_VERSION_KEY: FORMAT_VERSION} | known, indent=1), encoding="utf-8")

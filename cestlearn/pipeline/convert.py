@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.header import Header
 from cestlearn.io.output_folders import CONFIG, Outcome, results_folder
 from cestlearn.io.replacing import Scope
 from cestlearn.io.scans import SubjectFiles, paths_of
 from cestlearn.io.series import read_described
-from cestlearn.io.sidecars import write_sidecar
+from cestlearn.io.sidecars import unit_in_sidecar, write_sidecar
 from cestlearn.io.writers import write_volume
 from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.levels import SeriesImages, each_repeat, read_levels
@@ -54,6 +55,9 @@ def _write_lone_image(folder: Path, files: SubjectFiles) -> list[str]:
         return []
     volume = torch.from_numpy(array.values.astype(np.float32).reshape(array.values.shape[:3]))
     write_volume(folder / "image.nii.gz", volume, array.placement)
+    unit = unit_in_sidecar(files.series[0].images) or array.header.value_unit
+    header = Header(frequency_mhz=array.header.frequency_mhz, value_unit=unit)
+    write_sidecar(folder / "image.json", header, None)
     return ["image.nii.gz", " × ".join(map(str, volume.shape)), ""]
 
 

@@ -14,8 +14,9 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from cestlearn import InputError
-from cestlearn.core.cautions import CestWarning
+from cestlearn.core.cautions import CestWarning, collect_cautions
 from cestlearn.io.arrays import read_array
+from cestlearn.io.sidecars import unit_in_sidecar
 from references.scanners import FREQUENCY_MHZ, OBLIQUE, DicomWriter, item
 from references.scans import in_space
 
@@ -106,12 +107,29 @@ def test_a_moved_private_block_is_followed():
 
 def test_a_real_mosaic_without_its_csa_header():
     clean = real_mosaic()
-    rewrite(lambda dataset: [dataset.pop(tag) for tag in (0x0029_1010, 0x0029_1020)])
+    rewrite(lambda dataset: dataset.pop(0x0029_1010))
+    with collect_cautions() as cautions:
+        assert_reads_as("scan", *clean)
+    assert not cautions
+    rewrite(lambda dataset: dataset.pop(0x0029_1020))
     with pytest.warns(CestWarning, match="default order"):
         assert_reads_as("scan", *clean)
     rewrite(pydicom.Dataset.remove_private_tags)
     with pytest.raises(InputError, match="Export it with private tags"):
         read_array("scan")
+
+
+def test_the_protocol_counts_and_orders_a_mosaic_without_its_image_header():
+    downwards = OBLIQUE @ np.diag([1, 1, -1, 1])
+
+    def keep_only_the_protocol(dataset):
+        del dataset[0x0029_1010]
+        protocol = b"sSliceArray.lSize = 2\nsSliceArray.ucImageNumbTra = 0x1\n"
+        add_private(dataset, 0x29, "SIEMENS CSA HEADER", 0x20, "OB", protocol)
+
+    DicomWriter("scan", IMAGES, downwards).mosaic()
+    rewrite(keep_only_the_protocol)
+    assert_reads_as("scan", IMAGES, downwards)
 
 
 @pytest.mark.parametrize(("n_slices", "rows", "columns"), [(4, 2, 2), (5, 2, 3)])
@@ -145,7 +163,7 @@ def real_world(slope, intercept, unit):
     return [item(**scale, MeasurementUnitsCodeSequence=[code])]
 
 
-def test_a_philips_field_map_beside_its_magnitude():
+def test_a_philips_field_map_beside_its_magnitude(run):
     def as_philips(dataset, z, frame):
         slope, is_map = dataset.RescaleSlope, frame == 1
         del dataset.RescaleSlope, dataset.RescaleIntercept
@@ -158,6 +176,10 @@ def test_a_philips_field_map_beside_its_magnitude():
         read_array("scan")
     assert_reads_as("scan:magnitude", IMAGES[..., 0])
     assert_reads_as("scan:3.map", IMAGES[..., 1] - 500)
+    units = [read_array(f"scan:{kind}").header.value_unit for kind in ("magnitude", "map")]
+    assert units == [None, "hz"]
+    run("convert", "scan:map", "--out=field")
+    assert unit_in_sidecar("field/image.nii.gz") == "hz"
 
 
 def test_an_enhanced_file_maps_each_frame_to_its_unit():
@@ -212,3 +234,4 @@ def test_a_real_par_field_map_is_read_in_hz():
         read_array("b0.PAR")
     np.testing.assert_allclose(read_array("b0.PAR:map").values, 2170 * 0.2442 - 500, rtol=1e-5)
     np.testing.assert_allclose(read_array("b0.PAR:magnitude").values, 100 / 1.18623e-3, rtol=1e-5)
+    assert read_array("b0.PAR:map").header.value_unit == "hz"

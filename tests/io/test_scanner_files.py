@@ -91,6 +91,11 @@ def test_bruker_scans_bring_their_saturation_time(keys):
     assert (header.pulse_s, header.saturation_s) == (0.1, 2.095)
 
 
+def test_a_bruker_field_map_brings_its_unit():
+    write_bruker("7", REPEATS[0][..., :1], {}, VisuCoreDataUnits="( 1, 65 )\n<Hz>")
+    assert read_array("7").header.value_unit == "hz"
+
+
 def test_a_bruker_header_past_the_limit_is_refused():
     write_bruker("7", REPEATS[0], {}, VisuCoreSize=[50_000, 50_000])
     with pytest.raises(InputError, match="past the limit"):

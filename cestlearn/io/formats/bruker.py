@@ -80,7 +80,9 @@ def _read_reconstruction(path: Path, reconstruction: Path) -> Image:
         values = _as_frames(path, dataset.data, list(map(str, dataset.dim_type)))
         placement = from_patient_space(dataset.affine)
     method = reconstruction.resolve().parents[1] / "method"
-    return Image(values, placement, _read_method(method) if method.is_file() else Header())
+    header = _read_method(method) if method.is_file() else Header()
+    in_hz = "Hz" in _text(visu, "VisuCoreDataUnits")
+    return Image(values, placement, replace(header, value_unit="hz" if in_hz else None))
 
 
 def read_header(path: Path, part: str | None) -> Header:

@@ -65,8 +65,9 @@ def read(path: Path, part: str | None) -> Image:
         values = _pixels(files, slices)
     if planes[0].direction_is_assumed:
         caution(
-            f"{path.name} has lost its CSA header, so its slices are placed in Siemens' default "
-            "order. Spectra are not affected. Check that masks and maps from other scans fit."
+            f"{path.name} has lost both CSA headers, so its slices are placed in Siemens' default "
+            "order. No value depends on that. If the protocol reversed the order, the slices lie "
+            "the wrong way round over other scans."
         )
     return Image(values, from_patient_space(affine), header)
 
@@ -229,6 +230,7 @@ def _header(dataset: Any, frames: list[Plane]) -> Header:
         "hz",
         frequency_mhz=frequency_mhz if 1 <= frequency_mhz <= 2000 else None,
         frame_s=frame_s if 0 < frame_s < 3600 else None,
+        value_unit=frames[0].unit,
     )
 
 

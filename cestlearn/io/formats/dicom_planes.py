@@ -19,7 +19,8 @@ _GE_KINDS = {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
 _UIH_SLICE_COUNT = ("Image Private Header", 0x0065_1050, "S2")
 _UIH_SLICES = ("Image Private Header", 0x0065_1051)
 _UNITLESS = ("", "1", "us", "normalized", "no units")
-_MAP_UNITS = ("hz", "hertz", "ppm", "%", "percent", "ms", "s", "ut")
+_MAP_UNITS = {unit: unit for unit in ("hz", "ppm", "%", "ms", "s", "ut")}
+_MAP_UNITS |= {"hertz": "hz", "percent": "%", "[ppm]": "ppm"}
 _FRAME_GROUPS = (
     "FrameContentSequence",
     "PlanePositionSequence",
@@ -47,6 +48,8 @@ class Plane:
     intercept: float
     kind: str
     """One of `kinds.KINDS`."""
+    unit: str | None
+    """The unit of a map, in lower case."""
     echo_ms: float
     volume: tuple[float, ...]
     """The series' number, the temporal position and the acquisition's number."""
@@ -94,6 +97,7 @@ def _plane(file: str, index: int, places: list[Any]) -> Plane:
     slope, intercept, unit = _scale(find, places)
     marks = {*np.ravel(find("FrameType", "ImageType", default=[])), find("ComplexImageComponent")}
     marks.add(_GE_KINDS.get(private(places[-1], *_GE_KIND)))
+    map_unit = _MAP_UNITS.get(unit, "hz" if "B0" in marks else None)
     temporal = find("TemporalPositionIndex", "TemporalPositionIdentifier", default=0)
     series, acquisition = (find(key, default=0) for key in ("SeriesNumber", "AcquisitionNumber"))
     moment = find("FrameAcquisitionDateTime", "AcquisitionDateTime")
@@ -109,7 +113,8 @@ def _plane(file: str, index: int, places: list[Any]) -> Plane:
         abs(float(find("SpacingBetweenSlices") or find("SliceThickness") or 1)),
         slope,
         float(intercept),
-        kind="map" if unit in _MAP_UNITS or "B0" in marks else _component(marks),
+        kind="map" if map_unit else _component(marks),
+        unit=map_unit,
         echo_ms=round(float(find("EffectiveEchoTime", "EchoTime", default=0)), 2),
         volume=(int(series), int(temporal), int(acquisition)),
         seconds=_seconds(moment),
@@ -153,11 +158,8 @@ def _seconds(moment: Any) -> float | None:
 
 
 def _siemens_tiles(mosaic: Plane, dataset: Any) -> list[Plane]:
-    n_slices, normal = mosaic_layout(dataset)
-    side = _tiles_per_row(n_slices)
-    if normal is None:  # By default, Siemens counts towards the left, the back or the head.
-        normal = _normal(mosaic) * np.sign(max(_normal(mosaic), key=abs))
-        mosaic = replace(mosaic, direction_is_assumed=True)
+    n_slices, normal, is_stated = mosaic_layout(dataset, _normal(mosaic))
+    side, mosaic = _tiles_per_row(n_slices), replace(mosaic, direction_is_assumed=not is_stated)
     # The header places the whole mosaic as if it were one large slice.
     margins = np.array([length - length // side for length in mosaic.shape[::-1]]) / 2
     corners = mosaic.position + margins @ mosaic.axes

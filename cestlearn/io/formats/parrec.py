@@ -8,12 +8,15 @@ import numpy as np
 from nibabel import parrec
 
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.header import Header
 from cestlearn.core.scan import Placement
 from cestlearn.io.formats.kinds import KINDS, choose_kind
 from cestlearn.io.images import Image, check_size
 
 _PHASE_INTERCEPTS = (-np.pi, -1000 * np.pi)
 _CALCULATED_SEQUENCE = 4
+_FIELD_MAP_TYPES = (3, 18)
+"""The image types of a B0 map: a calculated phase in older releases, and its own in newer."""
 
 
 def read(path: Path, kind: str | None) -> Image:
@@ -38,7 +41,9 @@ def read(path: Path, kind: str | None) -> Image:
     values = displayed.reshape(shape)[..., kinds == kind]
     if kind not in ("map", "phase"):  # Unlike the displayed values, these compare between scans.
         values = values / (planes["rescale slope"] * planes["scale slope"])
-    return Image(values.astype(np.float32, order="F"), Placement(image.affine))
+    in_hz = kind == "map" and np.isin(planes["image_type_mr"], _FIELD_MAP_TYPES).all()
+    header = Header(value_unit="hz" if in_hz else None)
+    return Image(values.astype(np.float32, order="F"), Placement(image.affine), header)
 
 
 def _kind(plane: Any) -> str:
