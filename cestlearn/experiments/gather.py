@@ -1,13 +1,16 @@
 """`compare`: one table and report from many runs, which names those that have no results."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
-from pathlib import Path
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from cestlearn.core.cautions import (
     CestWarning,
+    caution,
     repeat_cautions,
 )
 from cestlearn.core.errors import InputError
@@ -37,6 +40,8 @@ from cestlearn.settings.scans import Output
 
 _IRRELEVANT = ("out", "overwrite", "cache", "model.name")
 _CHANGE_THE_TASK = ("data", "targets", "split", "seed")
+_PATH = re.compile(r"[\w.]+=[^=]*[/\\][^=]*(?= [\w.]+=|$)")
+"""An override whose value is a path."""
 Record = TypeVar("Record")
 
 
@@ -63,29 +68,35 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
                     qualities |= {repr(r): r for r in _read_records(path / QUALITY, QualityRow)}
         except InputError as error:
             problems[path] = ("unusable", str(error).removeprefix(f"{path}: "))
-    differences = _differences(configs)
-    runs = [
-        ComparedRun(str(path), label, *problems[path])
-        if path in problems
-        else ComparedRun(
-            str(path),
-            _described(differences[path]),
-            scores=scores[path],
-            responses=responses.get(path, ()),
-        )
-        for path, label in found.values()
-    ]
-    complaints = [run.complaint for run in runs if not run.scores]
+    # The report is shared, so it names no path. The terminal does, with each cause in full.
+    differences, names = _with_files_numbered(_differences(configs)), _short_names(found.values())
+    runs, complaints = [], []
+    for path, label in found.values():
+        if path in problems:
+            status, reason = problems[path]
+            complaints.append(ComparedRun(str(path), label, status, reason).complaint)
+            if status == "failed":
+                reason = f"the cause is in {sweeps.failure_file(path).name}."
+            label = " ".join(_PATH.sub("", label).split())
+            runs.append(
+                ComparedRun(names[path], label, status, reason.replace(f"{path}{os.sep}", ""))
+            )
+        else:
+            run = ComparedRun(names[path], _described(differences[path]), scores=scores[path])
+            runs.append(replace(run, responses=responses.get(path, ())))
     if not configs:
         raise InputError(f"there is no finished run to compare. {' '.join(complaints[:3])}")
+    repeat_cautions(map(CestWarning, complaints))
+    cautions = [CestWarning(run.complaint) for run in runs if not run.scores]
     if not _share_references([scores[path] for path in configs]):
         differing = {key for own in differences.values() for key in own}
         keys = sorted(key for key in differing if key.partition(".")[0] in _CHANGE_THE_TASK)
-        complaints.append(
+        text = (
             f"The runs differ in {', '.join(keys) or 'their subjects or files'}, so their errors "
             "are not against the same references."
         )
-    repeat_cautions(cautions := list(map(CestWarning, complaints)))
+        caution(text)
+        cautions.append(CestWarning(text))
     sources = (DATA_SOURCES.get(config.get("data.name", "")) for config in configs.values())
     simulated = any(source.simulated for source in sources if source)
     title = marked_title(f"{len(configs)} of {len(runs)} runs", simulated)
@@ -182,6 +193,31 @@ def _differences(configs: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str,
         }
         for path, config in configs.items()
     }
+
+
+def _with_files_numbered(settings: dict[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
+    """Cut each path to its file's name, and number the files if several have that name."""
+    values = (value for own in settings.values() for value in own.values())
+    paths = dict.fromkeys(v for v in values if isinstance(v, str) and re.search(r"[/\\]", v))
+    names = {path: PureWindowsPath(path).name for path in paths}  # It splits at either slash.
+    shown = {}
+    for path, name in names.items():
+        alike = [other for other in names if names[other] == name]
+        shown[path] = f"{name}#{alike.index(path) + 1}" if len(alike) > 1 else name
+    return {
+        run: {key: shown.get(v, v) if isinstance(v, str) else v for key, v in own.items()}
+        for run, own in settings.items()
+    }
+
+
+def _short_names(runs: Iterable[tuple[Path, str]]) -> dict[Path, str]:
+    """Name runs from the working folder on if all are given so, or else from where they part."""
+    whole = {path: path.resolve() for path, _ in runs}
+    root = Path.cwd().resolve()
+    if any(path.is_absolute() or root not in full.parents for path, full in whole.items()):
+        parents = [set(full.parents) for full in whole.values()]  # Two drives share none.
+        root = max(set.intersection(*parents), key=lambda path: len(path.parts), default=Path())
+    return {path: "/".join(full.parts[len(root.parts) :]) for path, full in whole.items()}
 
 
 def _described(settings: Mapping[str, Any]) -> str:

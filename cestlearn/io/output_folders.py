@@ -18,8 +18,19 @@ from filelock import FileLock
 from cestlearn import __version__
 from cestlearn.core.cautions import CestWarning
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
-from cestlearn.io.publishing import LOCK, MANIFEST, REPORT, STAGING, discard, keep, publish, recover
-from cestlearn.io.replacing import Scope, checksum, removable_files
+from cestlearn.io.privacy import PathFilter, without_files
+from cestlearn.io.publishing import (
+    LOCK,
+    MANIFEST,
+    REPORT,
+    STAGING,
+    discard,
+    keep,
+    publish,
+    recover,
+    set_beside,
+)
+from cestlearn.io.replacing import Hashes, Scope, checksum, removable_files
 from cestlearn.io.text import read_text
 from cestlearn.settings.scans import Output
 
@@ -66,25 +77,30 @@ def results_folder(
 ) -> Iterator[Path]:
     """Yield a hidden folder whose files move to `output.out` if the block succeeds.
 
-    The manifest records what `cautions` holds when the block ends.
+    The manifest records what `cautions` holds when the block ends. The paths of the config's
+    subjects are taken out of the reports and the manifest.
     """
-    out = output.out
-    check_usable(output, command, scope)
+    out, hashes = output.out, Hashes()
+    check_usable(output, command, scope, hashes)
+    without_paths = PathFilter(config)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     # On Windows, files from `mkdtemp` would stay closed to everyone but their owner.
     staging = out / f"{STAGING}{secrets.token_hex(4)}"
     staging.mkdir()
-    names = None
+    names, refusal = None, None
     try:
         with FileLock(staging / LOCK):
             yield staging
-            names = _finish(staging, command, config, cautions)
+            names = _finish(staging, command, config, cautions, without_paths)
             try:
-                earlier = _earlier_results(output, command, names, scope)
+                earlier = _earlier_results(output, command, names, scope, hashes)
                 _check_nothing_in_the_way(out, names, earlier)
                 publish(staging, names, [path.relative_to(out).as_posix() for path in earlier])
-            except (CestlearnError, OSError) as error:
+            except CestlearnError as error:
+                keep(staging)
+                refusal = error
+            except OSError as error:
                 keep(staging)
                 raise OutputError(f"{error} The new results are kept in {staging}.") from error
     except BaseException:
@@ -94,6 +110,8 @@ def results_folder(
                 with suppress(OSError):
                     out.rmdir()
         raise
+    if refusal:
+        raise OutputError(f"{refusal} The new results are kept in {set_beside(staging)}.")
     discard(staging)
     if command in ("train", "analysis"):
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
@@ -120,7 +138,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return dict(manifest)
 
 
-def check_usable(output: Output, command: str, scope: Scope = _WHOLE_FOLDER) -> None:
+def check_usable(
+    output: Output, command: str, scope: Scope = _WHOLE_FOLDER, hashes: Hashes | None = None
+) -> None:
     """Refuse before the work starts whatever can be foreseen."""
     out = output.out
     if out.exists() and not out.is_dir():
@@ -131,11 +151,15 @@ def check_usable(output: Output, command: str, scope: Scope = _WHOLE_FOLDER) -> 
             f"{out} already holds files. Choose another folder, or add `overwrite=True` to "
             "replace earlier results."
         )
-    earlier = _earlier_results(output, command, scope.planned, scope)
+    earlier = _earlier_results(
+        output, command, scope.planned, scope, {} if hashes is None else hashes
+    )
     _check_nothing_in_the_way(out, [CONFIG, REPORT], earlier)
 
 
-def _earlier_results(output: Output, command: str, names: Sequence[str], scope: Scope) -> set[Path]:
+def _earlier_results(
+    output: Output, command: str, names: Sequence[str], scope: Scope, hashes: Hashes
+) -> set[Path]:
     """Return the files that make way for the new files `names`."""
     if not (output.overwrite and (output.out / MANIFEST).exists()):
         return set()
@@ -146,7 +170,7 @@ def _earlier_results(output: Output, command: str, names: Sequence[str], scope: 
             f"{output.out} holds the results of '{manifest['command']}', which '{command}' does "
             "not replace. Choose another folder."
         )
-    return removable_files(output.out, manifest, names, scope)
+    return removable_files(output.out, manifest, names, scope, hashes)
 
 
 def _check_nothing_in_the_way(out: Path, names: Sequence[str], earlier: set[Path]) -> None:
@@ -159,11 +183,17 @@ def _check_nothing_in_the_way(out: Path, names: Sequence[str], earlier: set[Path
 
 
 def _finish(
-    staging: Path, command: str, config: dict[str, Any], cautions: Sequence[CestWarning]
+    staging: Path,
+    command: str,
+    config: dict[str, Any],
+    cautions: Sequence[CestWarning],
+    without_paths: PathFilter,
 ) -> list[str]:
     """Add the config and the manifest, and return the files that the manifest lists."""
-    resolved = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    resolved = yaml.safe_dump(without_files(config), sort_keys=False, allow_unicode=True)
     (staging / CONFIG).write_text(resolved, encoding="utf-8")
+    for page in staging.rglob(REPORT):
+        without_paths.clean_page(page)
     files = (path for path in staging.rglob("*") if path.is_file() and path != staging / LOCK)
     names = sorted(path.relative_to(staging).as_posix() for path in files)
     versions = {"cestlearn": __version__, "python": platform.python_version()}
@@ -173,7 +203,7 @@ def _finish(
         "versions": versions | _library_versions(),
         "files": names,
         "checksums": {name: checksum(staging / name) for name in names},
-        "cautions": [{"text": one.text, "subject": one.subject} for one in cautions],
+        "cautions": [{"text": without_paths(one.text), "subject": one.subject} for one in cautions],
     }
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     return names

@@ -9,6 +9,7 @@ import json
 import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -38,6 +39,23 @@ def keep(staging: Path) -> None:
     """Spare new results from `recover`, unless it still has earlier ones to put back."""
     if not (staging / _EARLIER).exists():
         (staging / _KEPT).touch()  # Windows cannot delete the lock while it is held.
+
+
+def set_beside(staging: Path) -> Path:
+    """Move kept results whose lock is released to a new folder beside theirs, and return that.
+
+    If no folder can be made there, they stay in `staging`.
+    """
+    out = staging.parent if staging.parent.name not in ("", "..") else staging.parent.resolve()
+    folders = (out.parent / f"{out.name}-new{f'-{n}' if n > 1 else ''}" for n in count(1))
+    folder = next(folder for folder in folders if not folder.exists())
+    try:
+        staging.rename(folder)
+    except OSError:
+        return staging
+    for name in (LOCK, _KEPT):
+        (folder / name).unlink(missing_ok=True)
+    return folder
 
 
 def recover(out: Path) -> None:

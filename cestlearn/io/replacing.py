@@ -11,6 +11,8 @@ from cestlearn.io.publishing import MANIFEST
 
 _CLOCK_TOLERANCE_S = 2
 """FAT, as on a USB stick, keeps a file's time to 2 s."""
+Hashes = dict[tuple[Path, int, int, int], str]
+"""Checksums by each file's path, size and times, so that a run reads no unchanged file twice."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ def subject_of(name: str) -> str:
     return "a single scan" if name.endswith(".nii.gz") else ""
 
 
+def briefly_listed(names: Sequence[str]) -> str:
+    """Join names for a sentence, but of a long list only the first, and count the rest."""
+    return listed(names if len(names) <= 5 else [*names[:4], f"{len(names) - 4} more"])
+
+
 def checksum(path: Path) -> str:
     """Return the SHA-256 of a file, by which a later run can tell that it was edited."""
     with path.open("rb") as file:
@@ -39,7 +46,7 @@ def checksum(path: Path) -> str:
 
 
 def removable_files(
-    out: Path, manifest: dict[str, Any], names: Collection[str], scope: Scope
+    out: Path, manifest: dict[str, Any], names: Collection[str], scope: Scope, hashes: Hashes
 ) -> set[Path]:
     """Return the earlier results in `out`, or refuse if the new files `names` cannot replace them.
 
@@ -57,22 +64,25 @@ def removable_files(
                 f"{path} is an input of this run, and `overwrite=True` would remove it. Choose "
                 "another folder."
             )
-        if _is_edited(path, manifest.get("checksums", {}).get(name), out / MANIFEST):
+        if _is_edited(path, manifest.get("checksums", {}).get(name), out / MANIFEST, hashes):
             raise OutputError(
                 f"{path} has changed since it was written, and `overwrite=True` would remove it. "
                 "Move or delete it, or choose another folder."
             )
     others = sorted({*map(scope.result_of, earlier)} - {*map(scope.result_of, names), ""})
     if names and others:
-        shown = others if len(others) <= 5 else [*others[:4], f"{len(others) - 4} more"]
         raise OutputError(
-            f"{out} holds results for {listed(shown)}, which this run does not replace. Move "
-            "those results, include them in this run, or choose another folder."
+            f"{out} holds results for {briefly_listed(others)}, which this run does not "
+            "replace. Move those results, include them in this run, or choose another folder."
         )
     return {*earlier.values(), out / MANIFEST}
 
 
-def _is_edited(path: Path, recorded: str | None, manifest: Path) -> bool:
+def _is_edited(path: Path, recorded: str | None, manifest: Path, hashes: Hashes) -> bool:
+    state = path.stat()
     if recorded is None:  # Folders from before 0.8 have no checksums. Their manifest came last.
-        return path.stat().st_mtime > manifest.stat().st_mtime + _CLOCK_TOLERANCE_S
-    return checksum(path) != recorded
+        return state.st_mtime > manifest.stat().st_mtime + _CLOCK_TOLERANCE_S
+    key = (path, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    if key not in hashes:
+        hashes[key] = checksum(path)
+    return hashes[key] != recorded

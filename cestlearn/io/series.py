@@ -13,13 +13,14 @@ from torch import Tensor
 from cestlearn.core.errors import InputError, about, listed
 from cestlearn.core.header import SAME_FREQUENCY, Header
 from cestlearn.core.protocol import match_offsets
+from cestlearn.core.registry import implementation
 from cestlearn.core.repeats import Repeats
 from cestlearn.core.scan import Placement
 from cestlearn.io.arrays import read_array
-from cestlearn.io.images import Image
+from cestlearn.io.images import Image, check_size
 from cestlearn.io.offsets import in_ppm, read_offset_source, where_to_find
 from cestlearn.io.sidecars import read_sidecar
-from cestlearn.io.sources import Source, sidecar_of
+from cestlearn.io.sources import Source, parsing, sidecar_of, source_format, split_source
 from cestlearn.settings.scans import Reading
 
 _SAME_B1 = 0.05
@@ -181,6 +182,21 @@ def read_stack(
     return Stack(source, torch.from_numpy(values), array.placement, offsets_ppm, header)
 
 
+def check_before_reading(images: Source, offsets: Source | None, unit: str | None) -> None:
+    """Refuse what shows without reading the voxels: a bad list, or one that fits no axis."""
+    kind, sidecar = source_format(images), sidecar_of(images)
+    header = read_sidecar(sidecar) if sidecar else Header()
+    header = read_offset_source(offsets, unit) if offsets else header
+    if kind and kind.read_shape:
+        path = split_source(str(images))[0]
+        with parsing(path, kind.name):
+            shape = implementation(kind.read_shape)(path)
+        check_size(path, shape)
+        if header.offsets:
+            with about(f"{images} with {offsets}" if offsets else images):
+                _as_frames(Image(np.broadcast_to(False, shape)), len(header.offsets))
+
+
 def _lists_other_offsets(
     own: Header, offsets_ppm: Tensor, used: Header, m0_frames: Sequence[int]
 ) -> bool:
@@ -245,7 +261,10 @@ def _check_repeats_follow_each_other(values: NDArray[np.float32], n_offsets: int
     if values.shape[3] == n_offsets or n_offsets == 1:
         return
     signal = values.sum(axis=(0, 1, 2), where=np.isfinite(values))
-    whole_lists = signal.reshape(-1, n_offsets).std(axis=0).mean()
+    repeats = signal.reshape(-1, n_offsets)
+    # Repeats may differ in size or gain, as masked animals do.
+    scaled = repeats * signal.mean() / repeats.mean(axis=1, keepdims=True).clip(1e-30)
+    whole_lists = scaled.std(axis=0).mean()
     in_place = signal.reshape(n_offsets, -1).std(axis=1).mean()
     if in_place < whole_lists / 2:
         raise InputError(

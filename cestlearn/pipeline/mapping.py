@@ -9,12 +9,16 @@ from cestlearn.core import progress
 from cestlearn.core.cautions import CestWarning, cautions_about, collect_cautions, repeat_cautions
 from cestlearn.core.errors import CestlearnError, InputError
 from cestlearn.io.output_folders import REPORT, Outcome
+from cestlearn.io.replacing import briefly_listed
 from cestlearn.io.scans import SubjectFiles
+from cestlearn.io.series import check_before_reading
+from cestlearn.io.sources import Source
 from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.levels import each_repeat
 from cestlearn.pipeline.map_folders import write_map_folder
 from cestlearn.pipeline.maps import Maps, MapsOverTime
 from cestlearn.pipeline.scans import LoadedScan, one_subject, subjects_of
+from cestlearn.pipeline.termination import termination_as_interrupt
 from cestlearn.settings.scans import Output
 
 
@@ -41,15 +45,40 @@ class MappingJob:
         return MapsOverTime(files.subject, maps, self._config([files]))
 
     def write(self, output: Output, save_spectra: bool = False) -> Outcome:
-        """Make the maps of every subject, and write each before the next is read."""
+        """Check every subject, then make their maps, and write each before the next is read."""
         subjects = subjects_of(self.request)
         _check_no_twins(subjects)
-        time_points = self._time_points(subjects)
+        time_points, faults = self._checked(subjects)
         nested = isinstance(self.request.source, Path) or time_points != subjects
         folders = [files.subject for files in time_points] if nested else []
-        maps, config = self._maps_of_all(time_points), self._config(subjects)
-        table = write_map_folder(output, self.command, config, maps, folders, save_spectra)
+        if output.overwrite and (
+            stuck := [name for name in faults if (output.out / name).is_dir()]
+        ):
+            raise InputError(
+                f"the earlier maps of {briefly_listed(stuck)} could not be replaced, so nothing "
+                f"was done. {stuck[0]}: {faults[stuck[0]]}"
+            )
+        maps, config = self._maps_of_all(time_points, faults), self._config(subjects)
+        with termination_as_interrupt():
+            table = write_map_folder(output, self.command, config, maps, folders, save_spectra)
         return Outcome("Medians over the mask", table, output.out / REPORT, self.notes)
+
+    def _checked(self, subjects: list[SubjectFiles]) -> tuple[list[SubjectFiles], dict[str, str]]:
+        """Return the time points, and by name the faults that show before any scan is fitted."""
+        if len(subjects) == 1:
+            return self._time_points(subjects), {}
+        time_points, faults, unit = [], {}, self.request.reading.offset_unit
+        for files in subjects:
+            try:
+                with collect_cautions(silent=True):  # Reading the scan raises them again.
+                    for images, offsets in _listed_series(files):
+                        check_before_reading(images, offsets, unit)
+                time_points += self._time_points([files])
+            except (CestlearnError, OSError) as error:
+                time_points.append(files)
+                faults[files.subject] = str(error)
+                progress.say(f"  {files.subject} cannot be used: {error}")
+        return time_points, faults
 
     def _time_points(self, subjects: Sequence[SubjectFiles]) -> list[SubjectFiles]:
         if self.request.loaded:
@@ -57,12 +86,16 @@ class MappingJob:
         return [one for f in subjects for one in each_repeat(f, self.request.reading).values()]
 
     def _config(self, subjects: Sequence[SubjectFiles]) -> dict[str, Any]:
-        return {"subjects": [files.to_dict() for files in subjects], **self.settings}
+        table = {"table": str(source)} if isinstance(source := self.request.source, Path) else {}
+        return {**table, "subjects": [files.to_dict() for files in subjects], **self.settings}
 
-    def _maps_of_all(self, time_points: list[SubjectFiles]) -> Iterator[Maps]:
+    def _maps_of_all(
+        self, time_points: list[SubjectFiles], faults: dict[str, str]
+    ) -> Iterator[Maps]:
         """Yield the maps of every scan that can be used, and only then refuse the others."""
-        failures = []
-        for files in _with_progress(time_points):
+        failures = [CestWarning(f"It failed: {fault}", name) for name, fault in faults.items()]
+        repeat_cautions(failures)
+        for files in _with_progress([one for one in time_points if one.subject not in faults]):
             try:
                 yield self._maps(files)
             except (CestlearnError, OSError) as error:
@@ -81,6 +114,13 @@ class MappingJob:
             maps = self.make_maps(scan)
         cautions = tuple(dict.fromkeys([*scan.cautions, *found]))
         return replace(maps, cautions=cautions, config=self._config([files]))
+
+
+def _listed_series(files: SubjectFiles) -> list[tuple[Source, Source | None]]:
+    """Return the images of each of a subject's series that has offsets, with their list."""
+    fields = ((files.wassr, files.wassr_offsets), (files.wasabi, files.wasabi_offsets))
+    pairs = [*((series.images, series.offsets) for series in files.series), *fields]
+    return [(images, offsets) for images, offsets in pairs if images]
 
 
 def _check_no_twins(subjects: Sequence[SubjectFiles]) -> None:

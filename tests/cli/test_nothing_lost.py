@@ -120,6 +120,7 @@ def test_a_killed_command_leaves_the_earlier_results(run, without_figures, sign,
             time.sleep(0.005)
         process.send_signal(how)
     assert process.returncode == -how and contents("maps") == before
+    assert Path("maps-new/a/status.nii.gz").exists() == (how == signal.SIGTERM)
     run(*command)
     assert not any(Path("maps").glob(".*"))
 

@@ -34,6 +34,7 @@ def test_a_sweep_outlasts_a_failure_and_compare_names_it(run, refusal, monkeypat
     assert "1 of 3 jobs failed. s/1: model.n_inputs is 500" in refusal(*SWEEP)
     printed = run("compare", "s", "s/0", "typo", "--out=c")
     assert "s/1 (model.n_inputs=500), failed: model.n_inputs is 500" in printed
+    assert "failed: the cause is in 1.failed.txt" in Path("c/report.html").read_text("utf-8")
     assert "typo, missing" in printed and "2 of 4 runs" in printed
     assert statuses("c") == {
         "s/0": "finished",

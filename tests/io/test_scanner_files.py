@@ -11,6 +11,8 @@ import scipy.io
 from cestlearn import InputError, load_model
 from cestlearn.io.arrays import read_array
 from cestlearn.io.offsets import read_offset_source, read_offsets
+from cestlearn.io.series import read_stack
+from cestlearn.settings.scans import Reading
 from references.scanners import FREQUENCY_MHZ, IDENTIFIERS, OBLIQUE, DicomWriter, write_bruker
 from references.scans import (
     FRAME_OFFSETS,
@@ -196,6 +198,12 @@ def test_offsets_that_repeat_in_place_are_not_taken_for_whole_repeats(refusal):
     assert "List one offset for each frame" in refusal(
         "fit", *files, "--repeats=average", "--out=x"
     )
+
+
+def test_repeats_may_differ_in_their_signal():
+    images = np.concatenate([gain * REPEATS[0] for gain in (1, 0.4, 1.6)], axis=-1)
+    files = (save("scan.nii", images), save_offsets("w.txt"))
+    assert read_stack(*files, Reading()).n_repeats == 3
 
 
 def test_a_table_of_scanner_files_trains_with_their_timing(run, refusal):

@@ -49,7 +49,7 @@ def test_results_that_cannot_be_published_are_kept():
         for folder in (staging, OUT.out):
             (folder / "map").write_text(folder.name)
     publishing.recover(OUT.out)
-    assert (staging / "map").read_text() == staging.name
+    assert Path("out-new/map").read_text() == staging.name
 
 
 def test_what_a_killed_run_left_is_cleared():

@@ -1,5 +1,7 @@
 """A table's finished subjects outlast a bad subject, Ctrl-C and a fault of the program."""
 
+import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import cestlearn
 from cestlearn.cli.main import main
+from cestlearn.io import replacing
 from cestlearn.pipeline import map_folders
 from references.scans import contents, raw_images, read_rows, save, save_offsets, write_rows
 
@@ -37,8 +40,9 @@ def test_bad_subjects_are_listed_and_the_others_get_their_maps(capsys, run):
     assert main(FIT) == 1
     printed = capsys.readouterr().err
     assert "2 of 4 scans failed" in printed and subjects_in("maps") == "bd"
-    for text in (printed, Path("maps/report.html").read_text("utf-8")):
-        assert "a.nii" in text and "c.nii" in text
+    first_maps = printed.index("b: 60 voxels")
+    assert printed.index("a.nii") < first_maps and printed.index("c.nii") < first_maps
+    assert "c: It failed: [images] with [offsets]" in Path("maps/report.html").read_text("utf-8")
     alone = cestlearn.fit_scan("d.nii", offsets="w.txt")["amide_amplitude"]
     np.testing.assert_array_equal(cestlearn.load_maps("maps/d")["amide_amplitude"], alone)
 
@@ -52,9 +56,34 @@ def test_a_failure_takes_neither_earlier_nor_new_maps(run, refusal):
     run(*FIT)
     before = contents("maps")
     Path("b.nii").write_bytes(b"not an image")
-    assert "new results are kept" in refusal(*FIT, "--overwrite")
-    (kept,) = Path("maps").glob(".partial-*")
-    assert contents("maps") == before and subjects_in(kept) == "acd"
+    assert "earlier maps of b could not be replaced" in refusal(*FIT, "--overwrite")
+    save("b.nii", 0 * raw_images())  # This fault shows only when the scan is read.
+    assert "new results are kept in maps-new" in refusal(*FIT, "--overwrite")
+    assert contents("maps") == before and subjects_in("maps-new") == "acd"
+    assert not [*Path("maps").glob(".*"), *Path("maps-new").glob(".*")]
+    assert cestlearn.load_maps("maps-new/c").subject == "c"
+
+
+def test_overwriting_reads_each_earlier_file_once(run, monkeypatch):
+    run(*FIT)
+    read, checksum = [], replacing.checksum
+    monkeypatch.setattr(replacing, "checksum", lambda path: read.append(path) or checksum(path))
+    run(*FIT, "--overwrite")
+    assert read and len(read) == len(set(read))
+
+
+def test_a_terminated_run_keeps_the_finished_subjects(monkeypatch):
+    def report(path, maps):
+        if maps.subject == "c":
+            assert callable(signal.getsignal(signal.SIGTERM))
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    ended_by = []
+    monkeypatch.setattr(map_folders, "write_scan_report", report)
+    monkeypatch.setattr(signal, "raise_signal", ended_by.append)
+    main(FIT)
+    assert subjects_in("maps") == "ab" and ended_by == [signal.SIGTERM]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, ZeroDivisionError])

@@ -38,6 +38,8 @@ class Format:
     """If so, header and voxels are two files that differ only in their suffix."""
     read_header: str | Callable[..., Any] | None = None
     """Gets the `Path` and the part of a file that is given as offsets, and returns a `Header`."""
+    read_shape: str | Callable[..., Any] | None = None
+    """Gets the `Path`, and returns the array's shape without reading its values."""
 
     def __post_init__(self) -> None:
         if isinstance(self.suffixes, str) or not (self.suffixes or self.recognises):
@@ -76,7 +78,13 @@ def _is_bruker(path: Path) -> bool:
 
 FORMATS = Registry(
     "file format",
-    Format("NIfTI", read=f"{__name__}.nifti:read", suffixes=(".nii", ".nii.gz"), thread_safe=True),
+    Format(
+        "NIfTI",
+        read=f"{__name__}.nifti:read",
+        read_shape=f"{__name__}.nifti:read_shape",
+        suffixes=(".nii", ".nii.gz"),
+        thread_safe=True,
+    ),
     Format(
         "Analyze",
         read=f"{__name__}.nifti:read_pair",

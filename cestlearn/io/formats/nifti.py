@@ -25,6 +25,12 @@ def read(path: Path) -> Image:
     return found
 
 
+def read_shape(path: Path) -> tuple[int, ...]:
+    """Read the shape of a NIfTI file from its header."""
+    image: Any = nibabel.load(path, mmap=False)
+    return tuple(image.shape)
+
+
 def read_pair(path: Path) -> Image:
     """Read a .hdr/.img pair. Analyze's has no position, unless SPM has put one in a .mat file."""
     image: Any = nibabel.load(path, mmap=False)
