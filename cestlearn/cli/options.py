@@ -74,7 +74,11 @@ def _options() -> dict[str, tuple[str, dict[str, Any]]]:
         "wasabi_offsets": ("one offset per WASABI frame", _FILE),
         "wasabi_b1_ut": (_FROM_HEADER, _number("B1")),
         "wasabi_pulse_ms": (_FROM_HEADER, _number("MS")),
-        "pools": (f"auto, {', '.join(PRESETS)}, or a YAML pool file", {"metavar": "NAME|FILE"}),
+        "pools": (
+            f"auto, none, {', '.join(PRESETS)}, plof_brain, plof_muscle, a YAML pool file, or your "
+            "signal model as FILE.py:Class",
+            {"metavar": "NAME|FILE"},
+        ),
         "method": (", ".join(FIT_METHODS), {"metavar": "M"}),
         "saturation_s": ("the saturation time; default: from the header", _number("S")),
         "t1_s": ("one T1 of water for the whole scan, instead of a T1 map", _number("S")),

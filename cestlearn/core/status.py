@@ -28,7 +28,7 @@ EXPLANATIONS = {
     Status.NOT_FINITE: "a frame holds NaN or infinity",
     Status.NO_SIGNAL: "there is no signal (M0 or a frame is zero, or the spectrum is flat)",
     Status.OUT_OF_RANGE: "Z is far outside 0 to 1",
-    Status.BAD_FIELD_MAP: "a B0 or B1 map has no usable value, or WASSR or WASABI gave none",
+    Status.BAD_FIELD_MAP: "a B0, B1 or T1 map, or WASSR or WASABI, gives no usable value",
     Status.NO_WATER_DIP: "there is no water dip near 0 ppm",
     Status.NOT_CONVERGED: "the fit did not converge",
     Status.POOR_FIT: "the fit explains under half of the spectrum's variance",

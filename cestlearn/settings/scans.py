@@ -1,5 +1,6 @@
 """The settings of one scan: how it is read, corrected and fitted, and where results go."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -45,6 +47,23 @@ def _backend(name: str) -> str:
     if name not in BACKENDS:
         raise ValueError(f"there is no such back end. {suggest(name, BACKENDS)}")
     return name
+
+
+def _pools(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not (isinstance(value, str) or hasattr(value, "formula")):
+        raise ValueError(
+            "give a preset's name, a pool file, a mapping in its layout, or a signal model"
+        )
+    return value
+
+
+PoolsChoice = Annotated[
+    Any,
+    AfterValidator(_pools),
+    PlainSerializer(lambda value: value.to_dict() if hasattr(value, "formula") else value),
+]
 
 
 class Reading(Settings):
@@ -90,10 +109,10 @@ class B1Levels(Settings):
 
 
 class FitSettings(Settings):
-    """The conventional evaluation: corrections, then a Lorentzian fit."""
+    """The conventional evaluation: corrections, then the fit of a signal model."""
 
-    pools: str | dict[str, Any] = AUTO_POOLS
-    """A preset's name, a pool file, a mapping in its layout, or auto to choose by the scan."""
+    pools: PoolsChoice = AUTO_POOLS
+    """A preset's name, a pool file, a mapping in its layout, a signal model, or auto."""
     method: FitMethodName = VOXELWISE.name
     saturation_s: Annotated[float, Field(gt=0, le=60)] | None = None
     """The length of the saturation, for signal models that need it. None takes the header's."""
@@ -121,7 +140,9 @@ class FitSettings(Settings):
     @property
     def pools_name(self) -> str:
         """What messages and model files call the pools, which is never a whole path."""
-        return Path(self.pools).name if isinstance(self.pools, str) else "custom"
+        if isinstance(self.pools, str):
+            return Path(self.pools).name
+        return str(getattr(self.pools, "title", "custom"))
 
 
 class Predicting(Settings):
