@@ -1,5 +1,6 @@
 """Scans and maps. Voxel data are matrices with one row per voxel of the mask."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from cestlearn.core.header import Header
 from cestlearn.core.status import Status
 
 B0_SHIFT = "b0_shift"
+_UNITS = {"t1_s": "s", "saturation_s": "s", "b1_ut": "µT", "frequency_mhz": "MHz"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,8 @@ class Placement:
     affine: NDArray[np.float64]
     space_code: int = 1
     unit: str = "mm"
+    slices_may_be_reversed: bool = False
+    """True for a mosaic that has lost the header with the order of its slices."""
 
     @property
     def is_known(self) -> bool:
@@ -111,7 +115,7 @@ class Series:
     b0_map_ppm: Tensor | None = None
     short_scan: ShortScanFrames | None = None
     skipped: tuple[int, ...] = ()
-    """The frames that the user leaves out, counted from 1."""
+    """The frames that are left out, counted from 1."""
     left_view: Tensor | None = None
     """The voxels that motion took out of the field of view."""
     header: Header = field(default_factory=Header)
@@ -129,7 +133,7 @@ class Track:
     measured: Tensor
     """False for a frame that is placed between its neighbours in time."""
     lost: Tensor
-    """The frames that could not be registered, although they have signal."""
+    """The frames that have signal, but look like the reference frame in no pose."""
     has_moved: bool
 
 
@@ -220,8 +224,12 @@ class ParameterMaps:
 
 
 def unit_of(name: str) -> str:
-    """Return the unit of a parameter map."""
-    return "ppm" if is_position(name) or name.endswith("_width") else "fraction of M0"
+    """Return the unit of a parameter map, or "" if its name does not tell it."""
+    if is_position(name) or name.endswith("_width"):
+        return "ppm"
+    if re.fullmatch(r"baseline|residual|noise|.*_amplitude|(ld|mtr_asym)_.*ppm", name):
+        return "fraction of M0"
+    return "1/s" if name.endswith("_rate") else _UNITS.get(name, "")
 
 
 def is_position(name: str) -> bool:
@@ -235,6 +243,13 @@ def amplitude_names(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name in amplitudes if name != "water_amplitude") or amplitudes
 
 
+def contrast_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the Lorentzian differences, MTRasym and MTRRex among the names of maps."""
+    return tuple(name for name in names if re.fullmatch(r"(ld|mtr_asym)_.*ppm|.*_mtr_rex", name))
+
+
 def headline_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the maps that studies read: the solutes' amplitudes, and the B0 shift."""
-    return (*amplitude_names(names), *(name for name in names if name == B0_SHIFT)) or names
+    """Return the maps that studies read: the solutes' amplitudes, contrasts and the B0 shift."""
+    amplitudes = amplitude_names(names)
+    contrasts = contrast_names(names) if amplitudes else ()
+    return (*amplitudes, *contrasts, *(name for name in names if name == B0_SHIFT)) or names

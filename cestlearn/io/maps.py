@@ -55,9 +55,12 @@ def read_b0_map(
     """Read the B0 shift in ppm (n_voxels,). Without a unit, refuse a map that looks like Hz."""
     if source is None:
         return None
-    shift, unit = space.volume(source)[grid.mask], _unit(source, _B0_UNITS, "b0_map_unit", reading)
+    shift, unit = (
+        space.volume(source)[grid.mask],
+        _unit(source, space, _B0_UNITS, "b0_map_unit", reading),
+    )
     if per_hz := _PER_HZ.get(unit or ""):
-        if not frequency_mhz:
+        if not (frequency_mhz := frequency_mhz or space.headers[source].frequency_mhz):
             raise InputError(f"{source}: to convert it to ppm, give the scanner's `frequency_mhz`.")
         shift = shift / (per_hz * frequency_mhz)
     typical = float(shift[shift != 0].abs().nanmedian())
@@ -69,9 +72,16 @@ def read_b0_map(
     return shift
 
 
-def _unit(source: Source, units: Mapping[str, str], option: str, reading: Reading) -> str | None:
+def _stated_unit(source: Source, space: Space) -> str | None:
+    """Return the unit that a map's sidecar states, or else its header. The map has been read."""
+    return unit_in_sidecar(source) or space.headers[source].value_unit
+
+
+def _unit(
+    source: Source, space: Space, units: Mapping[str, str], option: str, reading: Reading
+) -> str | None:
     """Return a map's unit from the setting `option` or from its file, and refuse a conflict."""
-    given, stated = getattr(reading, option), unit_in_sidecar(source)
+    given, stated = getattr(reading, option), _stated_unit(source, space)
     if stated is None or stated in _NO_UNIT or (given and reading.override_header):
         return given and str(given)
     if stated not in units:
@@ -96,7 +106,7 @@ def read_b1_map(
     """
     if source is None:
         return None
-    whole, unit = space.volume(source), _unit(source, _B1_UNITS, "b1_map_unit", reading)
+    whole, unit = space.volume(source), _unit(source, space, _B1_UNITS, "b1_map_unit", reading)
     convert = "add `b1_map_unit='uT'`"
     if len(levels_ut) != 1:
         convert = "divide it by the nominal B1 that it was measured with"
@@ -124,7 +134,7 @@ def read_readout_map(
     if source is None:
         return None
     relative_b1 = space.volume(source)[grid.mask]
-    units = (reading.b1_map_unit, _B1_UNITS.get(unit_in_sidecar(source) or ""))
+    units = (reading.b1_map_unit, _B1_UNITS.get(_stated_unit(source, space) or ""))
     if units[1] == "ut" and not reading.override_header:
         raise InputError(f"{source}: it is in µT. Divide `b1_readout_map` by its nominal value.")
     if "percent" in units and relative_b1[relative_b1 != 0].nanmedian() > 10:

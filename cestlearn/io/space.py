@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError
+from cestlearn.core.header import Header
 from cestlearn.core.regridding import Kind, Regridding
 from cestlearn.core.scan import Placement
 from cestlearn.io.arrays import read_array
@@ -29,6 +29,12 @@ class Space:
     placement: Placement | None
     steps: list[str] = field(default_factory=list)
     """What was resampled, in words for the log and the report."""
+    placed: dict[tuple[Source, Kind], Tensor] = field(default_factory=dict)
+    """The files (x, y, z, n) that have been read and brought into line with the frames."""
+    headers: dict[Source, Header] = field(default_factory=dict)
+    """What the masks and maps that have been read say about themselves."""
+    ignored_affines: dict[Source, Placement] = field(default_factory=dict)
+    """The files that have a position, where the scan has none to compare it with."""
 
     @property
     def voxel_size(self) -> list[float]:
@@ -37,14 +43,21 @@ class Space:
 
     def volume(self, source: Source, kind: Kind = "values") -> Tensor:
         """Read one image (x, y, z), and resample it to this grid if it lies on another."""
+        placed = self.placed.get((source, kind))
+        return (self.volumes(source, kind) if placed is None else placed)[..., 0]
+
+    def volumes(self, source: Source, kind: Kind, n_repeats: int = 1) -> Tensor:
+        """Read one image (x, y, z, 1) onto this grid, or one for each of `n_repeats`."""
         array = read_array(source)
+        self.headers[source] = array.header
         frames = self.frames(source, array, kind)
-        if frames.shape[3] > 1:
+        if frames.shape[3] not in (1, n_repeats):
+            or_each = f", or one for each of the {n_repeats} repeats" if n_repeats > 1 else ""
             raise InputError(
                 f"{source}: its shape {array.values.shape} is not the grid {self.shape} of "
-                f"{self.source}. Give one image on that grid."
+                f"{self.source}. Give one image on that grid{or_each}."
             )
-        return frames[..., 0]
+        return frames
 
     def frames(self, source: Source, array: Image, kind: Kind | None = None) -> Tensor:
         """Put images on this grid as (x, y, z, n). Without a `kind`, they are only reoriented."""
@@ -78,12 +91,8 @@ class Space:
             # In Python, users make their arrays from the loaded scan, and so in its order.
             if source != self.source and (theirs or not isinstance(source, InMemory)):
                 self._check_array_order_is_known(source)
-                if isinstance(self.source, InMemory) and theirs and theirs.space_code:
-                    caution(
-                        f"The affine of {short_name(source)} is ignored, because the scan has "
-                        "none. If the two differ in orientation, the results are wrong. Give the "
-                        "scan as its file, or as nibabel.Nifti1Image(array, affine)."
-                    )
+                if theirs and theirs.space_code:
+                    self.ignored_affines[source] = theirs
             return None
         regridding = Regridding(theirs, ours, self.shape)
         if regridding.is_identity:  # With another shape, the affine was copied by mistake.
@@ -91,6 +100,12 @@ class Space:
         other = f"{source}: it lies on another grid than {self.source}"
         if (ours.space_code in _TEMPLATE_CODES) != (theirs.space_code in _TEMPLATE_CODES):
             raise InputError(f"{other}, and one is in a template's space. Warp it to the scan.")
+        in_doubt = ours.slices_may_be_reversed or theirs.slices_may_be_reversed
+        if in_doubt and not regridding.keeps_voxels:
+            raise InputError(
+                f"{other}, and one is a mosaic that has lost the order of its slices. Run "
+                "`cestlearn convert` on it, check the result over an anatomical scan, and use that."
+            )
         same_shape = (*array.values.shape, 1, 1)[:3] == self.shape
         has_default = _is_placeholder(theirs) or _is_placeholder(ours)
         if same_shape and has_default and not regridding.is_flip_of(self.shape):

@@ -6,27 +6,22 @@ from dataclasses import replace
 from torch import Tensor
 
 from cestlearn.core import progress
-from cestlearn.core.cautions import (
-    caution,
-)
-from cestlearn.core.errors import InputError, about, listed
+from cestlearn.core.errors import about
 from cestlearn.core.header import Header
 from cestlearn.core.scan import Grid, Provenance, Scan, Series
 from cestlearn.io import maps
 from cestlearn.io.images import Image
 from cestlearn.io.label_names import read_label_names
 from cestlearn.io.scans import SubjectFiles
-from cestlearn.io.series import average_repeats, read_stack
+from cestlearn.io.series import Stack, average_repeats, read_stack
 from cestlearn.io.space import Space
-from cestlearn.pipeline.alignment import (
-    realign_levels,
-    reference_of,
-    track_levels,
-)
+from cestlearn.pipeline.alignment import align
 from cestlearn.pipeline.levels import read_levels, with_m0_listed
+from cestlearn.pipeline.orientation import check_orientation
+from cestlearn.pipeline.user_files import UserFile, read_user_files
 from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
-from cestlearn.preprocessing.wasabi import Pulse, fit_wasabi
+from cestlearn.preprocessing.wasabi import map_fields
 from cestlearn.settings.scans import Reading
 
 MakeMask = Callable[[Tensor, Tensor], Tensor]
@@ -38,40 +33,24 @@ def read_scan(
     make_mask: MakeMask = mask_from_signal,
     known_ppm: Sequence[float] = (),
     identify: bool = False,
-    follow_motion: bool = True,
 ) -> Scan:
     """Read one time point of a subject onto one grid, without motion, and cut it to its mask.
 
     Without a mask file, `make_mask` gets the lowest B1 level's images and offsets. Offsets among
     `known_ppm` need not look like a whole protocol. With `identify`, the scan gets fingerprints.
     """
-    skipped = getattr(reading, "skip_frames", ())
-    space, levels, steps = read_levels(
+    space, as_read, steps = read_levels(
         files, reading, known_ppm, reading.normalisation != "baseline", identify
     )
-    tracks = track_levels(levels, space, reading, skipped) if follow_motion else []
-    left_view = None
-    if any(track.has_moved for track in tracks):
-        largest = f"up to {max(float(track.distances.max()) for track in tracks):.1f} voxels"
-        if reading.motion_correction:
-            levels, left_view = realign_levels(levels, tracks, space)
-            number = 1 + reference_of(levels[0], skipped)
-            steps.append(f"Motion of {largest} corrected, to frame {number}")
-            if files.mask or files.b1_map or files.labels or files.t1_map:
-                caution(
-                    f"The subject moved by {largest}, and the maps lie on frame {number}. Masks "
-                    "and maps that you gave were not moved, so check that they fit that frame."
-                )
-        else:
-            caution(f"The subject moved by {largest}, and motion correction is off.")
-
-    if n_lost := sum(int(track.lost.sum()) for track in tracks):
-        caution(
-            f"{n_lost} bright frames or M0 images could not be registered to the frame nearest 3.5 "
-            "ppm, so their motion is unknown. Look at all of these for artefacts."
-        )
-
+    acquired = (as_read[0].every_repeat or as_read[0].averaged)[0].shape[3]
+    given = read_user_files(files, space, acquired // len(as_read[0].stack.offsets_ppm))
+    field_series = _field_series(files, space, reading)
+    given += [field_series[0]] if field_series else []
+    aligned = align(as_read, space, reading, given, files.time_point is not None)
+    levels, left_view = aligned.levels, aligned.left_view
+    steps += aligned.steps
     first, whole = levels[0].stack, [level.averaged for level in levels]
+    check_orientation(given, whole[0][0], space)
     if files.mask is None:
         with about(first.source):
             grid = Grid(make_mask(whole[0][0], first.offsets_ppm), space.placement)
@@ -82,13 +61,15 @@ def read_scan(
     shifts = {source: maps.read_b0_map(source, space, grid, *how) for source in b0_maps}
     levels_ut = [level.files.b1_ut for level in levels if level.files.b1_ut]
     b1_map = maps.read_b1_map(files.b1_map, space, grid, reading, levels_ut)
-    if files.wasabi:
-        wasabi = _field_series("wasabi", files, space, grid, reading)
-        with about(wasabi.source):
-            pulse = wasabi_pulse(
-                wasabi.header.over(Header(frequency_mhz=first.header.frequency_mhz)), reading
-            )
-            fields = fit_wasabi(wasabi.signal, wasabi.offsets_ppm, pulse)
+    mapping = None
+    if field_series:
+        file, stack = field_series
+        signal = space.placed[file.source, file.kind][grid.mask]
+        mapping = Series(stack.source, signal, stack.offsets_ppm, header=stack.header)
+    if files.wasabi and mapping:
+        header = mapping.header.over(Header(frequency_mhz=first.header.frequency_mhz))
+        fields, how_fitted = map_fields(replace(mapping, header=header), grid, reading)
+        steps.append(how_fitted)
         steps.append(f"{'B0 and B1' if b1_map is None else 'B0'} mapped from WASABI")
         shifts[None], b1_map = fields.shift_ppm, fields.relative_b1 if b1_map is None else b1_map
     series = tuple(
@@ -105,7 +86,7 @@ def read_scan(
             left_view=None if left_view is None else left_view[grid.mask],
             header=level.stack.header,
         )
-        for level, (images, m0) in zip(levels, whole, strict=True)
+        for level, (images, m0), skipped in zip(levels, whole, aligned.skipped, strict=True)
     )
     scan = Scan(
         files.subject,
@@ -116,7 +97,7 @@ def read_scan(
         b1_readout_map=maps.read_readout_map(files.b1_readout_map, space, grid, reading),
         labels=maps.read_labels(files.labels, space, grid),
         label_names=read_label_names(files.labels),
-        wassr=_field_series("wassr", files, space, grid, reading) if files.wassr else None,
+        wassr=mapping if files.wassr else None,
         t1_map_s=maps.read_t1_map(files.t1_map, space, grid),
     )
     steps = [*dict.fromkeys(space.steps), *steps]
@@ -124,8 +105,8 @@ def read_scan(
         progress.say(f"  {files.subject}: {step}")
     if files.mask is None:
         steps.append("Mask made from the signal")
-    backdrop = _m0_image(*whole[0], first.offsets_ppm, reading.m0_frames, skipped)
-    return replace(scan, provenance=Provenance(steps, tracks, backdrop))
+    backdrop = _m0_image(*whole[0], first.offsets_ppm, reading.m0_frames, aligned.skipped[0])
+    return replace(scan, provenance=Provenance(steps, aligned.tracks, backdrop))
 
 
 def _m0_image(
@@ -147,32 +128,15 @@ def _m0_image(
 
 
 def _field_series(
-    kind: str,
-    files: SubjectFiles,
-    space: Space,
-    grid: Grid,
-    reading: Reading,
-) -> Series:
-    """Read a WASSR or WASABI series into the scan's mask, with its repeats averaged."""
-    images, option = getattr(files, kind), f"{kind}_offsets"
-    offsets = getattr(files, option)
-    stack = read_stack(images, offsets, reading, option=option)
+    files: SubjectFiles, space: Space, reading: Reading
+) -> tuple[UserFile, Stack] | None:
+    """Read the WASSR or WASABI series onto the scan's grid, with its repeats averaged."""
+    if (images := files.wassr or files.wasabi) is None:
+        return None
+    option = "wassr_offsets" if files.wassr else "wasabi_offsets"
+    stack = read_stack(images, getattr(files, option), reading, option=option)
+    if files.wassr:
+        stack.check_one_reading()
     averaged = average_repeats(stack.images, len(stack.offsets_ppm))
     frames = space.frames(images, Image(averaged.numpy(), stack.placement), "values")
-    offsets_ppm = with_m0_listed(stack).offsets_ppm
-    return Series(stack.source, frames[grid.mask], offsets_ppm, header=stack.header)
-
-
-def wasabi_pulse(header: Header, reading: Reading) -> Pulse:
-    """Return the WASABI pulse, from the user's settings or else from the series' header."""
-    duration_s = reading.wasabi_pulse_ms / 1000 if reading.wasabi_pulse_ms else header.pulse_s
-    b1_ut = reading.wasabi_b1_ut or header.peak_b1_ut or header.b1_ut
-    if b1_ut and duration_s and header.frequency_mhz:
-        return Pulse(b1_ut, duration_s, header.frequency_mhz)
-    values = {
-        "`wasabi_b1_ut`": b1_ut,
-        "`wasabi_pulse_ms`": duration_s,
-        "`frequency_mhz`": header.frequency_mhz,
-    }
-    missing = [name for name, value in values.items() if not value]
-    raise InputError(f"WASABI needs values that the files lack. Give {listed(missing)}.")
+    return UserFile(images, "values", frames), with_m0_listed(stack)

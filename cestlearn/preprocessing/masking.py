@@ -16,17 +16,27 @@ def mask_from_signal(images: Tensor, offsets_ppm: Tensor) -> Tensor:
     Smoothness is what removes the background of normalised images, where noise divided by noise
     is as bright as tissue. The mask keeps everything with signal, so also scalp and muscle.
     """
-    signal = images.nan_to_num(nan=0, posinf=0, neginf=0)[..., offsets_ppm.argsort()]
-    brightness = signal.median(dim=-1).values
-    mask = brightness > 0
-    if len(offsets_ppm) >= _MIN_FRAMES_FOR_ROUGHNESS:
-        mask &= signal.diff(dim=-1).abs().median(dim=-1).values < _MAX_ROUGHNESS * brightness
+    brightness, mask = _brightness_and_smoothness(images, offsets_ppm)
     if not mask.any():
         raise InputError(
             "no voxel holds a smooth spectrum. Check that the offsets are in the order of the "
             "frames, or give a mask."
         )
     return _bright(brightness, mask)
+
+
+def smooth_spectra(images: Tensor, offsets_ppm: Tensor) -> Tensor:
+    """Mark the voxels of `images` (x, y, z, n_frames) whose spectrum is more than noise."""
+    return _brightness_and_smoothness(images, offsets_ppm)[1]
+
+
+def _brightness_and_smoothness(images: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
+    signal = images.nan_to_num(nan=0, posinf=0, neginf=0)[..., offsets_ppm.argsort()]
+    brightness = signal.median(dim=-1).values
+    smooth = brightness > 0
+    if len(offsets_ppm) >= _MIN_FRAMES_FOR_ROUGHNESS:
+        smooth &= signal.diff(dim=-1).abs().median(dim=-1).values < _MAX_ROUGHNESS * brightness
+    return brightness, smooth
 
 
 def mask_from_brightness(images: Tensor) -> Tensor:

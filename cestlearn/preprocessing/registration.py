@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, grid_sample
 
+from cestlearn.preprocessing.poses import in_plane, pose_of
+
 MIN_SIDE = 16
 """Of the two longest axes. Smaller images hold too few tiles."""
 MIN_SLICES_FOR_3D = 4
@@ -22,14 +24,11 @@ _MIN_CORRELATION = 0.7
 _MIN_EXPLAINED = 0.4
 _CLEARLY_BETTER = 0.005
 _FRAMES_PER_BATCH = 64
+_FIRST_TURNS_DEGREES = (-36.0, -24.0, -12.0, 12.0, 24.0, 36.0)
 
 
 class Reference:
-    """An image (x, y, z) to register to, with NaN where it shows nothing.
-
-    A pose is a 4 × 4 matrix that takes a place in the reference to the same tissue in a frame.
-    Places are in the unit of `voxel_size`, from the middle of the image.
-    """
+    """An image (x, y, z) to register to, with NaN where it shows nothing."""
 
     def __init__(self, image: Tensor, voxel_size: Sequence[float]):
         size = torch.tensor(voxel_size, dtype=torch.float64)
@@ -51,6 +50,19 @@ class Reference:
             wins = far_match > match + _CLEARLY_BETTER
             found.append((far.where(wins[:, None, None], near), far_errors.where(wins, errors)))
         poses, errors = map(torch.cat, zip(*found, strict=True))
+        return poses, errors
+
+    def locate_turned(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Do as `locate`, but from several turns within the plane, which reaches further."""
+        axis = torch.tensor([0, 0, 0, *in_plane(frames.shape, 0, across=1)], dtype=torch.float64)
+        turns = pose_of(torch.tensor(_FIRST_TURNS_DEGREES).deg2rad()[:, None] * axis)
+        found = []
+        for frame in frames.movedim(3, 0):
+            copies, poses = frame.expand(len(turns), *frame.shape), turns.clone()
+            for scale in self._scales:
+                errors, match = scale.refine(copies, poses)
+            found.append((poses[match.argmax()], errors[match.argmax()]))
+        poses, errors = map(torch.stack, zip(*found, strict=True))
         return poses, errors
 
     def linear_estimate(self, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -195,8 +207,7 @@ class _Scale:
 
 def _choose_tiles(image: Tensor, edges: Tensor) -> Tensor:
     """Return the indices (tile, sample, 3) of flat tiles with structure, all over the object."""
-    thinnest = min((2, 1, 0), key=lambda axis: image.shape[axis])
-    sides = [1 if axis == thinnest else _TILE for axis in range(3)]
+    sides = [int(side) for side in in_plane(image.shape, _TILE, across=1)]
     strides = [max(1, side // 2) for side in sides]
     brightness, energy = (avg_pool3d(v[None], sides, strides)[0] for v in (image.abs(), edges))
     brightness = brightness.masked_fill(energy.isnan(), torch.nan).nan_to_num(-1)
@@ -205,11 +216,3 @@ def _choose_tiles(image: Tensor, edges: Tensor) -> Tensor:
     starts = chosen.nonzero() * torch.tensor(strides)
     spread = torch.linspace(0, len(starts) - 1, min(len(starts), _MAX_TILES)).long()
     return starts[spread, None] + torch.cartesian_prod(*map(torch.arange, sides))
-
-
-def pose_of(steps: Tensor) -> Tensor:
-    """Build poses (n, 4, 4) from steps (n, 6): three shifts and a rotation vector in radians."""
-    poses = torch.eye(4, dtype=torch.float64).repeat(len(steps), 1, 1)
-    skew = torch.linalg.cross(torch.eye(3).double()[None], steps[:, None, 3:])
-    poses[:, :3, :3], poses[:, :3, 3] = torch.linalg.matrix_exp(skew), steps[:, :3]
-    return poses

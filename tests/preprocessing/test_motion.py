@@ -9,6 +9,7 @@ from scipy.ndimage import binary_erosion, gaussian_filter
 
 from cestlearn import Status
 from cestlearn.preprocessing.motion import Tracker, realign
+from cestlearn.preprocessing.poses import pose_of
 from references.moving import Subject
 from references.scans import (
     FRAME_OFFSETS,
@@ -116,7 +117,7 @@ def test_a_slice_is_moved_back_within_its_plane(shape):
     frames = torch.stack([image, 0.7 * image.roll(2, 0), 0.2 + image.roll(-9, 0)], dim=3)
     track = Tracker(image, [2, 2, 2]).follow("", frames)
     np.testing.assert_allclose(track.steps[:, 0], [0, 4, -18], atol=0.05)
-    moved, left_view = realign(frames, track, [2, 2, 2])
+    moved, left_view = realign(frames, pose_of(track.steps), [2, 2, 2])
     assert left_view.any(dim=(1, 2)).nonzero()[:, 0].tolist() == [*range(9), 46, 47]
     np.testing.assert_allclose(moved[..., 1][~left_view], 0.7 * image[~left_view], atol=0.01)
 
