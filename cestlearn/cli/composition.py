@@ -36,7 +36,7 @@ from cestlearn.settings.scans import FitSettings
 from cestlearn.settings.validation import unknown_key, validate
 
 MAX_JOBS = 1000
-_PATH_KEYS = ("out", "run", "cache", "module", "model.module", "targets.pools")
+_PATH_KEYS = ("out", "run", "cache", "module", "pools", "model.module", "targets.pools")
 
 
 def hydra_session() -> initialize_config_dir:

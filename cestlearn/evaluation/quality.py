@@ -11,7 +11,7 @@ from torch import Tensor
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Track
 from cestlearn.core.status import Status
 from cestlearn.core.tensors import quantiles_of
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 
 _ON_BOUND = 1e-4
 """The distance within which a value is on its bound, as a share of the parameter's range."""
@@ -90,7 +90,7 @@ class Quality:
         )
 
 
-def shares_at_bounds(maps: ParameterMaps, table: PoolTable) -> dict[str, tuple[float, float]]:
+def shares_at_bounds(maps: ParameterMaps, table: SignalModel) -> dict[str, tuple[float, float]]:
     """Return the shares of fitted voxels on each free parameter's lower and upper bound."""
     shares, fitted = {}, maps.values[maps.usable]
     for name in table.free_names:

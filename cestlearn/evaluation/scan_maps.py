@@ -15,8 +15,7 @@ from cestlearn.core.status import Status
 from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.regions import RegionSummary, summarise_regions
-from cestlearn.physics.lorentzian import z_spectrum
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 
 STATUS = "status"
 _VOXELS_PER_BATCH = 8192
@@ -30,7 +29,7 @@ class ScanMaps:
     grid: Grid
     parameters: ParameterMaps
     """The model's parameters, and the B0 shift if it is known."""
-    pools: PoolTable | None = None
+    pools: SignalModel | None = None
     """The table that was fitted. Predicted maps have none."""
     goodness: ParameterMaps | None = None
     """The fit's `residual` and `r_squared`."""
@@ -100,7 +99,7 @@ class ScanMaps:
         offsets_ppm, table = self.spectra.offsets_ppm.float(), self.pools
         assert table is not None
         batches = self.parameters.select(tuple(table.parameters)).values.split(_VOXELS_PER_BATCH)
-        return torch.cat([z_spectrum(batch, offsets_ppm, table) for batch in batches])
+        return torch.cat([table.spectrum(batch, offsets_ppm) for batch in batches])
 
     @property
     def region_voxels(self) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ from cestlearn.core.paths import Stamps, stamps_of
 from cestlearn.io.dataframes import read_table
 from cestlearn.io.model_files import load_model
 from cestlearn.io.output_folders import MANIFEST, METRICS, Outcome
+from cestlearn.io.pool_files import own_model
 from cestlearn.io.sources import as_source
 from cestlearn.models.base import Model
 from cestlearn.pipeline.arguments import table_path, with_plain_pools
@@ -40,6 +41,8 @@ class Run:
     """The user's own class, which the model file needs."""
     _model_path: Path
     _stamps: Stamps
+    pools: Any = None
+    """The user's own signal model, which `evaluate` needs."""
 
     @property
     def model_path(self) -> Path:
@@ -91,20 +94,25 @@ def train(table: str | Path | None = None, model: Any = None, **options: Any) ->
             belong to the run.
     """
     settings = train_settings(table, model, options)
-    return _start(settings, settings.out, getattr(settings.model, "own_class", None))
+    return _start(
+        settings,
+        settings.out,
+        getattr(settings.model, "own_class", None),
+        own_model(settings.targets.pools),
+    )
 
 
 def evaluate(run: Run | str | Path, table: str | Path | None = None, **options: Any) -> Run:
     """Score a trained run on the subjects of `table`, or on those that `data` describes.
 
-    `options` are the settings of `python evaluate.py`, such as `out` and `module`.
+    `options` are the settings of `python evaluate.py`, such as `out`, `module` and `pools`.
     """
     if isinstance(run, Run):
-        options, run = {"module": run.module} | options, run.model_path
+        options, run = {"module": run.module, "pools": run.pools} | options, run.model_path
     with in_python_words():
         data = _data(table, options.get("data"))
         settings = validate(Evaluate, options | {"run": run, "data": data})
-    return _start(settings, settings.run, settings.module)
+    return _start(settings, settings.run, settings.module, settings.pools)
 
 
 def train_settings(table: str | Path | None, model: Any, options: Mapping[str, Any]) -> Train:
@@ -124,12 +132,14 @@ def train_settings(table: str | Path | None, model: Any, options: Mapping[str, A
         return validate(Train, config)
 
 
-def _start(settings: Experiment, model_path: Path, module: Any) -> Run:
+def _start(settings: Experiment, model_path: Path, module: Any, pools: Any) -> Run:
     with in_python_words(), collect_cautions() as cautions:
         outcome = settings.start()
     # The user may change the working folder, or overwrite the run, before they ask for a table.
     stamps = stamps_of([settings.out / MANIFEST, model_path / MANIFEST, model_path])
-    return Run(settings.out.absolute(), outcome, cautions, module, model_path.absolute(), stamps)
+    return Run(
+        settings.out.absolute(), outcome, cautions, module, model_path.absolute(), stamps, pools
+    )
 
 
 def _learner(model: Any) -> dict[str, Any]:

@@ -17,11 +17,13 @@ from cestlearn.experiments.sensitivity import responses
 from cestlearn.experiments.targets import TargetFitter
 from cestlearn.io.model_files import MODELS, model_path, read_whole_model
 from cestlearn.io.output_folders import BASELINE_MODEL, Outcome, read_manifest
+from cestlearn.io.own_models import check_same_model
+from cestlearn.io.pool_files import load_pools
 from cestlearn.models.card import ModelCard
 from cestlearn.models.cautions import check_sensitivity
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.report.experiment import ExperimentReport
-from cestlearn.settings.experiments import Evaluate
-from cestlearn.settings.scans import FitSettings
+from cestlearn.settings.experiments import Evaluate, Targets
 from cestlearn.settings.validation import validate
 
 
@@ -33,8 +35,8 @@ def run(settings: Evaluate) -> Outcome:
     fitter = None
     if card.pools and source.has_scans:
         # The references are made as the training targets were, but on this machine's CPU.
-        targets = validate(FitSettings, card.target_settings | {"device": "cpu"})
-        fitter = TargetFitter(targets, card.pools, settings.cache)
+        targets = validate(Targets, card.target_settings | {"device": "cpu"})
+        fitter = TargetFitter(targets, _with_formula(card.pools, settings.pools), settings.cache)
 
     with run_folder(settings) as (folder, cautions):
         comparisons, qualities, simulated = [], [], source.simulated
@@ -68,6 +70,21 @@ def run(settings: Evaluate) -> Outcome:
             lesion_contrasts(settings.analysis, comparisons),
         )
         return write_results(folder, settings.out, report)
+
+
+def _with_formula(stored: SignalModel, given: Any) -> SignalModel:
+    """Return the signal model of a run. A user's own has to be named again, as `given`."""
+    if stored.has_formula:
+        if given is not None:
+            raise InputError("the run's model file holds its pools, so leave `pools` out.")
+        return stored
+    if given is None:
+        raise InputError(
+            f"the references need your signal model {stored.title}, and model files hold no code. "
+            f"Name it as FILE.py:{stored.title}, with `pools`."
+        )
+    check_same_model(model := load_pools(given), stored)
+    return model
 
 
 def _read_models(run: Path, module: Any) -> tuple[Models, ModelCard]:

@@ -23,8 +23,8 @@ from cestlearn.experiments.parts import InnerFold, Part, inner_folds, pooled
 from cestlearn.experiments.scoring import Models, compare
 from cestlearn.experiments.sensitivity import responses
 from cestlearn.experiments.study import Study
+from cestlearn.experiments.targets import fit_targets
 from cestlearn.models.base import Model
-from cestlearn.pipeline.conventional import correct_and_fit
 from cestlearn.selection.moments import Moments
 from cestlearn.settings.experiments import Splitting
 
@@ -141,7 +141,8 @@ def held_out_comparisons(trained: Sequence[tuple[Fold, Models]]) -> list[Compari
                     for a, b in pairs
                 ]
                 merged[subject.name] = replace(first, predictions=tuple(largest))
-    final = {label: model.left_out_maps for label, model in trained[-1][1].items()}
+    names = trained[-1][0].parts[0].subject.targets.names
+    final = {label: model.left_out_among(names) for label, model in trained[-1][1].items()}
     return [
         replace(c, predictions=tuple(p.leaving_out(final[p.model]) for p in c.predictions))
         for c in merged.values()
@@ -170,7 +171,7 @@ def _within(subject: Subject, voxels: Tensor, study: Study) -> Subject:
         scan, levels = subject.scan
         levels = [replace(level, status=masked(level.status)) for level in levels]
         with collect_cautions(silent=True):
-            targets = correct_and_fit(scan, levels, study.targets, study.card.pools).maps
+            targets = fit_targets(scan, levels, study.targets, study.card.pools).maps
         kept = (scan, levels)
     maps = ParameterMaps(targets.names, targets.values, masked(targets.status))
     return replace(subject, references={"fit": maps.select(subject.targets.names)}, scan=kept)

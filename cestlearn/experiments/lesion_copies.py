@@ -7,8 +7,10 @@ from torch import Tensor
 
 from cestlearn.core.disk import DiskStore, DiskTensor
 from cestlearn.core.protocol import Protocol
-from cestlearn.physics.pools import PoolTable
-from cestlearn.settings.scans import FitSettings
+from cestlearn.core.scan import Scan
+from cestlearn.experiments.targets import TargetFitter
+from cestlearn.fitting.known import bind
+from cestlearn.pipeline.known import known_values
 from cestlearn.training.virtual_lesions import Change, LesionMaker
 
 MIN_COPIES, MAX_COPIES = 4096, 16_384
@@ -32,17 +34,21 @@ class Copies:
         return self.source[rows], self.x.load()[rows], self.y.load()[rows]
 
 
-def lesion_maker(protocol: Protocol, targets: FitSettings, table: PoolTable) -> LesionMaker:
-    """Set up a maker that corrects and fits its copies as `targets` does the scans."""
+def lesion_maker(protocol: Protocol, scan: Scan, fitter: TargetFitter) -> LesionMaker:
+    """Set up a maker that corrects and fits its copies as `fitter` does the scan."""
+    targets = fitter.settings
+    known = known_values(scan, targets, fitter.table.needs)
+    table, own = bind(fitter.table, known, torch.empty(scan.grid.n_voxels, 0))
     return LesionMaker(
         protocol,
         table,
         b1_correction=targets.b1_correction,
         b1_ut=targets.b1_ut,
         resample_ppm=None if targets.fit_method.denoises else targets.resample_ppm,
-        voxelwise=not targets.fit_method.shares_voxels and targets.pca is None,
+        voxelwise=not targets.fit_method.shares_voxels and targets.pca is None and own is None,
         backend=targets.backend,
         device=targets.device,
+        contrasts=fitter.contrasts,
     )
 
 

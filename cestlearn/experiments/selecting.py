@@ -68,7 +68,7 @@ def within_budget(model: Selection, card: ModelCard, fold: Fold) -> tuple[Select
 
     def blind_spots(projection: LinearProjection) -> list[str]:
         blind = sensitivity_of(projection, fold.parts).blind if model.pathology else []
-        return [pool for pool in blind if f"{pool}_amplitude" in driving]
+        return [pool for pool in blind if {pool, f"{pool}_amplitude"} & set(driving)]
 
     if not (limit := model.max_error or model.max_error_ratio):
         size = size_of(model, path.goal, path.moments.n_inputs)
@@ -94,7 +94,7 @@ def budget_advice(path: SelectionPath, pools: Sequence[str], fold: Fold, card: M
             advice += f", a scan of {time.seconds:.0f} s." if time and time.seconds else "."
             break
     driving = [card.target_names[target] for target in path.goal.targets]
-    if idle := [pool for pool in pools if f"{pool}_amplitude" not in driving]:
+    if idle := [pool for pool in pools if not {pool, f"{pool}_amplitude"} & set(driving)]:
         advice += f" Fewer inputs may do if you add {listed(idle)} to model.selection_targets."
     return advice
 

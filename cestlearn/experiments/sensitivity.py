@@ -22,16 +22,22 @@ def responses(label: str, split: Split, probed: Sequence[tuple[Model, Part]]) ->
     probed = [(model, part) for model, part in probed if len(part.shuffled_rows)]
     if subject.lesion_maker is None or not probed:
         return
-    pools, columns = subject.lesion_maker.pools, subject.lesion_maker.amplitude_columns
-    shown_maps = [i for i, name in enumerate(subject.targets.names) if name.endswith("_amplitude")]
+    maker, names = subject.lesion_maker, subject.targets.names
+    shown_maps = [
+        i for i, n in enumerate(names) if n.endswith("_amplitude") or n in maker.contrasts
+    ]
     found = torch.stack([_change_in_maps(model, part) for model, part in probed]).sum(dim=0)
     fitted = torch.stack([part.probe_changes[1] for _, part in probed]).sum(dim=0)
     n_voxels = sum(part.n_probed for _, part in probed)
     whose = (label, max(len(model.inputs) for model, _ in probed), subject.name, split)
-    for pool, own, shown, true in zip(pools, columns, found.tolist(), fitted.tolist(), strict=True):
+    probes = list(zip(maker.pools, maker.amplitude_columns, range(len(fitted)), strict=True))
+    for name in maker.contrasts:  # Each is tested with the pool that changes it most.
+        probes.append((name, names.index(name), int(fitted[:, names.index(name)].abs().argmax())))
+    for pool, own, probe in probes:
+        shown, true = found[probe].tolist(), fitted[probe].tolist()
         if abs(true[own]) > _NO_CHANGE * n_voxels:
             for column in shown_maps:
-                target, shares = subject.targets.names[column], (shown[column], true[column])
+                target, shares = names[column], (shown[column], true[column])
                 yield Response(*whose, pool, target, *(share / true[own] for share in shares))
 
 

@@ -106,7 +106,7 @@ class TrainingSet:
         if self._spectra and (maker := part.subject.lesion_maker):
             spectra = maker.corrected(x, y)
             z = spectra.z[:, included(spectra.offsets_ppm, maker.table)]
-            return x, torch.cat([z, y[:, len(maker.table.free_names) :]], dim=1)
+            return x, torch.cat([z, y[:, maker.n_fitted :]], dim=1)
         return x, y
 
     def _shifted(self, x: Tensor, y: Tensor, generator: torch.Generator) -> Pairs:

@@ -31,8 +31,12 @@ def fit_spectra(
     r_s: float | None = Clustering.r_s,
     r_n: float | None = Clustering.r_n,
     seed: int = Clustering.seed,
+    b1_ut: Array | None = None,
+    t1_s: Array | None = None,
+    saturation_s: float | None = None,
+    frequency_mhz: float | None = None,
 ) -> Fit:
-    """Fit a multi-pool Lorentzian model to Z-spectra.
+    """Fit a signal model, by default a sum of Lorentzians, to Z-spectra.
 
     Args:
         z: Normalised and corrected spectra, (..., n_offsets), on any device. Methods that use
@@ -40,19 +44,30 @@ def fit_spectra(
             method, gradients flow back to `z`.
         offsets_ppm: (n_offsets,), in any order. Repeats count as separate samples.
         pools: The name of a preset, the path of a YAML pool file, a mapping with the keys of
-            such a file, or a `PoolTable`.
+            such a file, a `PoolTable`, or a `SignalModel`: an object, a class or "FILE.py:Class".
         method: The name of an entry of `FIT_METHODS`.
         backend: "numba" (CPU, computes in float32), "torch" (any device, computes in the
             precision of `z`), or "auto" for the faster one on the device of `z`.
         mask: The voxels to fit. `z` is the whole image, or holds its rows `image[mask]`.
         voxel_size: One length for each axis of the image, in any unit. The default is cubes.
         k, r_s, r_n, seed: KALE's clustering; see `Clustering`.
+        b1_ut, t1_s, saturation_s, frequency_mhz: For a model that `needs` them, such as PLOF. Each
+            is one number, or has the leading shape of `z`.
     """
     chosen = Method(method, backend, Clustering(k, r_s, r_n, seed))
     table = load_pools(pools)
     sizes = None if voxel_size is None else as_float_tensor(voxel_size).flatten().tolist()
     z, offsets_ppm = as_spectra(z, offsets_ppm)
-    return fit_by_method(z, offsets_ppm, table, chosen, mask=_as_mask(mask), voxel_size=sizes)
+    given = {
+        "b1_ut": b1_ut,
+        "t1_s": t1_s,
+        "saturation_s": saturation_s,
+        "frequency_mhz": frequency_mhz,
+    }
+    known = {name: as_float_tensor(value) for name, value in given.items() if value is not None}
+    return fit_by_method(
+        z, offsets_ppm, table, chosen, mask=_as_mask(mask), voxel_size=sizes, known=known
+    )
 
 
 def lorentzian_difference(

@@ -11,8 +11,8 @@ from cestlearn.core.splines import interpolate
 from cestlearn.fitting.fit import Method, fit_by_method
 from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.result import Fit
-from cestlearn.physics.lorentzian import pool_lines
 from cestlearn.physics.pools import WATER, Parameter, Pool, PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.settings.fit_methods import FIT_METHODS
 
 _SLACK_PPM = 0.02
@@ -94,17 +94,17 @@ def read_at(spectra: Tensor, offsets_ppm: Tensor, offset_ppm: float) -> Tensor:
 
 def mtr_rex(fit: Fit, pool: str) -> Tensor:
     """Return MTRRex, 1 / Zlab - 1 / Zref, at the pool's fitted centre. Zref lacks the pool."""
-    names = [entry.name for entry in fit.table.pools]
+    names = fit.table.pool_names
     if pool not in names or pool == WATER:
         others = [name for name in names if name != WATER]
         raise InputError(f"the fit has no MTRRex for '{pool}'. {suggest(pool, others)}")
-    index = names.index(pool)
-    center = fit[f"{pool}_center"]
-    if fit.table.pools[index].relative_to_water:
-        center = center + fit[f"{WATER}_center"]
-    lines = pool_lines(fit.parameters, center[..., None, None], fit.table)[..., 0]
-    labelled = fit["baseline"] - lines.sum(dim=-1)
-    contrast = 1 / labelled - 1 / (labelled + lines[..., index])
+    return inverse_difference(fit.parameters, fit.table, pool)
+
+
+def inverse_difference(parameters: Tensor, model: SignalModel, pool: str) -> Tensor:
+    """Return a pool's MTRRex (...,) from a model's parameters (..., n_parameters)."""
+    labelled, reference = model.at_peak(parameters, pool)
+    contrast = 1 / labelled - 1 / reference
     return contrast.masked_fill(labelled < MIN_Z_FOR_INVERSE, torch.nan)
 
 

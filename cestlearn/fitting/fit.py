@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,10 +12,11 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.fitting.fitter import Fitter, OnProgress, load_backend, silent
 from cestlearn.fitting.implicit import differentiable_minimum
-from cestlearn.fitting.input_checks import check_normalised, used_offsets
+from cestlearn.fitting.input_checks import check_formula, check_normalised, included, used_offsets
+from cestlearn.fitting.known import Known, bind, known_in
 from cestlearn.fitting.result import Fit, r_squared
-from cestlearn.fitting.task import FitTask, run_method
-from cestlearn.physics.pools import PoolTable
+from cestlearn.fitting.task import FitTask, run_method, with_own_values
+from cestlearn.physics.signal_model import WATER, SignalModel
 from cestlearn.settings.fit_methods import BACKENDS, FIT_METHODS, VOXELWISE, Clustering, FitMethod
 
 MIN_R_SQUARED = 0.5
@@ -39,27 +40,36 @@ class Method:
         """The method's function and traits."""
         return FIT_METHODS[self.name]
 
+    @property
+    def for_reference(self) -> "Method":
+        """This method if it can fit a Lorentzian difference's reference, or else the voxel-wise."""
+        return self if self.entry.fits_difference else replace(self, name=VOXELWISE.name)
+
 
 def fit_by_method(
     z: Tensor,
     offsets_ppm: Tensor,
-    table: PoolTable,
+    table: SignalModel,
     method: Method,
     *,
     mask: Tensor | None = None,
     voxel_size: Sequence[float] | None = None,
     on_progress: OnProgress = silent,
+    known: Known | None = None,
 ) -> Fit:
     """Fit normalised, corrected spectra `z` (..., n_offsets), on their device.
 
-    With a `mask`, `z` is the whole image or holds its rows `image[mask]`.
+    With a `mask`, `z` is the whole image or holds its rows `image[mask]`. `known` has what the
+    model `needs`, unless the model has been given it.
     """
     backend = load_backend(method.backend, z.device)
     if not (method.entry.differentiable and torch.is_grad_enabled()):
         z, offsets_ppm = z.detach(), offsets_ppm.detach()
     offsets_ppm = offsets_ppm.to(z)
     offsets = offsets_ppm.detach()
+    table, own = bind(table, known or {}, z)
     used = used_offsets(offsets, table)
+    check_formula(table, offsets[used])
     seen = used | method.for_difference
     rows, shape = z.detach().reshape(-1, len(used)), z.shape[:-1]
     spectra = rows if seen.all() else rows[:, seen]
@@ -68,21 +78,31 @@ def fit_by_method(
     if inside is not None and not _holds_rows(shape, inside):
         status, inside = status.masked_fill(~inside.flatten(), Status.OUTSIDE_MASK), None
     check_normalised(spectra, status)
+    if own is not None:
+        status = flag(status, own.isnan().any(dim=1), Status.BAD_FIELD_MAP)
     usable = status == Status.OK
     spectra = spectra if usable.all() else spectra[usable]
-    if table.water_index is not None:
+    if WATER in table.pool_names:
         check_water_dip(spectra, offsets[seen])
 
     on_progress(len(rows) - len(spectra))
     image = usable.view(shape) if inside is None else inside.masked_scatter(inside, usable)
     fitter = Fitter(backend, table, offsets[seen], used[seen])
     task = FitTask(
-        spectra, fitter, image, voxel_size, method.clustering, method.for_difference, on_progress
+        spectra,
+        fitter,
+        image,
+        voxel_size,
+        method.clustering,
+        method.for_difference,
+        on_progress,
+        None if own is None else own[usable],
     )
     solution, shared, clusters = run_method(method.entry if len(spectra) else VOXELWISE, task)
     if method.entry.clusters and len(spectra) == 0:
         clusters = spectra.new_zeros(0, dtype=torch.long)
 
+    solution = with_own_values(solution, task)
     parameters = solution.parameters
     if z.requires_grad or offsets_ppm.requires_grad:
         live = z.reshape(rows.shape)[usable][:, used]
@@ -107,6 +127,33 @@ def fit_by_method(
         spectra=z if shared is None else z.masked_scatter(seen, placed(shared)),
         clusters=None if clusters is None else placed(clusters, 0),
     )
+
+
+def fit_like(
+    model: SignalModel, z: Tensor, offsets_ppm: Tensor, parameters: Tensor | None = None
+) -> Fit:
+    """Fit further spectra `z` (n, n_offsets), such as regions' means, each by itself.
+
+    Of `parameters` (n, n_parameters), only the columns of the model's `needs` are read.
+    """
+    return fit_by_method(z, offsets_ppm, model, Method(), known=known_in(parameters, model))
+
+
+def fit_rows(
+    model: SignalModel,
+    z: Tensor,
+    offsets_ppm: Tensor,
+    parameters: Tensor | None = None,
+    backend: str = BACKENDS[0],
+) -> Tensor:
+    """Return the maps (n, n_maps) of finite spectra, as `fit_like` does but without any check.
+
+    They are NaN where the fit has not converged.
+    """
+    (model, own), offsets = bind(model, known_in(parameters, model), z), offsets_ppm.to(z)
+    fitter = Fitter(load_backend(backend, z.device), model, offsets, included(offsets, model))
+    found = fitter.free(z, known=own)
+    return model.maps(found.parameters.masked_fill(~found.converged[:, None], torch.nan))
 
 
 def _holds_rows(shape: torch.Size, mask: Tensor) -> bool:

@@ -1,7 +1,7 @@
-"""One pool table on one back end: the two kinds of fit that every method is built from."""
+"""One signal model on one back end: the two kinds of fit that every method is built from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.fitting.backends.kmeans import SplitGroups
-from cestlearn.fitting.restart import snap, solve_with_restart
+from cestlearn.fitting.formulas import solve_formula, solve_step_in_torch
+from cestlearn.fitting.jacobians import sum_of_squares
+from cestlearn.fitting.restart import limits_with, snap, solve_with_restart
 from cestlearn.fitting.solver import Solution
-from cestlearn.physics.lorentzian import sum_of_squares
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.settings.fit_methods import BACKENDS
 
 OnProgress = Callable[[int], object]
@@ -29,28 +30,39 @@ class Backend(NamedTuple):
     """The solver, its batch size and k-means, all in Numba or all in torch."""
 
     solve: Callable[..., Solution]
-    batch_size: Callable[[Tensor, PoolTable], int]
+    batch_size: Callable[[Tensor, SignalModel], int]
     split_groups: SplitGroups
 
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
-    """The solver, set up for one pool table and one list of offsets.
+    """The solver, set up for one signal model and one list of offsets.
 
     Spectra are finite, (n, n_offsets) over `offsets_ppm`. Only the `used` columns are fitted.
     """
 
     backend: Backend
-    table: PoolTable
+    table: SignalModel
     offsets_ppm: Tensor
     used: Tensor
 
-    def free(self, z: Tensor, on_progress: OnProgress = silent) -> Solution:
-        """Fit from the table's starts, within the table's bounds."""
+    @property
+    def joint(self) -> "Fitter":
+        """The fitter without stages, for spectra that the model itself has made."""
+        return replace(self, table=self.table.changed(stages=())) if self.table.stages else self
+
+    def free(
+        self, z: Tensor, on_progress: OnProgress = silent, known: Tensor | None = None
+    ) -> Solution:
+        """Fit from the model's starts, within its bounds.
+
+        `known` (n, n_needs) has each voxel's own values for the model's `needs`.
+        """
         offsets = self.offsets_ppm[self.used]
 
         def solve(part: slice) -> Solution:
-            return solve_with_restart(self.backend.solve, z[part, self.used], offsets, self.table)
+            spectra, own = z[part, self.used], None if known is None else known[part]
+            return solve_with_restart(self.backend.solve, spectra, offsets, self.table, own)
 
         return self._in_batches(solve, z, on_progress)
 
@@ -71,6 +83,19 @@ class Fitter:
             return found._replace(parameters=snap(found.parameters, lower, upper))
 
         return self._in_batches(solve, z, on_progress)
+
+    def with_known(self, parameters: Tensor, known: Tensor) -> Solution:
+        """Return the parameters that give the same spectra with each voxel's own `known` values."""
+        offsets, model = self.offsets_ppm[self.used], self.joint.table
+
+        def solve(part: slice) -> Solution:
+            limits = limits_with(model, known[part])
+            limits[:, 0] = parameters[part].clamp(limits[:, 1], limits[:, 2])
+            return self.backend.solve(
+                model.spectrum(parameters[part], offsets), offsets, model, limits
+            )
+
+        return self._in_batches(solve, parameters, silent)
 
     def cost(self, z: Tensor, parameters: Tensor) -> Tensor:
         """Return the sum of squared residuals (n,) that `parameters` leave of `z`."""
@@ -96,4 +121,12 @@ def load_backend(name: str, device: torch.device) -> Backend:
         raise InputError(f"the numba back end cannot run on {device}. Use the torch back end.")
     fits = import_module(f"cestlearn.fitting.backends.{name}_backend")
     kmeans = import_module(f"cestlearn.fitting.backends.{name}_kmeans")
-    return Backend(fits.solve, fits.batch_size, kmeans.split_groups)
+
+    def solve(
+        z: Tensor, offsets: Tensor, model: SignalModel, limits: Tensor | None = None
+    ) -> Solution:
+        if model.is_lorentzian:
+            return fits.solve(z, offsets, model, limits)
+        return solve_formula(solve_step_in_torch, z, offsets, model, limits)
+
+    return Backend(solve, fits.batch_size, kmeans.split_groups)

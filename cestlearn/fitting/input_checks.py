@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.checks import check_offsets_in_ppm
-from cestlearn.core.errors import InputError
+from cestlearn.core.errors import InputError, listed
 from cestlearn.core.status import Status
-from cestlearn.physics.pools import PoolTable
+from cestlearn.fitting.jacobians import spectrum_and_jacobian
+from cestlearn.fitting.stages import outside, steps_of
+from cestlearn.physics.signal_model import SignalModel
 
 
 def check_shapes(z: Tensor, offsets_ppm: Tensor) -> None:
@@ -18,15 +20,12 @@ def check_shapes(z: Tensor, offsets_ppm: Tensor) -> None:
         )
 
 
-def included(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+def included(offsets_ppm: Tensor, table: SignalModel) -> Tensor:
     """Mark the offsets that lie outside the table's excluded ranges."""
-    used = torch.ones_like(offsets_ppm, dtype=torch.bool)
-    for low, high in table.exclude_ppm:
-        used &= (offsets_ppm < low) | (offsets_ppm > high)
-    return used
+    return outside(offsets_ppm, table.exclude_ppm)
 
 
-def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+def used_offsets(offsets_ppm: Tensor, table: SignalModel) -> Tensor:
     """Mark the offsets that the fit uses, and refuse a list that cannot determine the pools."""
     used = included(offsets_ppm, table)
     samples = offsets_ppm[used].unique()
@@ -36,13 +35,19 @@ def used_offsets(offsets_ppm: Tensor, table: PoolTable) -> Tensor:
             "parameters. Use a pool file with fewer pools or more fixed parameters."
         )
     check_offsets_in_ppm(offsets_ppm)
-    for pool in table.pools:
-        center, reach = table.window(pool)
+    for pool, (center, reach) in table.windows.items():
         if (samples - center).abs().min() > reach:
             raise InputError(
-                f"the {pool.name} pool at {center:g} ppm has no sample within {reach:g} ppm, so "
+                f"the {pool} pool at {center:g} ppm has no sample within {reach:g} ppm, so "
                 "its map would mean nothing. Check the offsets, or use a pool file without it."
             )
+    for step in steps_of(table, samples) if table.stages else ():
+        if (count := int(step.used.sum())) < len(step.names):
+            raise InputError(
+                f"{count} offsets cannot determine {listed(step.names)}, which are fitted by "
+                "themselves. Change the ranges of the fit in a pool file."
+            )
+    table.check_offsets(samples.tolist())
     return used
 
 
@@ -53,4 +58,28 @@ def check_normalised(spectra: Tensor, status: Tensor) -> None:
         raise InputError(
             f"most spectra reach about {float(spectra[too_large].amax(dim=1).median()):.3g}, so "
             "they are not normalised. Divide them by M0."
+        )
+
+
+def check_formula(model: SignalModel, offsets_ppm: Tensor) -> None:
+    """Refuse a formula that is not finite at its start, or ignores a parameter that it fits."""
+    if model.is_lorentzian:
+        return
+    if not model.parameters:
+        model.formula(offsets_ppm, {})  # It says why there is nothing to fit.
+    start, lower, upper = offsets_ppm.new_tensor(model.limits)
+    points = torch.stack([start, lower + 0.37 * (upper - lower)])
+    z, jacobian = spectrum_and_jacobian(points, offsets_ppm, model)
+    slopes = {name: jacobian[:, model.columns.index(name)] for name in model.free_names}
+    named = {"the formula": z} | {f"the slope by {name}": one for name, one in slopes.items()}
+    for name, values in named.items():
+        if len(bad := offsets_ppm[~values[0].isfinite()]):
+            raise InputError(
+                f"in the model {model.title}, {name} is not finite at {float(bad[0]):g} ppm with "
+                "the parameters' starts. Change the starts, or leave the offset out in exclude_ppm."
+            )
+    if idle := [name for name, one in slopes.items() if not one.any()]:
+        raise InputError(
+            f"in the model {model.title}, Z does not depend on {listed(idle)} at these offsets. "
+            "Use every parameter, in torch operations that pass gradients."
         )

@@ -2,27 +2,29 @@
 
 from cestlearn.core.cautions import caution
 from cestlearn.fitting.result import Fit
-from cestlearn.physics.lorentzian import z_spectrum
 
 
 def check_plausibility(fit: Fit, low_power: bool = True) -> None:
     """Caution about amplitudes on a bound, a pool too broad for the scan, or mirrored offsets."""
     span_ppm = float(fit.offsets_ppm.max() - fit.offsets_ppm.min())
-    medians = {pool.name: fit[f"{pool.name}_amplitude"].nanmedian() for pool in fit.table.pools}
-    for pool in fit.table.pools:
-        if not pool.amplitude.is_free:
+    parameters = fit.table.parameters
+    medians = {pool: fit[name].nanmedian() for pool, name in fit.table.strengths.items()}
+    for pool, name in fit.table.strengths.items():
+        if not parameters[name].is_free:
             continue
-        if medians[pool.name] == pool.amplitude.lower or medians[pool.name] == pool.amplitude.upper:
+        if medians[pool] == parameters[name].lower or medians[pool] == parameters[name].upper:
             caution(
-                f"{pool.name}_amplitude sits on a bound in most voxels. Check M0, and that the "
-                "pool table suits this scan."
+                f"{name} sits on a bound in most voxels. Check M0, and that the pool table suits "
+                "this scan."
             )
-        width_ppm = max(pool.width.start, float(fit[f"{pool.name}_width"].nanmedian()))
-        if fit.table.baseline.is_free and span_ppm < width_ppm / 2:
+        if not ("baseline" in fit.table.free_names and f"{pool}_width" in parameters):
+            continue
+        width_ppm = max(parameters[f"{pool}_width"].start, float(fit[f"{pool}_width"].nanmedian()))
+        if span_ppm < width_ppm / 2:
             caution(
-                f"The offsets span {span_ppm:g} ppm, too little to tell the broad {pool.name} "
-                "pool from the baseline. Do not rely on its maps, or hold the baseline constant "
-                "in a pool file."
+                f"The offsets span {span_ppm:g} ppm, too little to tell the broad {pool} pool from "
+                "the baseline. Do not rely on its maps, or hold the baseline constant in a pool "
+                "file."
             )
     has_both = low_power and {"amide", "noe"} <= medians.keys()
     if has_both and medians["amide"] > medians["noe"] and _is_darker_at_amide(fit):
@@ -33,5 +35,5 @@ def check_plausibility(fit: Fit, low_power: bool = True) -> None:
 
 
 def _is_darker_at_amide(fit: Fit) -> bool:
-    z = z_spectrum(fit.parameters, fit.parameters.new_tensor([3.5, -3.5]), fit.table)
+    z = fit.table.spectrum(fit.parameters, fit.parameters.new_tensor([3.5, -3.5]))
     return bool((z[..., 1] - z[..., 0]).nanmedian() > 0)

@@ -12,25 +12,42 @@ import torch
 from torch import Tensor
 
 from cestlearn.fitting.solver import Solution
-from cestlearn.physics.pools import WATER, Pool, PoolTable
+from cestlearn.physics.signal_model import WATER, SignalModel
 
-Solve = Callable[[Tensor, Tensor, PoolTable], Solution]
+Solve = Callable[[Tensor, Tensor, SignalModel, Tensor | None], Solution]
 
 _AT_BOUND = 1e-5
 _CLEARLY_BETTER = 0.999
 
 
-def solve_with_restart(solve: Solve, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Solution:
-    """Fit `z` (n_voxels, n_offsets), fit its doubtful voxels again, and keep the better result."""
-    _, lower, upper = z.new_tensor(table.limits)
-    first = solve(z, offsets_ppm, table)
-    reached = snap(first.parameters, lower, upper)
-    vanished = ((reached == lower) & (lower < upper))[:, 1::3]
-    spread = ((reached == upper) & (lower < upper))[:, 2::3]
-    suspects = ((vanished | spread).any(dim=1) | ~first.converged).nonzero()[:, 0]
+def solve_with_restart(
+    solve: Solve, z: Tensor, offsets_ppm: Tensor, model: SignalModel, known: Tensor | None = None
+) -> Solution:
+    """Fit `z` (n_voxels, n_offsets), fit its doubtful voxels again, and keep the better result.
 
-    narrow = replace(table, pools=tuple(map(_start_narrow, table.pools)))
-    second = solve(z[suspects], offsets_ppm, narrow)
+    `known` (n_voxels, n_needs) has each voxel's own values for the model's `needs`.
+    """
+    _, lower, upper = z.new_tensor(model.limits)
+    first = solve(z, offsets_ppm, model, None if known is None else limits_with(model, known))
+    reached = snap(first.parameters, lower, upper)
+    widths = {f"{pool}_width" for pool in model.pool_names}
+    narrow = {
+        name: replace(width, start=min(1.1 * width.lower, width.start))
+        for name, width in model.parameters.items()
+        if name in widths and name != f"{WATER}_width"
+    }
+    if not narrow:
+        return first._replace(parameters=reached)
+    is_strength, is_width = (
+        lower.new_tensor([name in names for name in model.columns]).bool() & (lower < upper)
+        for names in (model.strengths.values(), widths)
+    )
+    vanished_or_spread = ((reached == lower) & is_strength) | ((reached == upper) & is_width)
+    suspects = (vanished_or_spread.any(dim=1) | ~first.converged).nonzero()[:, 0]
+
+    model = model.with_parameters(narrow)
+    limits = None if known is None else limits_with(model, known[suspects])
+    second = solve(z[suspects], offsets_ppm, model, limits)
     is_lower = second.cost < _CLEARLY_BETTER * first.cost[suspects]
     wins = second.converged & (is_lower | ~first.converged[suspects])
     return Solution(
@@ -41,9 +58,11 @@ def solve_with_restart(solve: Solve, z: Tensor, offsets_ppm: Tensor, table: Pool
     )
 
 
-def _start_narrow(pool: Pool) -> Pool:
-    start = min(1.1 * pool.width.lower, pool.width.start)
-    return pool if pool.name == WATER else replace(pool, width=replace(pool.width, start=start))
+def limits_with(model: SignalModel, known: Tensor) -> Tensor:
+    """Return each voxel's limits (n, 3, n_parameters), with its `known` values (n, n_needs)."""
+    limits = known.new_tensor(model.limits).repeat(len(known), 1, 1)
+    limits[:, :, [model.columns.index(name) for name in model.needs]] = known[:, None]
+    return limits
 
 
 def snap(parameters: Tensor, *bounds: Tensor) -> Tensor:

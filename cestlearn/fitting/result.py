@@ -1,4 +1,4 @@
-"""The result of a Lorentzian fit."""
+"""The result of a fit."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,23 +9,23 @@ from torch import Tensor
 
 from cestlearn.core.errors import suggest
 from cestlearn.fitting.input_checks import included
+from cestlearn.fitting.jacobians import sum_of_squares
 from cestlearn.fitting.uncertainty import standard_errors
-from cestlearn.physics.lorentzian import sum_of_squares, z_spectrum
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 
 
 @dataclass(frozen=True, eq=False)
 class Fit(Mapping[str, Tensor]):
-    """A fit's parameters by name, as in `fit["amide_amplitude"]`, with the spectra's leading shape.
+    """A fit's maps by name, as in `fit["amide_amplitude"]`, with the spectra's leading shape.
 
     Amplitudes are in units of Z, and widths and centres in ppm. Parameters are NaN wherever
     `status` is not `Status.OK`.
     """
 
-    table: PoolTable
+    table: SignalModel
     offsets_ppm: Tensor
     parameters: Tensor
-    """All parameters (..., n_parameters), in the order of their names."""
+    """All parameters (..., n_parameters), in the order of `table.columns`."""
     status: Tensor
     residual: Tensor
     """The root mean square of fit minus data."""
@@ -61,7 +61,7 @@ class Fit(Mapping[str, Tensor]):
 
     @cached_property
     def standard_errors(self) -> dict[str, Tensor]:
-        """The standard error of each free parameter, as the voxel's own spectrum determines it."""
+        """The standard error of each fitted map, as the voxel's own spectrum determines it."""
         measured = self.offsets_ppm if self.measured_ppm is None else self.measured_ppm
         measured = measured[included(measured, self.table)].detach()
         fitted = self.offsets_ppm[included(self.offsets_ppm, self.table)].detach()
@@ -72,23 +72,28 @@ class Fit(Mapping[str, Tensor]):
     @property
     def fitted(self) -> Tensor:
         """The model's spectra (..., n_offsets), also at offsets that the fit left out."""
-        return z_spectrum(self.parameters, self.offsets_ppm, self.table)
+        return self.table.spectrum(self.parameters, self.offsets_ppm)
+
+    @cached_property
+    def maps(self) -> Tensor:
+        """Every map (..., n_maps) in the order of their names: parameters, then derived ones."""
+        return self.table.maps(self.parameters)
 
     @property
     def _rows(self) -> Tensor:
-        return self.parameters.detach().reshape(-1, len(self))
+        return self.parameters.detach().reshape(-1, self.parameters.shape[-1])
 
     def __getitem__(self, name: str) -> Tensor:
         names = list(self)
         if name not in names:
             raise KeyError(f"The fit has no '{name}'. {suggest(name, names)}")
-        return self.parameters[..., names.index(name)]
+        return self.maps[..., names.index(name)]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.table.parameters)
+        return iter(self.table.map_names)
 
     def __len__(self) -> int:
-        return self.parameters.shape[-1]
+        return len(self.table.map_names)
 
 
 def r_squared(z: Tensor, cost: Tensor) -> Tensor:

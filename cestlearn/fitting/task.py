@@ -23,7 +23,7 @@ class FitTask:
     z: Tensor
     """Finite, normalised spectra (n_voxels, n_offsets), at least one. Do not change them."""
     fitter: Fitter
-    """It holds the pool table and the offsets, and runs the solver."""
+    """It holds the signal model and the offsets, and runs the solver."""
     mask: Tensor
     """The image, true in the voxels whose spectra are the rows of `z`."""
     voxel_size: Sequence[float] | None
@@ -32,6 +32,11 @@ class FitTask:
     """Whether this is the reference fit of a Lorentzian difference."""
     on_progress: OnProgress
     """For methods that return an `Estimate`. The others are reported when they end."""
+    known: Tensor | None = None
+    """Each voxel's values (n_voxels, n_needs) for the model's `needs`, if they differ.
+
+    A method may ignore them and fit with the typical values. Its result is then converted.
+    """
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -69,3 +74,15 @@ def run_method(method: FitMethod, task: FitTask) -> Estimate:
         iterations, converged = found.iterations, converged & found.converged
     task.on_progress(len(task.z))
     return Estimate(Solution(parameters, cost, iterations, converged))
+
+
+def with_own_values(solution: Solution, task: FitTask) -> Solution:
+    """Convert a solution that has typical values for the model's `needs` to each voxel's own."""
+    model = task.fitter.table
+    columns = [model.columns.index(name) for name in model.needs]
+    if task.known is None or torch.allclose(solution.parameters[:, columns], task.known, 1e-4):
+        return solution
+    rows = solution.converged.nonzero()[:, 0]
+    found = task.fitter.with_known(solution.parameters[rows], task.known[rows])
+    cost = task.fitter.cost(task.z[rows], found.parameters)
+    return solution.with_rows(rows, found._replace(cost=cost, iterations=solution.iterations[rows]))

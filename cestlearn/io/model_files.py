@@ -1,6 +1,6 @@
 """Model files: safetensors with a JSON card in the header. Nothing is unpickled."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from cestlearn.core.paths import user_path
 from cestlearn.core.protocol import Conditions, Input, Protocol
 from cestlearn.core.scan import unit_of
 from cestlearn.core.schedule import Frame, Schedule, SeriesPlan
+from cestlearn.io.pool_files import stored_model
 from cestlearn.io.tensor_files import read_tensors, write_tensors
 from cestlearn.io.text import require_file
 from cestlearn.io.user_modules import load_module_class
@@ -22,9 +23,8 @@ from cestlearn.models.linear import LinearProjection
 from cestlearn.models.network import Blueprint, ModuleClass, Network
 from cestlearn.models.sensitivity import Sensitivity
 from cestlearn.models.trust import Disease, Domain, Trust
-from cestlearn.physics.pools import PoolTable
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MODEL = "model.safetensors"
 MODELS = "models"
 """The folder in which a comparison leaves its models."""
@@ -35,13 +35,18 @@ def save_model(path: str | Path, model: Model, card: ModelCard | None = None) ->
     """Write a model's weights and its card as one file, for `load_model` and the commands."""
     if (card := card or model.card) is None:
         raise InputError("the model has no card. Train it with `train` or on a StudyDataModule.")
-    fields = asdict(card) | {
+    fields = asdict(replace(card, pools=None)) | {
+        "pools": card.pools and card.pools.to_dict(),
         "schedule": card.recorded_schedule and card.recorded_schedule.to_dict(),
         "format_version": FORMAT_VERSION,
         "cestlearn_version": __version__,
         "architecture": "linear_projection",
         "retained_inputs": model.inputs,
-        "target_units": [unit_of(name) if card.pools else None for name in card.target_names],
+        "target_units": [
+            card.pools
+            and (card.pools.unit(name) if name in card.pools.map_names else unit_of(name))
+            for name in card.target_names
+        ],
         "sensitivity": model.sensitivity and asdict(model.sensitivity),
     }
     state = model.state_dict()
@@ -106,7 +111,10 @@ def read_whole_model(
 
 
 def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Bring a card up to date. Format 2 added the schedule, 4 the sensitivity, 5 the conditions."""
+    """Bring a card up to date. Format 2 added the schedule, 4 the sensitivity, 5 the conditions.
+
+    Format 6 allows any signal model as the pools, and holds Lorentzians as before.
+    """
     fields: dict[str, Any] = {"schedule": None, "sensitivity": None, "conditions": {}} | stored
     if stored["format_version"] < 5:  # These have each training subject's name, with its hash.
         subjects = dict(stored["training_subjects"])
@@ -126,7 +134,7 @@ def _card(fields: dict[str, Any]) -> ModelCard:
         normalisation=fields["normalisation"],
         m0_frames=tuple(fields["m0_frames"]),
         target_names=tuple(fields["target_names"]),
-        pools=fields["pools"] and PoolTable.from_dict(fields["pools"]),
+        pools=fields["pools"] and stored_model(fields["pools"]),
         target_settings=fields["target_settings"],
         n_training_subjects=fields["n_training_subjects"],
         training_fingerprints=tuple(fields["training_fingerprints"]),

@@ -3,18 +3,41 @@
 import re
 import reprlib
 from collections.abc import Mapping
-from dataclasses import astuple
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError, model_validator
 
 from cestlearn.core.errors import InputError, suggest
-from cestlearn.physics.pools import Parameter, Pool, PoolTable
-from cestlearn.physics.presets import PRESETS
+from cestlearn.physics.pools import (
+    GAUSSIAN_SHARE,
+    LORENTZIAN,
+    PSEUDO_VOIGT,
+    Parameter,
+    Pool,
+    PoolTable,
+)
 
-_STANDARD_NAMES = {pool.name for table in PRESETS.values() for pool in table.pools}
+_STANDARD_NAMES = {"water", "amide", "noe", "mt", "amine", "guanidine"}
 _SPELLINGS = {"centre": "center", "lower": "min", "upper": "max"}
+_HEADING = ["model", "preset"]
+"""The keys that every kind of pool file may have."""
+_RANGES = {
+    "exclude_ppm": "a list of pairs, such as [[-0.5, 0.5]]",
+    "peak_windows_ppm": "a list of pairs, such as [[1, 5]]",
+    "fit_range_ppm": "a pair, such as [0, 8]",
+}
+
+
+def spelled(key: object) -> str:
+    """Return a key in the one spelling that the schemas use."""
+    return _SPELLINGS.get(str(key).lower(), str(key).lower())
+
+
+def pool_name(name: str) -> str:
+    """Return a pool's name. The usual ones, such as `Water` and `NOE`, lose their case."""
+    return name.lower() if name.lower() in _STANDARD_NAMES else name
 
 
 def _as_number(value: Any) -> Any:
@@ -22,30 +45,32 @@ def _as_number(value: Any) -> Any:
     return re.sub("[−\u2013]", "-", str(value)) if isinstance(value, str | bool) else value
 
 
-_Number = Annotated[float, BeforeValidator(_as_number)]
-_NUMBER = TypeAdapter(_Number)
+Number = Annotated[float, BeforeValidator(_as_number)]
+_NUMBER = TypeAdapter(Number)
 
 
-class _Entry(BaseModel, extra="forbid"):
+class Entry(BaseModel, extra="forbid"):
+    """A group of keys in a pool file, whose case and British spellings do not matter."""
+
     @model_validator(mode="before")
     @classmethod
     def _respell(cls, node: Any) -> Any:
         if not isinstance(node, Mapping):
             return node
-        keys = [_SPELLINGS.get(key, key) for key in map(str.lower, map(str, node))]
+        keys = list(map(spelled, node))
         if len(set(keys)) < len(keys):
             raise ValueError("has one key in two spellings. Keep one.")
         return dict(zip(keys, node.values(), strict=True))
 
 
-class _Bounds(_Entry):
-    start: _Number
-    min: _Number
-    max: _Number
+class _Bounds(Entry):
+    start: Number
+    min: Number
+    max: Number
 
 
 def _as_parameter(node: Any) -> Parameter:
-    node = astuple(node) if isinstance(node, Parameter) else node
+    node = node.limits if isinstance(node, Parameter) else node
     node = node.tolist() if hasattr(node, "tolist") else node
     if not isinstance(node, Mapping | list | tuple):
         return Parameter.fixed(_NUMBER.validate_python(node))
@@ -55,24 +80,37 @@ def _as_parameter(node: Any) -> Parameter:
     return Parameter(*_Bounds.model_validate(node).model_dump().values())
 
 
-_Parameter = Annotated[Parameter, BeforeValidator(_as_parameter)]
+Bounded = Annotated[Parameter, BeforeValidator(_as_parameter)]
+"""A parameter: one number that fixes it, or its start, min and max."""
+RangeList = Annotated[
+    tuple[tuple[Number, Number], ...],
+    BeforeValidator(lambda pairs: () if isinstance(pairs, str | None) and not pairs else pairs),
+]
+Schema = TypeVar("Schema", bound=Entry)
 
 
-class _Pool(_Entry):
-    amplitude: _Parameter
-    width: _Parameter
-    center: _Parameter
+class _Pool(Entry):
+    amplitude: Bounded
+    width: Bounded
+    center: Bounded
     relative_to_water: bool = False
-    plateau_ppm: _Number = 0.0
+    plateau_ppm: Number = 0.0
+    shape: Annotated[str, BeforeValidator(lambda name: re.sub("[- ]", "_", spelled(name)))] = (
+        LORENTZIAN
+    )
+    gaussian_share: Bounded = Pool.gaussian_share
+
+    @model_validator(mode="after")
+    def _check_share(self) -> "_Pool":
+        if GAUSSIAN_SHARE in self.model_fields_set and self.shape != PSEUDO_VOIGT:
+            raise ValueError(f"has a {GAUSSIAN_SHARE}, which needs 'shape: {PSEUDO_VOIGT}'.")
+        return self
 
 
-class _Table(_Entry):
-    baseline: _Parameter
+class _Table(Entry):
+    baseline: Bounded
     pools: dict[str, _Pool]
-    exclude_ppm: Annotated[
-        tuple[tuple[_Number, _Number], ...],
-        BeforeValidator(lambda pairs: () if isinstance(pairs, str | None) and not pairs else pairs),
-    ] = ()
+    exclude_ppm: RangeList = ()
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -90,42 +128,46 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
-def parse_yaml(text: str) -> PoolTable:
-    """Check the text of a pool file, and return its table."""
+def read_yaml(text: str) -> Any:
+    """Return the content of a pool file, with every value as text."""
     try:
-        return parse_pools(yaml.load(text, _TextLoader))
+        return yaml.load(text, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise InputError(f"this is not valid YAML: {cause}") from error
 
 
-def parse_pools(document: Any) -> PoolTable:
-    """Check the content of a pool file, and return its table. `Water` and `NOE` lose their case."""
-    try:
-        table = _Table.model_validate(document)
-    except ValidationError as error:
-        # A mistyped key is also a missing one, and it is the typing that needs mending.
-        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise InputError(_explain(problem)) from None
-    pools = (
-        Pool(name.lower() if name.lower() in _STANDARD_NAMES else name, **dict(pool))
-        for name, pool in table.pools.items()
-    )
+def parse_lines(document: Any, folder: Path | None) -> PoolTable:
+    """Check the content of a pool file with `model: lines`, and return its table."""
+    table = validated(_Table, document)
+    pools = (Pool(pool_name(name), **dict(pool)) for name, pool in table.pools.items())
     return PoolTable(table.baseline, tuple(pools), table.exclude_ppm)
 
 
-def _explain(problem: Any) -> str:
+def validated(schema: type[Schema], document: Any) -> Schema:
+    """Check the content of a pool file against its `schema`, and word any error for the user."""
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        # A mistyped key is also a missing one, and it is the typing that needs mending.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(_explain(problem, schema)) from None
+
+
+def _explain(problem: Any, schema: type[Entry]) -> str:
     kind, place, value = problem["type"], problem["loc"], problem["input"]
-    if place[:1] == ("exclude_ppm",) and kind != "float_parsing":
-        return "exclude_ppm must be a list of pairs, such as [[-0.5, 0.5]]."
+    if place and (shape := _RANGES.get(place[0])) and kind != "float_parsing":
+        return f"{place[0]} must be {shape}."
     if kind in ("extra_forbidden", "missing"):
-        (name, keys), key = _entry_at(place[:-1]), place[-1]
+        (name, keys), key = _entry_at(place[:-1], schema), str(place[-1])
+        if len(place) == 1:
+            keys = dict.fromkeys([*keys, *_HEADING])
         if kind == "missing":
             return f"{name} lacks '{key}'. Add it."
         if key.isdigit():
             return f"{name} has a stray '{key}'. Write decimals with a point."
         return f"{name} has no key '{key}'. {suggest(key, keys)}"
-    name, keys = _entry_at(place)
+    name, keys = _entry_at(place, schema)
     if kind.startswith("float"):
         return f"{name} is {reprlib.repr(value)}. Give a number such as 0.5."
     if kind.startswith("bool"):
@@ -133,21 +175,37 @@ def _explain(problem: Any) -> str:
     if kind == "value_error":
         return f"{name} {problem['ctx']['error']}"
     if kind == "model_type":
-        return f"{name} must have the keys {', '.join(k for k in keys if keys[k].is_required())}."
-    return "'pools' must hold one indented entry per pool, starting with 'name:'."
+        required = [key for key in keys if keys[key].is_required()] or keys
+        return f"{name} must have the keys {', '.join(required)}."
+    if place[:1] == ("pools",) and len(place) <= 2:
+        return "'pools' must hold one indented entry per pool, starting with 'name:'."
+    return f"{name} is {reprlib.repr(value)}. {problem['msg']}."
 
 
-def _entry_at(place: tuple[Any, ...]) -> tuple[str, Mapping[str, Any]]:
+def _entry_at(place: tuple[Any, ...], schema: type[Entry]) -> tuple[str, Mapping[str, Any]]:
     """Return what messages call the entry at one of pydantic's locations, and its keys."""
+    kind: Any = schema
+    for key in place:
+        if field := _keys_of(kind).get(key):
+            kind = field.annotation
+        else:  # The key is a pool's name, or a place in a list.
+            kind = (get_args(kind) or [None])[-1]
     match place:
         case ():
-            return "a pool table", _Table.model_fields
+            name = "a pool table"
         case ("pools", pool):
-            return f"the pool {pool}", _Pool.model_fields
-        case ("pools", pool, "relative_to_water" | "plateau_ppm" as key):
-            return f"{key} of {pool}", {}
-        case ("pools", pool, quantity):
-            return f"{pool}_{quantity}", _Bounds.model_fields
-        case (*parameter, "start" | "min" | "max" as key):
-            return f"the {key} of {_entry_at(tuple(parameter))[0]}", {}
-    return place[0], _Bounds.model_fields
+            name = f"the pool {pool}"
+        case (*parameter, "start" | "min" | "max" as key) if parameter:
+            name = f"the {key} of {_entry_at(tuple(parameter), schema)[0]}"
+        case ("pools", pool, key):
+            name = f"{pool}_{key}" if kind is Parameter else f"{key} of {pool}"
+        case _:
+            name = "_".join(key for key in place if isinstance(key, str))
+    return name, _keys_of(kind)
+
+
+def _keys_of(kind: Any) -> Mapping[str, Any]:
+    options = (_Bounds if one is Parameter else one for one in (kind, *get_args(kind)))
+    is_union = type(None) in get_args(kind)
+    found = [getattr(one, "model_fields", {}) for one in options]
+    return next(filter(None, found if is_union else found[:1]), {})

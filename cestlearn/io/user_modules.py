@@ -1,8 +1,9 @@
-"""A user's own `nn.Module`, from a file that the user names. Model files never lead here."""
+"""A user's own class, from a file that the user names. Model files never lead here."""
 
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from typing import TypeVar
 
 from torch import nn
 
@@ -10,6 +11,7 @@ from cestlearn.core.errors import InputError, suggest, users_code
 from cestlearn.core.paths import user_path
 from cestlearn.io.text import require_file
 
+Base = TypeVar("Base")
 _MODULE_NAME = "cestlearn_user_module"
 
 
@@ -24,7 +26,12 @@ def module_file(reference: str) -> Path:
 
 
 def load_module_class(reference: str) -> type[nn.Module]:
-    """Run the file of "FILE.py:Class", and return that class."""
+    """Run the file of "FILE.py:Class", and return that network's class."""
+    return load_class(reference, nn.Module, "nn.Module")
+
+
+def load_class(reference: str, base: type[Base], base_name: str) -> type[Base]:
+    """Run the file of "FILE.py:Class", and return that class, which derives from `base`."""
     path, name = module_file(reference), reference.rpartition(":")[2]
     spec = spec_from_file_location(_MODULE_NAME, path)
     assert spec is not None and spec.loader is not None
@@ -39,8 +46,8 @@ def load_module_class(reference: str) -> type[nn.Module]:
     finally:
         del sys.modules[_MODULE_NAME]
     types = {key: value for key, value in vars(module).items() if isinstance(value, type)}
-    classes = {key: value for key, value in types.items() if issubclass(value, nn.Module)}
+    classes = {key: value for key, value in types.items() if issubclass(value, base)}
     if name not in classes:
         remedy = suggest(name, classes) if classes else "Define one."
-        raise InputError(f"{path} has no nn.Module named '{name}'. {remedy}")
+        raise InputError(f"{path} has no {base_name} named '{name}'. {remedy}")
     return classes[name]

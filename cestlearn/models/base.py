@@ -65,7 +65,11 @@ class Model(nn.Module):
     @property
     def left_out_maps(self) -> set[str]:
         """The names of the targets that the model is too blind to give."""
-        return self.sensitivity.left_out_maps if self.sensitivity else set()
+        return self.left_out_among(self.card.target_names if self.card else ())
+
+    def left_out_among(self, names: Sequence[str]) -> set[str]:
+        """Return those of the targets `names` that the model is too blind to give."""
+        return self.sensitivity.left_out_among(names) if self.sensitivity else set()
 
     def standardise(self, x: Tensor) -> Tensor:
         """Return the inputs (..., n_inputs) in standard deviations from their training mean."""

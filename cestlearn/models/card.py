@@ -8,7 +8,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import Conditions, Protocol
 from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.schedule import ScanTime, Schedule
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 
 UNSTATED = "unstated"
 
@@ -26,7 +26,7 @@ class ModelCard:
     m0_frames: tuple[int, ...]
     """The frames that the user named as M0, counted from 1."""
     target_names: tuple[str, ...]
-    pools: PoolTable | None
+    pools: SignalModel | None
     """The pools that were fitted, or None if the targets came as a matrix."""
     target_settings: dict[str, Any]
     """The corrections and the fit that made the targets."""

@@ -1,8 +1,7 @@
 """What a model file remembers of how its maps respond to a change in one pool."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-from cestlearn.physics.pools import QUANTITIES
 
 MIN_SHARE = 0.6
 """A map that shows less of a change in its own pool is blind to it."""
@@ -24,7 +23,13 @@ class Sensitivity:
         """The pools whose maps show less than `MIN_SHARE` of a change."""
         return [pool for pool, share in self.shares.items() if share < MIN_SHARE]
 
-    @property
-    def left_out_maps(self) -> set[str]:
-        """The names of the maps of the pools that are left out."""
-        return {f"{pool}_{quantity}" for pool in self.left_out for quantity in QUANTITIES}
+    def left_out_among(self, names: Iterable[str]) -> set[str]:
+        """Return those of the maps `names` that belong to a pool or contrast that is left out."""
+
+        def owner(name: str) -> str | None:
+            owners = (*self.shares, *self.left_out)
+            return max(
+                (one for one in owners if f"{name}_".startswith(f"{one}_")), key=len, default=None
+            )
+
+        return {name for name in names if owner(name) in self.left_out}

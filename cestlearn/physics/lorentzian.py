@@ -11,10 +11,7 @@ A plateau replaces |w - center| by max(|w - center| - plateau / 2, 0).
 import torch
 from torch import Tensor
 
-from cestlearn.core.devices import batch_size
 from cestlearn.physics.pools import PoolTable
-
-_VOXELS_PER_BATCH = 4096
 
 
 def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
@@ -26,13 +23,6 @@ def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Ten
 def z_spectrum(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
     """Return the model's Z-spectrum: (..., n_offsets)."""
     return parameters[..., :1] - pool_lines(parameters, offsets_ppm, table).sum(dim=-2)
-
-
-def sum_of_squares(parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """Return the summed squared residuals (n_voxels,) of spectra `z` (n_voxels, n_offsets)."""
-    size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * parameters.shape[-1] * len(offsets_ppm))
-    batches = zip(parameters.split(size), z.split(size), strict=True)
-    return torch.cat([(z_spectrum(p, offsets_ppm, table) - y).square().sum(1) for p, y in batches])
 
 
 @torch.no_grad()

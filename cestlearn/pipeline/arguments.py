@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.core.paths import Stamps, user_path
-from cestlearn.io.pool_files import pool_mapping
+from cestlearn.io.pool_files import plain_pools
 from cestlearn.io.scans import SeriesFiles, SubjectFiles, check_subject_name
 from cestlearn.io.sources import Source, as_source, split_source, stem_of
 from cestlearn.settings.fields import Settings
@@ -151,7 +151,7 @@ def with_plain_pools(keywords: Mapping[str, Any]) -> dict[str, Any]:
         return dict(keywords)
     return {
         **keywords,
-        "pools": str(pools) if isinstance(pools, str | Path) else pool_mapping(pools),
+        "pools": plain_pools(pools),
     }
 
 

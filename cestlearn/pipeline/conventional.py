@@ -16,9 +16,9 @@ from cestlearn.fitting.fit import Method, fit_by_method
 from cestlearn.fitting.input_checks import used_offsets
 from cestlearn.fitting.plausibility import check_plausibility
 from cestlearn.fitting.result import Fit
-from cestlearn.physics.lorentzian import z_spectrum
-from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
+from cestlearn.physics.signal_model import SignalModel
+from cestlearn.pipeline.known import describe_known, known_values
 from cestlearn.preprocessing.consistency import check_b1_order, check_scan
 from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.preprocessing.pipeline import Corrected, correct
@@ -35,7 +35,7 @@ class ScanFit:
     """The fit of one scan, with the corrected spectra that it saw."""
 
     maps: ParameterMaps
-    """Every parameter of the table, and the B0 shift if it was corrected."""
+    """Every map of the model, and the B0 shift if it was corrected."""
     quality: ParameterMaps
     """The residual and R²."""
     corrected: Corrected
@@ -68,19 +68,21 @@ def method_of(settings: FitSettings) -> Method:
 
 
 def correct_and_fit(
-    scan: Scan, levels: Sequence[Spectra], settings: FitSettings, table: PoolTable
+    scan: Scan, levels: Sequence[Spectra], settings: FitSettings, table: SignalModel
 ) -> ScanFit:
     """Correct a scan's normalised `levels`, and fit the pools of `table`."""
     return fit_corrected(scan, correct_scan(scan, levels, settings, table), settings, table)
 
 
 def correct_scan(
-    scan: Scan, levels: Sequence[Spectra], settings: FitSettings, table: PoolTable
+    scan: Scan, levels: Sequence[Spectra], settings: FitSettings, table: SignalModel
 ) -> Corrected:
     """Apply the corrections that `settings` asks for, and merge the B1 levels."""
     offsets = levels[0].offsets_ppm
     with about(f"{scan.series[0].source}, pools {settings.pools_name}"):
         left_out = offsets[~used_offsets(offsets, table)]  # It refuses before any slow step.
+    with about(scan.series[0].source):
+        known = known_values(scan, settings, table.needs)
     may_smooth = not settings.fit_method.denoises  # It has to see the noise to remove it.
     if settings.resample_ppm and may_smooth and (left_out.abs() <= RESAMPLED_UP_TO_PPM).any():
         raise InputError(
@@ -102,11 +104,11 @@ def correct_scan(
     if not may_smooth and (settings.pca or settings.resample_ppm):
         step = f"No PCA or resampling, as {settings.method} denoises by itself"
         corrected = replace(corrected, steps=(*corrected.steps, step))
-    return corrected
+    return replace(corrected, steps=(*corrected.steps, *describe_known(known)))
 
 
 def fit_corrected(
-    scan: Scan, corrected: Corrected, settings: FitSettings, table: PoolTable
+    scan: Scan, corrected: Corrected, settings: FitSettings, table: SignalModel
 ) -> ScanFit:
     """Fit corrected spectra, and caution about a result that is unlikely to be right."""
     spectra = corrected.spectra
@@ -121,14 +123,11 @@ def fit_corrected(
                 mask=scan.grid.mask,
                 voxel_size=scan.grid.voxel_size,
                 on_progress=bar.update,
+                known=known_values(scan, settings, table.needs),
             )
         status = first_failure(spectra.status.cpu(), fit.status.cpu())
-        if not (status == Status.OK).any():
-            raise InputError(
-                f"no voxel could be fitted: {_causes(status)}. Check the mask, the "
-                "offsets and the field maps."
-            )
-    names, values = tuple(fit), fit.parameters.cpu()
+        check_any_usable(status)
+    names, values = tuple(fit), fit.maps.cpu()
     if corrected.b0_shift_ppm is not None:
         names = (*names, B0_SHIFT)
         values = torch.column_stack([values, corrected.b0_shift_ppm.cpu()])
@@ -152,7 +151,7 @@ def fit_corrected(
 def warm_up(settings: FitSettings) -> None:
     """Compile or load the kernels, so that no timed fit pays for it."""
     table, offsets = PRESETS["five_pool_7t"], torch.linspace(-10, 10, 41)
-    z = z_spectrum(torch.tensor(table.limits[0]), offsets, table).repeat(2, 1)
+    z = table.spectrum(torch.tensor(table.limits[0]), offsets).repeat(2, 1)
     fit_by_method(
         z.to(available_device(settings.device)), offsets, table, Method("kale", settings.backend)
     )
@@ -169,6 +168,15 @@ def available_device(name: str) -> torch.device:
 def _causes(status: torch.Tensor) -> str:
     failures = count_statuses(status[status != Status.OK])
     return "; ".join(f"in {count}, {EXPLANATIONS[code]}" for code, count in failures.items())
+
+
+def check_any_usable(status: torch.Tensor) -> None:
+    """Refuse a scan in which no voxel has values, and say why."""
+    if not (status == Status.OK).any():
+        raise InputError(
+            f"no voxel could be fitted: {_causes(status)}. Check the mask, the offsets and the "
+            "field maps."
+        )
 
 
 def check_failures(status: torch.Tensor) -> None:

@@ -1,8 +1,9 @@
-"""What `fit` derives from a Lorentzian fit: standard errors and contrasts."""
+"""What `fit` derives from a fit: standard errors and contrasts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
@@ -13,7 +14,6 @@ from cestlearn.fitting.result import Fit
 from cestlearn.physics.pools import WATER
 from cestlearn.pipeline.conventional import ScanFit
 from cestlearn.preprocessing.b0 import noise_gain
-from cestlearn.settings.fit_methods import VOXELWISE
 from cestlearn.settings.scans import CONTRAST_PPM, Contrasts
 
 _CLEAR_OF_WATER_PPM = 0.5
@@ -46,10 +46,12 @@ def r_squared_against(fit: Fit, spectra: Spectra) -> Tensor:
 def difference_of(result: ScanFit, scan: Scan, method: Method) -> contrasts.LorentzianDifference:
     """Return a scan's Lorentzian difference, which is voxel-wise unless the method has its own."""
     fit, z = result.fit, result.corrected.spectra.z
-    if not method.entry.fits_difference:
-        method = replace(method, name=VOXELWISE.name)
     return contrasts.lorentzian_difference(
-        z.to(fit.spectra), fit.offsets_ppm, method, scan.grid.mask, fit.table.exclude_ppm
+        z.to(fit.spectra),
+        fit.offsets_ppm,
+        method.for_reference,
+        scan.grid.mask,
+        fit.table.spoilt_ppm,
     )
 
 
@@ -60,38 +62,59 @@ def difference_maps(
     return {f"ld_{offset:g}ppm": difference.at(offset).cpu() for offset in offsets_ppm}
 
 
-def contrast_maps(result: ScanFit, scan: Scan, method: Method, wanted: Contrasts) -> ContrastMaps:
+def contrast_maps(
+    result: ScanFit,
+    scan: Scan,
+    method: Method,
+    wanted: Contrasts,
+    t1_s: Tensor | float | None = None,
+) -> ContrastMaps:
     """Compute every contrast that the offsets allow. One that the user has chosen must exist."""
-    found = ContrastMaps()
-    fit, difference = result.fit, None
+    fit = result.fit
+    found = spectral_contrasts(
+        fit.spectra, fit.offsets_ppm, lambda: difference_of(result, scan, method), wanted
+    )
+    solutes = []
+    for pool in fit.table.pool_names:
+        center = fit.table.parameters.get(f"{pool}_center")
+        if pool == WATER or center is None:
+            continue
+        if center.lower >= _CLEAR_OF_WATER_PPM or center.upper <= -_CLEAR_OF_WATER_PPM:
+            solutes.append(pool)
+        else:
+            found.notes.append(f"No MTRRex of {pool}, whose centre may lie on the water line")
+    inverse = {pool: contrasts.mtr_rex(fit, pool).cpu() for pool in solutes}
+    found.maps |= {f"{pool}_mtr_rex": values for pool, values in inverse.items()}
+    if isinstance(t1_s, Tensor):
+        found.notes.append(f"AREX with a T1 map whose median is {t1_s[t1_s > 0].median():.2f} s")
+    elif t1_s is not None:
+        found.notes.append(f"AREX with a T1 of {t1_s:g} s in every voxel")
+    for pool in () if t1_s is None else solutes:
+        found.maps[f"{pool}_arex"] = contrasts.arex(inverse[pool], torch.as_tensor(t1_s))
+    return found
+
+
+def spectral_contrasts(
+    z: Tensor,
+    offsets_ppm: Tensor,
+    subtract: Callable[[], contrasts.LorentzianDifference],
+    wanted: Contrasts,
+) -> ContrastMaps:
+    """Compute the contrasts that need no pools: MTRasym of `z`, and what `subtract` returns."""
+    found, difference = ContrastMaps(), None
     try:
-        difference = difference_of(result, scan, method)
+        difference = subtract()
     except InputError as error:
         if wanted.ld_spectra:
             raise
         found.notes.append(f"No Lorentzian difference: {error}")
     for offset in wanted.contrast_ppm or CONTRAST_PPM:
-        maps, reasons = _maps_at(offset, fit, difference)
+        maps, reasons = _maps_at(offset, z, offsets_ppm, difference)
         if wanted.contrast_ppm and not maps:
             raise InputError(f"`contrast_ppm={offset:g}`: {reasons[0]}")
         found.maps |= maps
         found.notes += [f"A contrast is left out, as {reason}" for reason in reasons]
     found.maps = dict(sorted(found.maps.items(), key=lambda item: not item[0].startswith("ld")))
-
-    solutes = []
-    for pool in fit.table.pools:
-        if pool.name == WATER:
-            continue
-        if pool.center.lower >= _CLEAR_OF_WATER_PPM or pool.center.upper <= -_CLEAR_OF_WATER_PPM:
-            solutes.append(pool.name)
-        else:
-            found.notes.append(f"No MTRRex of {pool.name}, whose centre may lie on the water line")
-    inverse = {pool: contrasts.mtr_rex(fit, pool).cpu() for pool in solutes}
-    found.maps |= {f"{pool}_mtr_rex": values for pool, values in inverse.items()}
-    if scan.t1_map_s is not None:
-        t1_s = scan.t1_map_s
-        found.notes.append(f"AREX with a T1 map whose median is {t1_s[t1_s > 0].median():.2f} s")
-        found.maps |= {f"{pool}_arex": contrasts.arex(inverse[pool], t1_s) for pool in solutes}
     if wanted.ld_spectra and difference is not None:
         found.difference_spectra = difference.spectra.cpu()
     found.notes = list(dict.fromkeys(found.notes))
@@ -99,13 +122,16 @@ def contrast_maps(result: ScanFit, scan: Scan, method: Method, wanted: Contrasts
 
 
 def _maps_at(
-    offset_ppm: float, fit: Fit, difference: contrasts.LorentzianDifference | None
+    offset_ppm: float,
+    z: Tensor,
+    offsets_ppm: Tensor,
+    difference: contrasts.LorentzianDifference | None,
 ) -> tuple[dict[str, Tensor], list[str]]:
     maps: dict[str, Tensor] = {}
     try:
         if difference is not None:
             maps |= difference_maps(difference, [offset_ppm])
-        asymmetry = contrasts.mtr_asymmetry(fit.spectra, fit.offsets_ppm, abs(offset_ppm))
+        asymmetry = contrasts.mtr_asymmetry(z, offsets_ppm, abs(offset_ppm))
         maps[f"mtr_asym_{abs(offset_ppm):g}ppm"] = asymmetry.cpu()
     except InputError as error:
         return maps, [str(error)]

@@ -8,8 +8,8 @@ from cestlearn.core.header import Header
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.io.pool_files import load_pools
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
-from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.settings.fit_methods import AUTO_POOLS, DEFAULT_POOLS
 from cestlearn.settings.scans import FitSettings
 
@@ -37,14 +37,14 @@ def _field_t(header: Header) -> float:
 class PoolChoice:
     """The one pool table of a run's scans: the user's, or the preset that suits the first scan."""
 
-    def __init__(self, settings: FitSettings, table: PoolTable | None = None):
+    def __init__(self, settings: FitSettings, table: SignalModel | None = None):
         self.settings = settings
         """The user's settings, in which `pools` names the preset once it is chosen."""
         self._is_auto = table is None and settings.pools == AUTO_POOLS
         self._table = None if self._is_auto else table or load_pools(settings.pools)
 
     @property
-    def table(self) -> PoolTable:
+    def table(self) -> SignalModel:
         """The table, which is known once `choose` has seen a scan."""
         assert self._table is not None
         return self._table

@@ -125,7 +125,7 @@ def predict_maps(
     def maps(names: tuple[str, ...], values: Tensor) -> ParameterMaps:
         return ParameterMaps(names, blank_failed(values, status), status)
 
-    left_out = frozenset(model.left_out_maps)
+    left_out = frozenset(model.left_out_among(names))
     if model.trust is None:
         return Prediction(label, len(model.inputs), maps(names, model.predict(x)), None, left_out)
     values, sd, outlier_score = model.assess(x)

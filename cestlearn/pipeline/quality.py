@@ -14,7 +14,7 @@ from cestlearn.core.tensors import some_rows
 from cestlearn.evaluation.quality import FrameSummary, Quality, QualityRow, shares_at_bounds
 from cestlearn.io.output_folders import QUALITY
 from cestlearn.io.writers import write_records
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.preprocessing.noise import noise_of
 from cestlearn.preprocessing.suspects import suspect_frames
 
@@ -26,7 +26,7 @@ def assess(
     levels: Sequence[Spectra],
     m0_frames: Sequence[int],
     maps: ParameterMaps | None = None,
-    table: PoolTable | None = None,
+    table: SignalModel | None = None,
 ) -> Quality:
     """Gather a scan's quality, and caution about what stands out.
 

@@ -18,8 +18,9 @@ from cestlearn.evaluation.scan_maps import STATUS
 from cestlearn.io.arrays import read_array
 from cestlearn.io.dataframes import read_table
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
+from cestlearn.io.pool_files import stored_model
 from cestlearn.io.writers import STATUS_FILE
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.pipeline import map_folders
 from cestlearn.pipeline.maps import Maps, MapsOverTime
 from cestlearn.settings.fit_methods import FIT_METHODS
@@ -91,9 +92,9 @@ def _read(
             raise InputError(f"{folder}: {name}{_ENDING} is no longer on the grid of the others.")
         return torch.from_numpy(values[mask.numpy()])
 
-    pools = PoolTable.from_dict(config["pool_table"]) if "pool_table" in config else None
+    pools = stored_model(config["pool_table"]) if "pool_table" in config else None
     status, groups = rows(STATUS), dict[str, list[str]]()
-    order = [*pools.parameters, B0_SHIFT] if pools else []
+    order = [*pools.map_names, B0_SHIFT] if pools else []
     for name in sorted(names, key=lambda name: [*order, name].index(name)):
         groups.setdefault(_group_of(name, pools, names), []).append(name)
     others = groups.pop("", [])
@@ -122,7 +123,7 @@ def _read(
     return Maps(subject, grid, pools=pools, cautions=cautions, config=config, source=source, **maps)
 
 
-def _group_of(name: str, pools: PoolTable | None, names: list[str]) -> str:
+def _group_of(name: str, pools: SignalModel | None, names: list[str]) -> str:
     """Return the field of `Maps` that holds an image, or "" for one that is no map."""
     spectra = (map_folders.CORRECTED, map_folders.FITTED, map_folders.DIFFERENCE)
     if name in (STATUS, map_folders.LABELS, map_folders.M0, map_folders.B1_MAP, *spectra):
@@ -130,7 +131,7 @@ def _group_of(name: str, pools: PoolTable | None, names: list[str]) -> str:
     if pools is None:
         is_sd = name.endswith("_sd") and name.removesuffix("_sd") in names
         return "trust" if is_sd or name in (OUTLIER, OUTLIER_SCORE) else "parameters"
-    if name in (*pools.parameters, B0_SHIFT):
+    if name in (*pools.map_names, B0_SHIFT):
         return "parameters"
     if name in ("residual", "r_squared", "clusters"):
         return "clusters" if name == "clusters" else "goodness"

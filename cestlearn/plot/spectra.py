@@ -10,8 +10,7 @@ from matplotlib.ticker import NullLocator, StrMethodFormatter
 from torch import Tensor
 
 from cestlearn.core.scan import ParameterMaps, Spectra
-from cestlearn.physics.lorentzian import pool_lines
-from cestlearn.physics.pools import WATER, PoolTable
+from cestlearn.physics.signal_model import WATER, SignalModel
 from cestlearn.plot.figures import add_legend, set_title, stacked_charts
 from cestlearn.plot.labels import level_name
 
@@ -53,7 +52,7 @@ def mean_spectra(means: Sequence[Spectra]) -> Figure:
 
 
 def example_spectra(
-    table: PoolTable, spectra: Spectra, maps: ParameterMaps, residual: Tensor
+    table: SignalModel, spectra: Spectra, maps: ParameterMaps, residual: Tensor
 ) -> Figure:
     """Draw three voxels from across the range of the `residual` (n_voxels,)."""
     usable = maps.usable.nonzero()
@@ -64,7 +63,7 @@ def example_spectra(
 
 
 def fitted_spectra(
-    table: PoolTable,
+    table: SignalModel,
     spectra: Spectra | None,
     maps: ParameterMaps,
     groups: Mapping[str, Tensor],
@@ -86,16 +85,19 @@ def fitted_spectra(
         parameters = maps.values[rows][:, [maps.names.index(name) for name in table.parameters]]
         # Not the lines of the mean parameters, which differ wherever widths or centres vary.
         batches = parameters.split(_VOXELS_PER_BATCH)
-        lines = torch.stack([pool_lines(batch, fine, table).sum(dim=0) for batch in batches])
-        lines, baseline = lines.sum(dim=0) / len(rows), parameters[:, 0].mean()
-        fit = baseline - lines.sum(dim=0)
+        lines = torch.stack([table.parts(batch, fine).sum(dim=0) for batch in batches])
+        lines = lines.sum(dim=0) / len(rows)
+        baseline, fit = (
+            torch.stack([curve(batch, fine).sum(dim=0) for batch in batches]).sum(dim=0) / len(rows)
+            for curve in (table.background, table.spectrum)
+        )
 
         top, pools, bottom = column[0], column[1], column[-1]
         top.plot(fine, fit, color="#777777", lw=1.2, label="fit")
-        for number, (pool, line) in enumerate(zip(table.pools, lines, strict=True)):
-            axes, curve = (top, baseline - line) if pool.name == WATER else (pools, line)
+        for number, (pool, line) in enumerate(zip(table.pool_names, lines, strict=True)):
+            axes, curve = (top, baseline - line) if pool == WATER else (pools, line)
             colour = _POOL_COLOURS[number % len(_POOL_COLOURS)]
-            axes.plot(fine, curve, color=colour, lw=1.2, label=pool.name)
+            axes.plot(fine, curve, color=colour, lw=1.2, label=pool)
         if spectra:
             z = spectra.z[rows].mean(dim=0)
             top.plot(offsets, z, "k.", ms=5, label="corrected data")

@@ -10,7 +10,6 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import Array, as_float_tensor
 from cestlearn.fitting.api import as_spectra
 from cestlearn.io.pool_files import load_pools
-from cestlearn.physics import lorentzian
 from cestlearn.physics.pools import Pools
 from cestlearn.preprocessing import b0, b1, denoising
 from cestlearn.preprocessing.ringing import rings
@@ -18,15 +17,15 @@ from cestlearn.settings.fit_methods import DEFAULT_POOLS
 
 
 def z_spectrum(parameters: Array, offsets_ppm: Array, pools: Pools = DEFAULT_POOLS) -> Tensor:
-    """Compute Lorentzian Z-spectra (..., n_offsets) from parameters like `fit.parameters`."""
+    """Compute a model's Z-spectra (..., n_offsets) from parameters like `fit.parameters`."""
     table, parameters = load_pools(pools), as_float_tensor(parameters)
-    if parameters.shape[-1:] != (len(table.parameters),):
+    if parameters.shape[-1:] != (len(table.columns),):
         raise InputError(
             f"the parameters have shape {tuple(parameters.shape)}. Their last axis must hold "
-            f"{', '.join(table.parameters)}."
+            f"{', '.join(table.columns)}."
         )
     offsets = as_float_tensor(offsets_ppm).flatten().to(parameters)
-    return lorentzian.z_spectrum(parameters, offsets, table)
+    return table.spectrum(parameters, offsets)
 
 
 def estimate_b0(z: Array, offsets_ppm: Array) -> Tensor:

@@ -62,7 +62,7 @@ class ExperimentReport:
     @property
     def reference(self) -> str:
         """What the errors are measured against, in words."""
-        return "the Lorentzian fit" if self.card.pools else "the given targets"
+        return f"the {self.card.pools.title} fit" if self.card.pools else "the given targets"
 
     @property
     def notes(self) -> list[str]:

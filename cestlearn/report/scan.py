@@ -48,7 +48,7 @@ def write_scan_report(path: Path, result: ScanMaps) -> None:
         Section("All parameters", note, parameter_table(maps), gallery),
         Section("Processing", items=result.steps),
     ]
-    title = f"{'Lorentzian fit' if result.pools else 'Predicted maps'}: {result.subject}"
+    title = f"{result.pools.title + ' fit' if result.pools else 'Predicted maps'}: {result.subject}"
     write_page(path, title, [caution.text for caution in result.cautions], sections)
 
 
@@ -64,7 +64,7 @@ def _regions_section(result: ScanMaps, labels: Tensor, names: Sequence[str]) -> 
 
 
 def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
-    errors = [f"{name}_se" for name in amplitude_names(fit.pools.free_names)] if fit.pools else []
+    errors = [f"{name}_se" for name in amplitude_names(fit.pools.target_names)] if fit.pools else []
     if errors and fit.standard_errors:
         yield Section(
             "Standard errors",

@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
+    PlainSerializer,
     PositiveInt,
     SerializeAsAny,
     model_validator,
@@ -18,7 +19,7 @@ from cestlearn.core.registry import implementation
 from cestlearn.settings import training
 from cestlearn.settings.analyses import ANALYSES, Analysis, NoAnalysis
 from cestlearn.settings.data_sources import DATA_SOURCES, DataSource, SimulatedData
-from cestlearn.settings.fields import OwnClass, Settings, UserPath, chosen_from
+from cestlearn.settings.fields import OwnClass, Settings, Several, UserPath, chosen_from
 from cestlearn.settings.learners import LEARNERS, AnyLearner, Learner, Linear, RowLasso
 from cestlearn.settings.scans import FitSettings, Output
 
@@ -97,12 +98,25 @@ class Experiment(RunOutput):
         raise NotImplementedError
 
 
+def _class_name(given: Any) -> str | None:
+    if isinstance(given, str | Path | None):
+        return given and str(given)
+    return (given if isinstance(given, type) else type(given)).__name__
+
+
+class Targets(FitSettings):
+    """The corrections and the fit that make a model's targets."""
+
+    contrasts: Several[str] = ()
+    """Contrasts to learn besides the fit's maps, named as `fit` names them: `ld_3.5ppm`."""
+
+
 class Train(Experiment):
     """A run that trains models or analyses a study."""
 
     tables: ClassVar = {"data": DATA_SOURCES, "model": LEARNERS, "analysis": ANALYSES}
 
-    targets: FitSettings = Field(default_factory=FitSettings)
+    targets: Targets = Field(default_factory=Targets)
     model: AnyLearner = Field(default_factory=RowLasso)
     split: Annotated[
         Splitting, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)
@@ -179,6 +193,8 @@ class Evaluate(Experiment):
     run: UserPath
     module: OwnClass = None
     """The user's class, or its "FILE.py:Class", if the run trained their own network."""
+    pools: Annotated[Any, PlainSerializer(_class_name)] = None
+    """The user's signal model, or its "FILE.py:Class", if it made the run's targets."""
     analysis: Annotated[NoAnalysis, chosen_from(ANALYSES, NoAnalysis.name)] = Field(
         default_factory=NoAnalysis
     )

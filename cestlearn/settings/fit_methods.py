@@ -1,4 +1,4 @@
-"""The table of fit methods, and the fit's defaults. It imports neither torch nor pydantic."""
+"""Fit methods and signal models, and the fit's defaults, without torch or pydantic."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,9 @@ from typing import Any
 from cestlearn.core.errors import InputError
 from cestlearn.core.registry import Registry
 
-AUTO_POOLS = "auto"
+AUTO_POOLS, NO_POOLS = "auto", "none"
+LINES, OWN_MODEL = "lines", "own"
+"""The kinds of a pool table, and of a user's own signal model."""
 DEFAULT_POOLS = "five_pool_7t"
 """The pools of spectra whose field strength is unknown."""
 BACKENDS = ("auto", "numba", "torch")
@@ -95,4 +97,62 @@ FIT_METHODS = Registry(
     ),
     FitMethod("ideal", f"{_PACKAGE}.ideal:fit_ideal", shares_voxels=True, flattens_lesions=True),
     FitMethod("robust", f"{_PACKAGE}.robust:fit_robust", shares_voxels=True, denoises=True),
+)
+
+
+@dataclass(frozen=True)
+class KnownValue:
+    """A fact about a scan that a signal model can need, and the range in which it is believed."""
+
+    name: str
+    meaning: str
+    unit: str
+    typical: float
+    plausible: tuple[float, float]
+
+
+KNOWN_VALUES = Registry(
+    "known value",
+    KnownValue("b1_ut", "the saturation's B1", "µT", 1.0, (0.005, 100)),
+    KnownValue("t1_s", "the T1 of water", "s", 1.5, (0.05, 10)),
+    KnownValue("saturation_s", "the saturation time", "s", 2.0, (0.001, 60)),
+    KnownValue("frequency_mhz", "the scanner's frequency", "MHz", 300.0, (15, 2000)),
+)
+
+
+@dataclass(frozen=True)
+class ModelKind:
+    """One kind of signal model, as `model:` names it in a pool file. Code is "module:name"."""
+
+    name: str
+    model: str
+    """The class, whose `from_dict` reads what `to_dict` has stored."""
+    parse: str | None = None
+    """A function of a pool file's mapping and its folder (or None), which returns the model."""
+    mapping: str | None = None
+    """The inverse of `parse`. With it, a pool file can start from one of the presets."""
+    presets: str | None = None
+    """A dictionary of models, by the names that `pools` takes."""
+    fit_scan: str | None = None
+    """A function (scan, levels, settings, model, contrasts) that returns `Maps`, for a model that
+    does not fit one corrected spectrum in each voxel. `levels` are normalised and uncorrected."""
+
+
+_PHYSICS, _IO = "cestlearn.physics", "cestlearn.io"
+MODEL_KINDS = Registry(
+    "signal model",
+    ModelKind(
+        LINES,
+        f"{_PHYSICS}.pools:PoolTable",
+        parse=f"{_IO}.pool_schema:parse_lines",
+        mapping=f"{_IO}.pool_files:lines_mapping",
+        presets=f"{_PHYSICS}.presets:PRESETS",
+    ),
+    ModelKind(
+        NO_POOLS,
+        f"{_PHYSICS}.described_model:NoPools",
+        presets=f"{_PHYSICS}.described_model:PRESETS",
+        fit_scan="cestlearn.pipeline.fit:contrasts_alone",
+    ),
+    ModelKind(OWN_MODEL, f"{_PHYSICS}.described_model:DescribedModel"),
 )

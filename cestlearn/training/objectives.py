@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from cestlearn.core.errors import InputError
 from cestlearn.evaluation.error_measures import standardised_error
 from cestlearn.models.network import Network
-from cestlearn.physics.lorentzian import z_spectrum
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 
 _FLOOR = 1e-7
 """Keeps the logarithm of a perfect fit finite."""
@@ -73,7 +72,7 @@ class SpectrumMisfit(Objective):
     """The fit's own cost, for the Lorentzians of the predicted parameters.
 
     `y` holds each voxel's corrected spectrum, then any B0 shift that corrected it. The logarithm
-    leaves each voxel's minimum where it is, and keeps voxels that no Lorentzian fits from
+    leaves each voxel's minimum where it is, and keeps voxels that the model cannot fit from
     outweighing the rest.
     """
 
@@ -81,7 +80,7 @@ class SpectrumMisfit(Objective):
     fixed: Tensor
     placement: Tensor
 
-    def __init__(self, table: PoolTable, offsets_ppm: Tensor):
+    def __init__(self, table: SignalModel, offsets_ppm: Tensor):
         super().__init__()
         self.table = table
         start, lower, upper = torch.tensor(table.limits, dtype=torch.float32)
@@ -93,6 +92,6 @@ class SpectrumMisfit(Objective):
         """Return the mean logarithm of the spectra's misfit, plus the error of the B0 shift."""
         predicted, n_free, n_offsets = network(x), len(self.placement), len(self.offsets_ppm)
         parameters = self.fixed + predicted[:, :n_free] @ self.placement
-        misfit = z_spectrum(parameters, self.offsets_ppm, self.table) - y[:, :n_offsets]
+        misfit = self.table.spectrum(parameters, self.offsets_ppm) - y[:, :n_offsets]
         shift_error = (predicted[:, n_free:] - y[:, n_offsets:]).abs().sum(dim=1)
         return ((misfit.square().mean(dim=1) + _FLOOR).log() + 3 * shift_error).mean()

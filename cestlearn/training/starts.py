@@ -7,9 +7,9 @@ from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.fitting.fitter import load_backend
+from cestlearn.fitting.jacobians import spectrum_and_jacobian
 from cestlearn.models.network import Network
-from cestlearn.physics.lorentzian import spectrum_and_jacobian
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 
@@ -47,7 +47,7 @@ def start_from_projection(network: Network, moments: Moments) -> None:
     network.projection.copy_((scale[:, None] * in_own_units).T.nan_to_num(0, 0, 0))
 
 
-def bound_targets(network: Network, table: PoolTable, offsets_ppm: Tensor, z: Tensor) -> None:
+def bound_targets(network: Network, table: SignalModel, offsets_ppm: Tensor, z: Tensor) -> None:
     """Keep the outputs within the table's bounds, starting at the fit of one typical spectrum `z`.
 
     The outputs are mixed by (J'J)^-1/2 there. Without that, gradient steps would settle the water

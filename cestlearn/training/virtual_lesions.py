@@ -6,6 +6,7 @@ strong one, and its map then hides a lesion. In these copies the pools are indep
 No tissue model is needed. A spectrum's fit becomes a rate, R = baseline / Z - 1, in which pools
 add. Each pool's part of R is scaled, and the change in Z is added to the measured spectrum, which
 keeps its noise, its B0 shift and its misfit. The copy is then corrected and fitted for its targets.
+A model that is no sum of lines scales each pool's own strength instead.
 """
 
 from dataclasses import dataclass
@@ -16,10 +17,12 @@ from torch import Tensor
 
 from cestlearn.core.protocol import Input, Protocol
 from cestlearn.core.scan import Spectra
+from cestlearn.fitting.fit import Method
 from cestlearn.fitting.fitter import Fitter, load_backend
 from cestlearn.fitting.input_checks import included
-from cestlearn.physics.lorentzian import pool_lines
+from cestlearn.fitting.named_contrasts import named_contrasts
 from cestlearn.physics.pools import WATER, PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.preprocessing.b0 import apply_shift
 from cestlearn.preprocessing.pipeline import merge_levels
 from cestlearn.preprocessing.resampling import resample
@@ -55,33 +58,44 @@ class Change(NamedTuple):
 class LesionMaker:
     """Changes the pools in a subject's inputs, and corrects and fits them as its targets were.
 
-    Inputs `x` are (n_voxels, n_inputs). Targets `y` hold the table's free parameters, then the B0
-    shift if it was corrected.
+    Inputs `x` are (n_voxels, n_inputs). Targets `y` hold the model's `target_names`, then the
+    `contrasts`, then the B0 shift if it was corrected. The model has been given what it needs.
     """
 
     protocol: Protocol
-    table: PoolTable
+    table: SignalModel
     b1_correction: bool = True
     b1_ut: float | None = None
     resample_ppm: float | None = None
     voxelwise: bool = True
-    """Whether each voxel's targets come from its own spectrum alone, without PCA or sharing."""
+    """Whether each voxel's targets come from its own spectrum alone, without PCA, sharing,
+    or a T1 or B1 of its own."""
     backend: str = "auto"
     device: str = "cpu"
+    contrasts: tuple[str, ...] = ()
+
+    @property
+    def n_fitted(self) -> int:
+        """The number of targets before the B0 shift."""
+        return len(self.table.target_names) + len(self.contrasts)
 
     @property
     def pools(self) -> list[str]:
         """The names of the pools that lesions change: those with an amplitude map, but water."""
-        pools = self.table.pools
+        model, strengths = self.table, self.table.strengths
         # A table may call water by another name, but it is always the deepest line at 0 ppm.
-        central = [pool for pool in pools if abs(pool.center.start) < _WATER_WITHIN_PPM]
-        water = max(central, key=lambda pool: pool.amplitude.start, default=None)
-        return [p.name for p in pools if p.name != WATER and p != water and p.amplitude.is_free]
+        central = [pool for pool, (at, _) in model.windows.items() if abs(at) < _WATER_WITHIN_PPM]
+        water = max(central, key=lambda pool: model.parameters[strengths[pool]].start, default=None)
+        return [
+            p
+            for p, name in strengths.items()
+            if p not in (WATER, water) and name in model.free_names
+        ]
 
     @property
     def amplitude_columns(self) -> list[int]:
         """The columns of those pools' amplitudes in `y`."""
-        return [self.table.free_names.index(f"{pool}_amplitude") for pool in self.pools]
+        return [self.table.target_names.index(f"{pool}_amplitude") for pool in self.pools]
 
     def random_change(self, y: Tensor, n_copies: int, generator: torch.Generator) -> Change:
         """Draw independent, uniform changes that suit voxels like those of `y`."""
@@ -103,16 +117,25 @@ class LesionMaker:
         x, y = x[voxels], y[voxels]
         shift_ppm, changed = self._shift_ppm(y), x[source]
         for columns, level in self._levels(x, shift_ppm):
-            parameters = self._fit(level)
+            model = self.table.given(b1_ut=level.b1_ut) if level.b1_ut else self.table
+            parameters = self._fit(level, model)
             for rows in torch.arange(len(source)).split(_VOXELS_PER_BATCH):
                 offsets_ppm = level.offsets_ppm.to(x) - shift_ppm[source[rows], None]
-                changed[rows[:, None], columns] += self._change_in_z(
-                    parameters[source[rows]], offsets_ppm, change.pools[rows], change.water[rows]
+                own = (
+                    parameters[source[rows]],
+                    offsets_ppm,
+                    change.pools[rows],
+                    change.water[rows],
+                )
+                changed[rows[:, None], columns] += (
+                    self._change_in_lines(self.table, *own)
+                    if isinstance(self.table, PoolTable)
+                    else self._change_in_formula(changed[rows[:, None], columns], *own)
                 )
         targets, usable = y[source], changed.isfinite().all(dim=1)
         if change.shift_ppm is not None:
             changed = shifted(changed, self.protocol, change.shift_ppm)
-            targets[:, len(self.table.free_names) :] += change.shift_ppm[:, None]
+            targets[:, self.n_fitted :] += change.shift_ppm[:, None]
         self._normalise_again(changed, x)
         fitted = self._targets(changed[usable], targets[usable])
         if not self.voxelwise:  # A copy has no neighbours, so only the change is fitted alone.
@@ -141,7 +164,7 @@ class LesionMaker:
                 changed[:, anchors] = 1
 
     def _shift_ppm(self, y: Tensor) -> Tensor:
-        return y[:, len(self.table.free_names) :].sum(dim=1)  # Zero without B0 correction.
+        return y[:, self.n_fitted :].sum(dim=1)  # Zero without B0 correction.
 
     def _levels(self, x: Tensor, shift_ppm: Tensor) -> list[tuple[Tensor, Spectra]]:
         """Return each B1 level's columns of `x`, and its B0-corrected spectra."""
@@ -153,20 +176,51 @@ class LesionMaker:
             levels.append((columns, Spectra(z, offsets_ppm, status, b1_ut)))
         return levels
 
-    def _fit(self, spectra: Spectra) -> Tensor:
+    def _fit(self, spectra: Spectra, model: SignalModel) -> Tensor:
         z = spectra.z.to(self.device)
         offsets_ppm = spectra.offsets_ppm.to(z)
-        backend, used = load_backend(self.backend, z.device), included(offsets_ppm, self.table)
-        solution = Fitter(backend, self.table, offsets_ppm, used).free(z)
+        backend, used = load_backend(self.backend, z.device), included(offsets_ppm, model)
+        solution = Fitter(backend, model, offsets_ppm, used).free(z)
         return solution.parameters.masked_fill(~solution.converged[:, None], torch.nan).cpu()
 
     def _targets(self, x: Tensor, y: Tensor) -> Tensor:
-        free = [parameter.is_free for parameter in self.table.parameters.values()]
-        fitted = self._fit(self.corrected(x, y))[:, free]
-        return torch.cat([fitted, y[:, sum(free) :]], dim=1)
+        model, spectra = self.table, self.corrected(x, y)
+        parameters, method = self._fit(spectra, model), Method(backend=self.backend)
+        fitted = model.maps(parameters)[:, [model.map_names.index(n) for n in model.target_names]]
+        offsets_ppm = spectra.offsets_ppm.to(x)
+        more = named_contrasts(self.contrasts, spectra.z, offsets_ppm, parameters, model, method)
+        return torch.cat([fitted, more, y[:, self.n_fitted :]], dim=1)
 
-    def _change_in_z(
-        self, parameters: Tensor, offsets_ppm: Tensor, pools: Tensor, water: Tensor
+    def _change_in_formula(
+        self,
+        measured: Tensor,
+        parameters: Tensor,
+        offsets_ppm: Tensor,
+        pools: Tensor,
+        water: Tensor,
+    ) -> Tensor:
+        """Scale the pools' strengths, and then all of R by water's factor. Return the change in Z.
+
+        A formula says nothing about the offsets that its fit leaves out, so there only the
+        `measured` spectrum's R is scaled.
+        """
+        model, scaled = self.table, parameters.clone()
+        scaled[:, [model.columns.index(model.strengths[p]) for p in self.pools]] *= pools / water
+        fitted = included(offsets_ppm, model)
+        before, after = (
+            torch.where(fitted, model.spectrum(one, offsets_ppm), measured)
+            for one in (parameters, scaled)
+        )
+        rate = 1 / after.clamp_min(_SMALLEST_Z) - 1
+        return 1 / (1 + water * rate.clamp_min(0) + rate.clamp_max(0)) - before
+
+    def _change_in_lines(
+        self,
+        table: PoolTable,
+        parameters: Tensor,
+        offsets_ppm: Tensor,
+        pools: Tensor,
+        water: Tensor,
     ) -> Tensor:
         """Split R into water's part and each pool's, scale them, and return what that does to Z.
 
@@ -174,9 +228,9 @@ class LesionMaker:
         R. A peak is thus read against the background that it stands on, as in AREX.
         """
         baseline = parameters[:, :1, None]
-        lines = pool_lines(parameters, offsets_ppm[:, None], self.table)
-        changes = torch.tensor([pool.name in self.pools for pool in self.table.pools])
-        widths = torch.tensor([pool.width.start for pool in self.table.pools])
+        lines = table.parts(parameters, offsets_ppm)
+        changes = torch.tensor([pool.name in self.pools for pool in table.pools])
+        widths = torch.tensor([pool.width.start for pool in table.pools])
         order = widths[changes].argsort(descending=True, stable=True)
         joining = [lines[:, ~changes].sum(dim=1, keepdim=True), lines[:, changes][:, order]]
         z = (baseline - torch.cat(joining, dim=1).cumsum(dim=1)).clamp_min(_SMALLEST_Z)

@@ -92,7 +92,7 @@ def test_damaged_foreign_and_newer_model_files_are_refused(trained):
     source = trained / "model.safetensors"
     tensors = safetensors.torch.load_file(source)
     with safetensors.safe_open(source, "pt") as file:
-        newer = json.loads(file.metadata()["cestlearn"]) | {"format_version": 6}
+        newer = json.loads(file.metadata()["cestlearn"]) | {"format_version": 99}
     for content, message in [
         (source.read_bytes()[:-8], "damaged"),
         (safetensors.torch.save(tensors), "not a cestlearn model"),

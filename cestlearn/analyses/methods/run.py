@@ -26,7 +26,7 @@ from cestlearn.experiments.targets import ideal_scan
 from cestlearn.fitting.result import Fit
 from cestlearn.io.output_folders import REPORT, Outcome
 from cestlearn.io.writers import write_records
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.pipeline.conventional import (
     correct_and_fit,
     correct_scan,
@@ -135,14 +135,14 @@ def _noise_levels(
 
 @collect_cautions(silent=True)  # The plain fit has raised those that concern the scan.
 def _maps(
-    scan: Scan, levels: Sequence[Spectra], targets: FitSettings, table: PoolTable
+    scan: Scan, levels: Sequence[Spectra], targets: FitSettings, table: SignalModel
 ) -> dict[str, _TimedMap]:
     """Fit the amplitudes and the Lorentzian differences. Times leave out the corrections."""
     corrected = correct_scan(scan, levels, targets, table)
     start = time.perf_counter()
     result = fit_corrected(scan, corrected, targets, table)
     seconds = time.perf_counter() - start
-    names = amplitude_names(table.free_names)
+    names = amplitude_names(table.target_names)
     explained = r_squared_against(result.fit, corrected.unsmoothed)
     maps = {name: _TimedMap(result.maps[name], result.fit, seconds, explained) for name in names}
     with suppress(InputError):  # Not every protocol has the offsets for it.

@@ -31,7 +31,7 @@ from cestlearn.experiments.study import study_of
 from cestlearn.io.output_folders import METRICS, REPORT, Outcome
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
-from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.pipeline.conventional import correct_and_fit, correct_scan, fit_corrected
 from cestlearn.pipeline.quality import write_quality
 from cestlearn.report.sensitivity import lesion_sections
@@ -110,7 +110,7 @@ def _label(card: ModelCard, factor: float) -> str:
 
 
 def _fits(
-    subject: Subject, targets: FitSettings, table: PoolTable, analysis: Undersampling
+    subject: Subject, targets: FitSettings, table: SignalModel, analysis: Undersampling
 ) -> Iterator[tuple[str, Prediction | InputError]]:
     """Yield each pattern's fit, or why the pattern cannot determine the pools."""
     assert subject.scan is not None

@@ -144,7 +144,7 @@ def _subject(
     references = {"fit": fitted.maps}
     if truth is not None:
         references["truth"] = targets.truth(scan, truth, reading)
-    maker = lesion_maker(protocol, targets.settings, targets.table)
+    maker = lesion_maker(protocol, scan, targets)
     how = (reading.normalisation, reading.m0_frames)
     return Subject(
         name=scan.subject,

@@ -90,6 +90,13 @@ def check_network(model: Neural, card: ModelCard) -> None:
     _own_class(model)
     if model.needs_spectra and card.pools is None:
         raise InputError("the reconstruction loss needs scans. Matrices have no pools.")
+    if model.needs_spectra and card.pools:
+        is_plain = set(card.target_names) <= {*card.pools.free_names, B0_SHIFT}
+        if not is_plain or card.pools.needs or card.pools.stages:
+            raise InputError(
+                "the reconstruction loss learns only the parameters of a formula that has no "
+                "stages and needs no T1 or B1. Choose another loss for these targets."
+            )
     if model.b0_shifts and not card.knows_b0:
         raise InputError(
             f"model.b0_shifts needs the inputs' offsets, and {B0_SHIFT} among the targets. Switch "

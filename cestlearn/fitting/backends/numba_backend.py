@@ -9,11 +9,12 @@ from cestlearn.fitting import solver
 from cestlearn.fitting.backends.lanes import WIDTH
 from cestlearn.fitting.backends.numba_kernel import fit_voxels, work_rows
 from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 
 _VOXELS_PER_TASK = 1024
 
 
-def batch_size(z: Tensor, table: PoolTable) -> int:
+def batch_size(z: Tensor, table: SignalModel) -> int:
     """Return enough voxels to keep every thread busy between two progress reports."""
     return 16 * _VOXELS_PER_TASK * torch.get_num_threads()
 

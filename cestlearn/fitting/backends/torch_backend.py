@@ -12,10 +12,12 @@ from cestlearn.fitting import solver
 from cestlearn.fitting.backends import cuda_graphs
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
+from cestlearn.physics.signal_model import SignalModel
 
-SpectrumModel = Callable[[Tensor], tuple[Tensor, Tensor]]
+SpectrumModel = Callable[..., tuple[Tensor, Tensor]]
 """From parameters (n_voxels, n_parameters) to new tensors of their spectra (n_voxels, n_offsets)
-and their Jacobians (n_voxels, n_parameters, n_offsets)."""
+and their Jacobians (n_voxels, n_parameters, n_offsets). If the solver is given `known` values,
+those voxels' rows of them are a second argument."""
 
 _JACOBIANS_IN_CPU_CACHE = 1024
 _MOST_IN_GRAPH = 32768
@@ -42,13 +44,14 @@ class _Batch(NamedTuple):
     growth: Tensor
     iterations: Tensor
     going: Tensor
+    known: Tensor
 
     @property
     def results(self) -> solver.Solution:
         return solver.Solution(self.point, self.cost, self.iterations, ~self.going)
 
 
-def batch_size(z: Tensor, table: PoolTable) -> int:
+def batch_size(z: Tensor, table: SignalModel) -> int:
     """Return how many voxels to fit at once. Large batches share the slow last iterations."""
     n = len(table.parameters)
     return devices.batch_size(z.device, 8192, z.itemsize * n * (3 * z.shape[1] + 6 * n))
@@ -73,13 +76,18 @@ def least_squares(
     lower: Tensor,
     upper: Tensor,
     max_iterations: int,
+    known: Tensor | None = None,
+    in_graph: bool = True,
+    tolerance: float = solver.TOLERANCE,
 ) -> solver.Solution:
     """Fit `model` to finite spectra `z` (n_voxels, n_offsets), in their dtype and on their device.
 
-    `start` is (n_voxels, n_parameters), and the bounds broadcast to it. On CUDA, `model` must not
-    copy to or from the host, since it is recorded in a graph.
+    `start` is (n_voxels, n_parameters), and the bounds broadcast to it. `known` (n_voxels, n) holds
+    what else `model` needs of each voxel. On CUDA, `model` is recorded in a graph if `in_graph`,
+    and must then not copy to or from the host.
     """
-    hessian, gradient, cost = _linearise(model, start, z)
+    known = z[:, :0] if known is None else known
+    hessian, gradient, cost = _linearise(model, start, z, known)
     batch = _Batch(
         torch.arange(len(z), device=z.device),
         z,
@@ -93,15 +101,16 @@ def least_squares(
         growth=torch.full_like(cost, 2.0),
         iterations=torch.zeros_like(cost, dtype=torch.int32),
         going=torch.ones_like(cost, dtype=torch.bool),
+        known=known,
     )
     solution = solver.Solution(*map(torch.empty_like, batch.results))
     left, warm = max_iterations, False
     while left and len(batch.voxels):
-        recordable = z.is_cuda and 1 < len(batch.voxels) <= _MOST_IN_GRAPH
+        recordable = in_graph and z.is_cuda and 1 < len(batch.voxels) <= _MOST_IN_GRAPH
         if recordable and warm:
-            left -= _iterate_in_graph(model, batch, left)
+            left -= _iterate_in_graph(model, batch, left, tolerance)
         else:
-            _iterate(model, batch)
+            _iterate(model, batch, tolerance)
             left -= 1
             warm = recordable  # CUDA's libraries cannot set themselves up during a recording.
         for everywhere, values in zip(solution, batch.results, strict=True):
@@ -112,9 +121,9 @@ def least_squares(
     return solution
 
 
-def _iterate_in_graph(model: SpectrumModel, batch: _Batch, most: int) -> int:
+def _iterate_in_graph(model: SpectrumModel, batch: _Batch, most: int, tolerance: float) -> int:
     """Iterate until a smaller graph is worth recording, and return the number of iterations."""
-    replay = cuda_graphs.record(partial(_iterate, model, batch), batch.z.device)
+    replay = cuda_graphs.record(partial(_iterate, model, batch, tolerance), batch.z.device)
     enough = len(batch.z) // _SHRINK if len(batch.z) > _FEWEST_IN_GRAPH else 0
     for count in range(1, most + 1):
         replay()
@@ -123,17 +132,17 @@ def _iterate_in_graph(model: SpectrumModel, batch: _Batch, most: int) -> int:
     return count
 
 
-def _iterate(model: SpectrumModel, batch: _Batch) -> None:
+def _iterate(model: SpectrumModel, batch: _Batch, tolerance: float) -> None:
     """Try one step for each voxel. Those that are done keep their results."""
-    _, z, _, _, point, hessian, gradient, cost, damping, growth, iterations, going = batch
+    _, z, _, _, point, hessian, gradient, cost, damping, growth, iterations, going, known = batch
     epsilon = torch.finfo(z.dtype).eps
     trial = _propose(batch)
     step = trial - point
     curvature = _times(hessian, step, torch.empty_like(step))
     predicted = -(step * curvature.add_(gradient, alpha=2)).sum(dim=1)
-    trial_hessian, trial_gradient, trial_cost = _linearise(model, trial, z)
+    trial_hessian, trial_gradient, trial_cost = _linearise(model, trial, z, known)
     gain = cost - trial_cost
-    negligible = solver.TOLERANCE * cost + epsilon * cost.sqrt() + z.shape[1] * epsilon**2
+    negligible = tolerance * cost + epsilon * cost.sqrt() + z.shape[1] * epsilon**2
     stalled = torch.maximum(gain.abs(), predicted.abs()) <= negligible
     better = (gain > 0) & going
     iterations += going
@@ -149,14 +158,18 @@ def _iterate(model: SpectrumModel, batch: _Batch) -> None:
     torch.where(better, trial_cost, cost, out=cost)
 
 
-def _linearise(model: SpectrumModel, point: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _linearise(
+    model: SpectrumModel, point: Tensor, z: Tensor, known: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return J'J, J'r and r'r at `point`."""
     hessian = point.new_empty(*point.shape, point.shape[1])
     gradient, cost = point.new_empty(point.shape), point.new_empty(len(point))
     size = _JACOBIANS_IN_CPU_CACHE if z.is_cpu else max(len(z), 1)
     for first in range(0, len(z), size):
         part = slice(first, first + size)
-        spectrum, jacobian = model(point[part])
+        spectrum, jacobian = (
+            model(point[part], known[part]) if known.shape[1] else model(point[part])
+        )
         residual = spectrum.sub_(z[part])
         torch.bmm(jacobian, jacobian.mT, out=hessian[part])
         _times(jacobian, residual, gradient[part])

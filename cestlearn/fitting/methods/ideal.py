@@ -43,6 +43,11 @@ def _fit_scale(
     above = _fit_scale(sum_by_cell(sums, cell), sum_by_cell(counts, cell), coarse, fitter, silent)
     start = layout.interpolate_from(coarse, above.parameters)
     reach = RELATIVE_REACH * start.abs()
-    reach[:, 3::3] = CENTER_REACH_IN_WIDTHS * start[:, 2::3]
+    names = fitter.table.columns
+    for column, (name, parameter) in enumerate(fitter.table.parameters.items()):
+        if name.endswith("_center") and (width := f"{name.removesuffix('center')}width") in names:
+            reach[:, column] = CENTER_REACH_IN_WIDTHS * start[:, names.index(width)]
+        elif parameter.lower < 0 and not name.endswith("_amplitude"):  # It may have to pass 0.
+            reach[:, column] = RELATIVE_REACH * (parameter.upper - parameter.lower)
     boxed = fitter.boxed(sums / counts, start, reach, on_progress)
     return release(boxed, sums / counts, fitter, check_all=len(sums) <= _CHEAP_TO_CHECK)

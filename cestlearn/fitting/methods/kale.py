@@ -15,7 +15,9 @@ from cestlearn.fitting.task import Estimate, FitTask
 
 # Eqs. 5 to 7 of the KALE paper, in units of lambda. They lack the baseline, which moves like an
 # amplitude here.
-_AMPLITUDE_REACH, _WIDTH_REACH, _CENTER_REACH = 10.0, 100.0, 0.5
+_REACH = {"baseline": 10.0, "amplitude": 10.0, "width": 100.0, "center": 0.5}
+_REACH_IN_RANGES = 50.0
+"""Any other parameter may cross the same share of its range as an amide's amplitude."""
 
 
 def fit_kale(task: FitTask) -> Estimate:
@@ -54,6 +56,9 @@ def _fit_clusters(task: FitTask) -> tuple[Hierarchy, Solution]:
 
 
 def _reach(largest_sd: Tensor, task: FitTask) -> Tensor:
-    per_pool = [_AMPLITUDE_REACH, _WIDTH_REACH, _CENTER_REACH] * len(task.fitter.table.pools)
-    reach = torch.outer(largest_sd, largest_sd.new_tensor([_AMPLITUDE_REACH, *per_pool]))
+    factors = [
+        _REACH.get(name.rpartition("_")[2], _REACH_IN_RANGES * (one.upper - one.lower))
+        for name, one in task.fitter.table.parameters.items()
+    ]
+    reach = torch.outer(largest_sd, largest_sd.new_tensor(factors))
     return torch.full_like(reach, torch.inf) if task.for_difference else reach

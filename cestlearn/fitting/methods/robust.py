@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from cestlearn.fitting.fitter import Fitter, OnProgress
+from cestlearn.fitting.jacobians import spectrum_and_jacobian
 from cestlearn.fitting.methods.background import fit_apart_from_background
 from cestlearn.fitting.methods.layout import Layout
 from cestlearn.fitting.methods.local_filter import Noise, denoise, estimate_noise, local_mean
 from cestlearn.fitting.solver import Solution
 from cestlearn.fitting.task import Estimate, FitTask
-from cestlearn.physics.lorentzian import spectrum_and_jacobian, z_spectrum
 
 _SIGMA_VOXELS = 1.0
 _PASSES = 8
@@ -21,6 +21,7 @@ _PASSES = 8
 _OWN_FROM_SD, _OWN_FULLY_FROM_SD = 2.0, 3.5
 """A voxel that stands out this far from its neighbours keeps its own amplitude."""
 _RIDGE = 1e-5
+_SHAPES = ("_width", "_center", "_share")
 _VOXELS_PER_BATCH = 4096
 
 
@@ -32,9 +33,10 @@ def fit_robust(task: FitTask) -> Estimate:
 def _fit_tissue(
     z: Tensor, layout: Layout | None, fitter: Fitter, on_progress: OnProgress
 ) -> Solution:
-    _, lower, upper = z.new_tensor(fitter.table.limits)
-    # The model is linear in the baseline and the amplitudes.
-    linear = [i for i in (0, *range(1, len(lower), 3)) if lower[i] < upper[i]]
+    # Lines are linear in the baseline and the amplitudes, and a small change in any model is.
+    free = fitter.table.free_names
+    sizes = [name for name in free if not name.endswith(_SHAPES)] or free
+    linear = [fitter.table.columns.index(name) for name in sizes]
 
     def lines(parameters: Tensor) -> Tensor:
         return spectrum_and_jacobian(parameters, fitter.offsets_ppm, fitter.table)[1][:, linear]
@@ -51,7 +53,7 @@ def _fit_tissue(
 
     parameters = pilot.parameters.clone()
     parameters[:, linear] += lost
-    parameters = _into_bounds(parameters, linear, fitter)
+    parameters = _into_bounds(parameters, linear, fitter.joint)
     return pilot._replace(parameters=parameters, cost=fitter.cost(z, parameters))
 
 
@@ -81,6 +83,6 @@ def _into_bounds(parameters: Tensor, linear: list[int], fitter: Fitter) -> Tenso
     reach = torch.zeros_like(lower)
     reach[linear] = (upper - lower)[linear]
     for rows in (clipped != parameters).any(dim=1).nonzero()[:, 0].split(_VOXELS_PER_BATCH):
-        wanted = z_spectrum(parameters[rows], fitter.offsets_ppm, fitter.table)
+        wanted = fitter.table.spectrum(parameters[rows], fitter.offsets_ppm)
         clipped[rows] = fitter.boxed(wanted, clipped[rows], reach.expand(len(rows), -1)).parameters
     return clipped

@@ -1,8 +1,8 @@
-"""The conventional fit: each voxel on its own, from the pool table's starts."""
+"""The conventional fit: each voxel on its own, from the model's starts."""
 
 from cestlearn.fitting.task import Estimate, FitTask
 
 
 def fit_voxelwise(task: FitTask) -> Estimate:
-    """Fit each spectrum within the bounds of the pool table."""
-    return Estimate(task.fitter.free(task.z, task.on_progress))
+    """Fit each spectrum within the bounds of the signal model."""
+    return Estimate(task.fitter.free(task.z, task.on_progress, task.known))
