@@ -1,6 +1,7 @@
 """The commands for runs: `train` and `evaluate`, which take Hydra overrides, and `compare`."""
 
 import argparse
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -84,7 +85,9 @@ def _with_overrides(text: str) -> str:
         key = group + name.removeprefix("target_")
         return key if value is None else f"{key}={str(value).lower().replace(' ', '')}"
 
-    return respell(text, [*COLUMNS, *targets, *Reading.model_fields, *Evaluate.model_fields], spell)
+    text = respell(text, [*COLUMNS, *targets, *Reading.model_fields, *Evaluate.model_fields], spell)
+    # A message that offers an argument or its column would now name the column twice.
+    return re.sub(r"(the table's column (\w+)) (\()?or the table's \2 column(?(3)\))", r"\1", text)
 
 
 def _run(

@@ -21,6 +21,8 @@ _STARTS_WITH_NUMBER = re.compile(r"""[,\s\["]*[-+−]?\.?\d|(?i:nan|inf)\b""")
 _STARTS_WITH_ENTRY = re.compile(
     rf"[,\s]*(?:[-+±~]? ?\.?\d|{MISSING}|{M0}(?:[-+\d\s.,:=]|{M0})*$|\w+ -[\d.]+$|linspace@)"
 )
+_STARTS_WITH_QUANTITY = re.compile(r"\d[\d.,]* ?([uμ]?T|[Tt]esla|MHz)\b(?!.*\d)")
+"""A field, B1 or frequency with no number after it. The text is normalised, so µ has become μ."""
 _PRINTED = re.compile(
     r"""^```.*                                          # Markdown
     | ^\s*Columns?\ \d+(\ (through|and|to)\ \d+)?:?\s*$ # MATLAB and Octave
@@ -137,8 +139,9 @@ def _data_lines(lines: Lines) -> Lines:
         line, n_below = _bare(lines[number]), n_below - 1
         if not data and not _STARTS_WITH_ENTRY.match(line):
             line = _after_label(lines[number], n_below)
-        elif not data and re.match(r"\d.*[a-zA-Z]", line) and _is_header(following):
-            continue  # A title such as `7 T protocol`.
+        elif not data and re.match(r"\d.*[a-zA-Z]", line):
+            if _is_header(following) or _STARTS_WITH_QUANTITY.match(line):
+                continue  # A title such as `7 T protocol`.
         if line:
             data[number] = line
     # pandas heads a column that has no name with 0.
@@ -175,7 +178,7 @@ def _without_notes(lines: Lines) -> Lines:
     }
     if not all(re.fullmatch(rf"{NUMBER}|[-+]?\d+,\d+|{M0}", line) for line in bare.values()):
         return lines
-    # A first line such as `7 T protocol` may as well be a title, and is left to be refused.
+    # A first line such as `7 rats` may as well be a title, and is left to be refused.
     for number, line in list(lines.items())[:1]:
         if line[0].isdigit() and not re.search(rf"\b{M0}\b", line):
             bare[number] = line

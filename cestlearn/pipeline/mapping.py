@@ -14,6 +14,7 @@ from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.series import check_before_reading
 from cestlearn.io.sources import Source
 from cestlearn.pipeline.arguments import ScanRequest
+from cestlearn.pipeline.cohort import CohortLevels, check_no_twins
 from cestlearn.pipeline.levels import each_repeat
 from cestlearn.pipeline.map_folders import write_map_folder
 from cestlearn.pipeline.maps import Maps, MapsOverTime
@@ -47,23 +48,27 @@ class MappingJob:
     def write(self, output: Output, save_spectra: bool = False) -> Outcome:
         """Check every subject, then make their maps, and write each before the next is read."""
         subjects = subjects_of(self.request)
-        _check_no_twins(subjects)
-        time_points, faults = self._checked(subjects)
+        check_no_twins(subjects)
+        # A model checks each scan's B1 by itself, and a shortened scan may lack a level.
+        targets = self.settings.get("targets") if len(subjects) > 1 else None
+        levels = CohortLevels(subjects, targets["b1_ut"]) if targets else None
+        time_points, faults = self._checked(subjects, levels)
         nested = isinstance(self.request.source, Path) or time_points != subjects
         folders = [files.subject for files in time_points] if nested else []
-        if output.overwrite and (
-            stuck := [name for name in faults if (output.out / name).is_dir()]
-        ):
+        stuck = [name for name in faults if (output.out / name).is_dir()]
+        if output.overwrite and stuck:
             raise InputError(
                 f"the earlier maps of {briefly_listed(stuck)} could not be replaced, so nothing "
                 f"was done. {stuck[0]}: {faults[stuck[0]]}"
             )
-        maps, config = self._maps_of_all(time_points, faults), self._config(subjects)
+        maps, config = self._maps_of_all(time_points, faults, levels), self._config(subjects)
         with termination_as_interrupt():
             table = write_map_folder(output, self.command, config, maps, folders, save_spectra)
         return Outcome("Medians over the mask", table, output.out / REPORT, self.notes)
 
-    def _checked(self, subjects: list[SubjectFiles]) -> tuple[list[SubjectFiles], dict[str, str]]:
+    def _checked(
+        self, subjects: list[SubjectFiles], levels: CohortLevels | None
+    ) -> tuple[list[SubjectFiles], dict[str, str]]:
         """Return the time points, and by name the faults that show before any scan is fitted."""
         if len(subjects) == 1:
             return self._time_points(subjects), {}
@@ -73,6 +78,8 @@ class MappingJob:
                 with collect_cautions(silent=True):  # Reading the scan raises them again.
                     for images, offsets in _listed_series(files):
                         check_before_reading(images, offsets, unit)
+                if levels and all(stated := [series.b1_ut for series in files.series]):
+                    levels.check(stated)
                 time_points += self._time_points([files])
             except (CestlearnError, OSError) as error:
                 time_points.append(files)
@@ -90,14 +97,14 @@ class MappingJob:
         return {**table, "subjects": [files.to_dict() for files in subjects], **self.settings}
 
     def _maps_of_all(
-        self, time_points: list[SubjectFiles], faults: dict[str, str]
+        self, time_points: list[SubjectFiles], faults: dict[str, str], levels: CohortLevels | None
     ) -> Iterator[Maps]:
         """Yield the maps of every scan that can be used, and only then refuse the others."""
         failures = [CestWarning(f"It failed: {fault}", name) for name, fault in faults.items()]
         repeat_cautions(failures)
         for files in _with_progress([one for one in time_points if one.subject not in faults]):
             try:
-                yield self._maps(files)
+                yield self._maps(files, levels)
             except (CestlearnError, OSError) as error:
                 if len(time_points) == 1:
                     raise
@@ -107,9 +114,11 @@ class MappingJob:
         if failures:
             raise InputError(f"{len(failures)} of {len(time_points)} scans failed. {failures[0]}")
 
-    def _maps(self, files: SubjectFiles) -> Maps:
+    def _maps(self, files: SubjectFiles, levels: CohortLevels | None = None) -> Maps:
         loaded = (scan for scan in self.request.loaded if scan.request.source is files)
         scan = self.load(files, next(loaded, None))
+        if levels:
+            levels.check([series.b1_ut for series in scan.series])
         with cautions_about(files.subject), collect_cautions() as found:
             maps = self.make_maps(scan)
         cautions = tuple(dict.fromkeys([*scan.cautions, *found]))
@@ -121,19 +130,6 @@ def _listed_series(files: SubjectFiles) -> list[tuple[Source, Source | None]]:
     fields = ((files.wassr, files.wassr_offsets), (files.wasabi, files.wasabi_offsets))
     pairs = [*((series.images, series.offsets) for series in files.series), *fields]
     return [(images, offsets) for images, offsets in pairs if images]
-
-
-def _check_no_twins(subjects: Sequence[SubjectFiles]) -> None:
-    """Refuse one scan under two names. Two animals in one image have masks of their own."""
-    names: dict[object, str] = {}
-    for files in subjects:
-        for series in files.series:
-            first = names.setdefault((series.images, series.repeats, files.mask), files.subject)
-            if first != files.subject:
-                raise InputError(
-                    f"the subjects '{first}' and '{files.subject}' have the same images, "
-                    f"{series.images}. Check their rows in the table."
-                )
 
 
 def _with_progress(scans: list[SubjectFiles]) -> Iterable[SubjectFiles]:

@@ -105,3 +105,21 @@ def test_a_stop_keeps_the_finished_subjects_and_no_half_one(monkeypatch, stop):
 def test_no_folder_is_left_if_every_subject_fails(refusal):
     Path("w.txt").write_text("1 2 3")
     assert "4 of 4 scans failed" in refusal(*FIT) and not Path("maps").exists()
+
+
+def test_a_subject_at_another_b1_gets_no_maps(refusal):
+    Path("table.csv").write_text(
+        "subject,images,offsets,b1_ut\na,a.nii,w.txt,2\nb,b.nii,w.txt,0.7\nc,c.nii,w.txt,0.7\n"
+        "d,d.nii,w.txt,"
+    )
+    Path("d.json").write_text('{"b1_ut": 1.5}')
+    assert "a: It failed: it has a B1 of 2 µT, and the other subjects have a B1 of 0.7" in refusal(
+        *FIT
+    )
+    assert subjects_in("maps") == "bc"
+
+
+def test_one_file_is_not_two_subjects_under_two_paths(refusal):
+    Path("other").mkdir()
+    Path("table.csv").write_text("subject,images,offsets\na,a.nii,w.txt\nb,other/../a.nii,w.txt")
+    assert "have the same images" in refusal(*FIT)
