@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from cestlearn.core import progress
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.header import Header
 from cestlearn.io.output_folders import CONFIG, Outcome, results_folder
@@ -14,6 +15,7 @@ from cestlearn.io.scans import SubjectFiles, paths_of
 from cestlearn.io.series import read_described
 from cestlearn.io.sidecars import unit_in_sidecar, write_sidecar
 from cestlearn.io.writers import write_volume
+from cestlearn.pipeline.alignment import align
 from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.levels import SeriesImages, each_repeat, read_levels
 from cestlearn.pipeline.scans import one_subject
@@ -33,11 +35,18 @@ def run(request: ScanRequest, output: Output) -> Outcome:
         if row := _write_lone_image(folder, files):
             return Outcome("Converted", [*table, row], output.out / row[0])
         for number, repeat in each_repeat(files, reading).items():
-            levels = read_levels(repeat, reading, list_m0=False, one_reading=False)[1]
+            space, levels, _ = read_levels(repeat, reading, list_m0=False, one_reading=False)
+            left_view = None
+            if any(len(level.numbers) > 1 for level in levels):
+                # No later fit could undo the blur of repeats that were averaged out of line.
+                aligned = align(levels, space, reading)
+                levels, left_view = list(aligned.levels), aligned.left_view
+                for step in aligned.steps:
+                    progress.say(f"  {repeat.subject}: {step}")
             for index, level in enumerate(levels, 1):
                 name = f"cest_{index}" if len(levels) > 1 else "cest"
                 name += f"_repeat_{number}" if number else ""
-                table.append(_write_level(folder, name, level, reading))
+                table.append(_write_level(folder, name, level, reading, left_view))
     return Outcome("Converted", table, output.out / table[1][0])
 
 
@@ -61,8 +70,12 @@ def _write_lone_image(folder: Path, files: SubjectFiles) -> list[str]:
     return ["image.nii.gz", " × ".join(map(str, volume.shape)), ""]
 
 
-def _write_level(folder: Path, name: str, level: SeriesImages, reading: Reading) -> list[str]:
+def _write_level(
+    folder: Path, name: str, level: SeriesImages, reading: Reading, left_view: torch.Tensor | None
+) -> list[str]:
     stack, (images, m0) = level.stack, level.averaged
+    if left_view is not None:
+        images = images.masked_fill(left_view[..., None], 0)
     named = sorted({*stack.header.m0_frames, *reading.m0_frames})
     with about(stack.source):
         find_m0_frames(stack.offsets_ppm, named)

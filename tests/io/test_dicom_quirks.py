@@ -17,8 +17,9 @@ from cestlearn import InputError
 from cestlearn.core.cautions import CestWarning, collect_cautions
 from cestlearn.io.arrays import read_array
 from cestlearn.io.sidecars import unit_in_sidecar
+from cestlearn.io.space import Space
 from references.scanners import FREQUENCY_MHZ, OBLIQUE, DicomWriter, item
-from references.scans import in_space
+from references.scans import in_space, save
 
 IMAGES = np.random.default_rng(0).uniform(10, 900, (6, 8, 2, 3)).astype("f4")
 NIBABEL = Path(nibabel.__file__).parent
@@ -114,6 +115,10 @@ def test_a_real_mosaic_without_its_csa_header():
     rewrite(lambda dataset: dataset.pop(0x0029_1020))
     with pytest.warns(CestWarning, match="default order"):
         assert_reads_as("scan", *clean)
+        space = Space("scan", clean[0].shape, read_array("scan").placement)
+    coarse = save("coarse.nii", np.ones((64, 64, 24)), clean[1] @ np.diag([2, 2, 2, 1]))
+    with pytest.raises(InputError, match="lost the order of its slices"):
+        space.volume(coarse)
     rewrite(pydicom.Dataset.remove_private_tags)
     with pytest.raises(InputError, match="Export it with private tags"):
         read_array("scan")

@@ -234,6 +234,16 @@ def test_converted_scans_need_no_flags(run, amide):
     assert not [word for word in IDENTIFIERS if word in written]
 
 
+def test_convert_brings_repeats_in_line_before_it_averages_them(run):
+    x, y = np.mgrid[-16:16, -16:16]
+    spectrum = REPEATS[0][0, 0, 0] / REPEATS[0][0, 0, 0, 0]
+    head = 900 / (1 + np.exp(np.hypot(x, 1.3 * y) - 9)) * (1 + 0.3 * np.sin(x / 2) * np.cos(y / 3))
+    still = head[..., None, None] * spectrum
+    scan = save("scan.nii", np.concatenate([still, np.roll(still, 3, axis=0)], axis=-1))
+    run("convert", scan, "--offsets", save_offsets("w.txt"), "--repeats=average", "--out=c")
+    np.testing.assert_allclose(load("c/cest.nii.gz"), still, atol=20)
+
+
 def test_convert_keeps_a_separate_m0_and_takes_a_lone_map(run, amide, plain):
     np.savez("a.npz", z=REPEATS[0][..., 1:], m0=REPEATS[0][..., 0], w=HZ[1:])
     hz = ("--offset-unit", "hz", "--frequency-mhz", FREQUENCY_MHZ)

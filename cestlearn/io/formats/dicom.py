@@ -63,13 +63,15 @@ def read(path: Path, part: str | None) -> Image:
         with parsing(first, "DICOM"):
             header = _header(_dataset(files[first], pixels=False), slices[0])
         values = _pixels(files, slices)
+    placement = from_patient_space(affine)
     if planes[0].direction_is_assumed:
+        placement = replace(placement, slices_may_be_reversed=True)
         caution(
             f"{path.name} has lost both CSA headers, so its slices are placed in Siemens' default "
             "order. No value depends on that. If the protocol reversed the order, the slices lie "
             "the wrong way round over other scans."
         )
-    return Image(values, from_patient_space(affine), header)
+    return Image(values, placement, header)
 
 
 @contextmanager
