@@ -139,9 +139,8 @@ def _data_lines(lines: Lines) -> Lines:
         line, n_below = _bare(lines[number]), n_below - 1
         if not data and not _STARTS_WITH_ENTRY.match(line):
             line = _after_label(lines[number], n_below)
-        elif not data and re.match(r"\d.*[a-zA-Z]", line):
-            if _is_header(following) or _STARTS_WITH_QUANTITY.match(line):
-                continue  # A title such as `7 T protocol`.
+        elif not data and _is_title(line, following):
+            continue
         if line:
             data[number] = line
     # pandas heads a column that has no name with 0.
@@ -164,6 +163,12 @@ def _after_label(line: str, n_lines_below: int) -> str:
     opens_list = re.search(r"(?i)(=|<-)\s*[\[(]|^\W*(w|offsets?\w*)\s*[=:]", line)
     is_count = rest == str(n_lines_below)
     return rest if len(re.findall(NUMBER, plain)) > 1 or (opens_list and not is_count) else ""
+
+
+def _is_title(line: str, following: str) -> bool:
+    """Tell whether a line that starts with a number is a title, such as `7 T protocol`."""
+    is_above_header = re.match(r"\d.*[a-zA-Z]", line) and _is_header(following)
+    return bool(is_above_header or _STARTS_WITH_QUANTITY.match(line))
 
 
 def _is_header(line: str) -> bool:

@@ -83,6 +83,7 @@ def test_the_command_and_the_option_correct_alike(run, refusal, without_figures)
     run(*scan, "--b0-map", "fields/b0_shift.nii.gz", "--out", "a")
     run(*scan, "--wasabi", "wasabi.nii", "--wasabi-offsets", offsets, *pulse, "--out", "b")
     np.testing.assert_allclose(load("b/b0_shift.nii.gz"), shift, atol=1e-3)
+    np.testing.assert_allclose(load("b/b1_map.nii.gz"), b1, atol=1e-3)
     np.testing.assert_allclose(
         load("a/mtr_asym_3.5ppm.nii.gz"), load("b/mtr_asym_3.5ppm.nii.gz"), atol=1e-5
     )
