@@ -110,7 +110,7 @@ def test_the_phantom_from_its_dicom_and_sequence_files(measured_scans, run):
     folder, sequences = measured_scans / "siemens_phantom", measured_scans / "pulseq"
     aptw = (folder / "aptw.zip", "--offsets", next(sequences.glob("APTw*")))
     wasabi = (folder / "wasabi.zip", "--offsets", next(sequences.glob("WASABI*")))
-    assert "made for 127.729 MHz" in run("wasabi", *wasabi, "--out=fields")
+    assert "127.729 MHz, and its offsets in Hz fit" in run("wasabi", *wasabi, "--out=fields")
     run("convert", *aptw, "--out=aptw")
     images, shift = load("aptw/cest.nii.gz").astype(float), load("fields/b0_shift.nii.gz")
     bright = (images[..., 0] > 1000) & (np.arange(2) == 0)
@@ -119,7 +119,8 @@ def test_the_phantom_from_its_dicom_and_sequence_files(measured_scans, run):
         [-0.08, -0.03, 0.03], abs=0.01
     )
 
-    assert np.abs(shift[images[..., 0] > 1000]).max() < 0.3
+    # No voxel is on a side lobe. The file was played in Hz, so shifts are 3.6% over the listed.
+    assert np.abs(shift[images[..., 0] > 1000]).max() < 0.3 * 127.729 / 123.259
 
     run("fit", *aptw, "--b0-map=fields/b0_shift.nii.gz", "--pools=four_pool_3t", "--out=maps")
     offsets, z = np.linspace(-4, 4, 33), images[bright][::20]
