@@ -67,6 +67,8 @@ def fit_by_method(
         z, offsets_ppm = z.detach(), offsets_ppm.detach()
     offsets_ppm = offsets_ppm.to(z)
     offsets = offsets_ppm.detach()
+    if table.has_formula and not table.can_refit:
+        raise InputError(f"a {table.title} fit needs a scan's B1 levels, so use `fit_scan`.")
     table, own = bind(table, known or {}, z)
     used = used_offsets(offsets, table)
     check_formula(table, offsets[used])

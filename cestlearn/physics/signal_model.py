@@ -194,6 +194,11 @@ class SignalModel:
         reference = self.spectrum(self.without(parameters, pool), peak_ppm)
         return self.spectrum(parameters, peak_ppm)[..., 0], reference[..., 0]
 
+    def amplitude(self, parameters: Tensor, pool: str) -> Tensor:
+        """Return the pool's effect on Z at its peak: (...,)."""
+        labelled, reference = self.at_peak(parameters, pool)
+        return reference - labelled
+
     def maps(self, parameters: Tensor) -> Tensor:
         """Return the parameters, followed by the derived amplitudes, as in `map_names`."""
         if not self.derived_names:
@@ -201,8 +206,7 @@ class SignalModel:
         maps = parameters.new_empty(*parameters.shape[:-1], len(self.map_names))
         maps[..., : len(self.columns)] = parameters
         for column, name in enumerate(self.derived_names, len(self.columns)):
-            labelled, reference = self.at_peak(parameters, name.removesuffix("_amplitude"))
-            maps[..., column] = reference - labelled
+            maps[..., column] = self.amplitude(parameters, name.removesuffix("_amplitude"))
         return maps
 
     def with_parameters(self, changes: Mapping[str, Parameter]) -> Self:

@@ -10,8 +10,8 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.registry import Registry
 
 AUTO_POOLS, NO_POOLS = "auto", "none"
-LINES, OWN_MODEL = "lines", "own"
-"""The kinds of a pool table, and of a user's own signal model."""
+LINES, PLOF, OWN_MODEL = "lines", "plof", "own"
+"""The kinds of a pool table, of PLOF, and of a user's own signal model."""
 DEFAULT_POOLS = "five_pool_7t"
 """The pools of spectra whose field strength is unknown."""
 BACKENDS = ("auto", "numba", "torch")
@@ -147,6 +147,13 @@ MODEL_KINDS = Registry(
         parse=f"{_IO}.pool_schema:parse_lines",
         mapping=f"{_IO}.pool_files:lines_mapping",
         presets=f"{_PHYSICS}.presets:PRESETS",
+    ),
+    ModelKind(
+        PLOF,
+        f"{_PHYSICS}.plof:Plof",
+        parse=f"{_IO}.plof_files:parse_plof",
+        mapping=f"{_IO}.plof_files:plof_mapping",
+        presets=f"{_PHYSICS}.plof:PRESETS",
     ),
     ModelKind(
         NO_POOLS,
