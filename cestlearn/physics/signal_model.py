@@ -137,6 +137,10 @@ class SignalModel:
                 found[pool] = center.start, max(1.0 if pool == WATER else 0.5, width / 4)
         return found
 
+    def fits_offset(self, offset_ppm: float) -> bool:
+        """Return whether an offset lies outside the ranges of `exclude_ppm`."""
+        return not any(low <= offset_ppm <= high for low, high in self.exclude_ppm)
+
     def unit(self, name: str) -> str:
         """Return the unit of one of the model's maps, or "" if it has none."""
         if name in self.needs:
@@ -179,9 +183,7 @@ class SignalModel:
         """Return the pool's centre (...,), or else where within ±10 ppm its part is largest."""
         if f"{pool}_center" in self.parameters:
             return parameters[..., self.columns.index(f"{pool}_center")]
-        grid = parameters.new_tensor(
-            [x for x in _PEAK_GRID_PPM if not any(a <= x <= b for a, b in self.exclude_ppm)]
-        )
+        grid = parameters.new_tensor(list(filter(self.fits_offset, _PEAK_GRID_PPM)))
         places = []
         for rows in parameters.detach().reshape(-1, parameters.shape[-1]).split(2048):
             part = self.spectrum(self.without(rows, pool), grid) - self.spectrum(rows, grid)

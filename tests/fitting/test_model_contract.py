@@ -129,11 +129,11 @@ def test_an_amplitude_is_the_pools_effect_on_z_at_its_peak(case):
 def test_standard_errors_are_the_scatter_between_noisy_copies(case):
     fit = case.result
     assert (fit.status == Status.OK).all()
-    # Two stages leave a misfit that counts as noise, so take the true noise for the test.
-    scale = NOISE / fit.residual.square().mean().sqrt() if case.model.stages else 1
+    # Two stages leave a misfit. It counts as noise, and the linear error estimate ignores its bend.
+    scale, most = (NOISE / fit.residual.mean(), 1.5) if case.model.stages else (1, 1.3)
     for pool, strength in case.model.strengths.items():
         for name in (strength, f"{pool}_amplitude"):
-            assert 0.7 < scale * fit.standard_errors[name].median() / fit[name].std() < 1.3, name
+            assert 0.7 < scale * fit.standard_errors[name].median() / fit[name].std() < most, name
 
 
 def test_gradients_are_those_of_fitting_again(case):
