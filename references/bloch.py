@@ -3,20 +3,23 @@
 import math
 
 import numpy as np
-from bmctool.parameters import CESTPool, Options, Parameters, System, WaterPool
+from bmctool.parameters import CESTPool, MTPool, Options, Parameters, System, WaterPool
 from bmctool.simulation.BlochMcConnellSolver import BlochMcConnellSolver
 
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
 
 
 def bmctool_solver(tissue, frequency_mhz):
+    def values(pool):
+        rates = {"k": pool.exchange_rate, "r1": pool.r1, "r2": pool.r2}
+        return {"f": pool.fraction, "dw": pool.offset_ppm} | rates
+
+    pools = tissue.pools.values()
+    semisolid = next((pool for pool in pools if pool.shape == "super_lorentzian"), None)
     parameters = Parameters(
         WaterPool(f=1, t1=tissue.t1_s, t2=tissue.t2_s),
-        [
-            CESTPool(f=p.fraction, k=p.exchange_rate, dw=p.offset_ppm, r1=p.r1, r2=p.r2)
-            for p in tissue.pools.values()
-        ],
-        None,
+        [CESTPool(**values(pool)) for pool in pools if pool is not semisolid],
+        semisolid and MTPool(**values(semisolid), lineshape="SuperLorentzian"),
         System(frequency_mhz / GAMMA_HZ_PER_UT, 2 * math.pi * GAMMA_HZ_PER_UT, 0, 1),
         Options(),
     )

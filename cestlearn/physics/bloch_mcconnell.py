@@ -6,15 +6,24 @@ the slowest mode, whose rate and size come from two more solves with the same el
 other modes decay with the transverse and exchange rates, so this holds for saturation of about
 half a second or longer. In fluids, whose T2 is seconds, it gives the dephased signal, without the
 ringing that an ideal block pulse would leave near water.
+
+A super-Lorentzian pool has no transverse magnetisation. It exchanges Mz alone, and the pulse
+saturates it at the rate that its line shape gives.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from cestlearn.core.errors import InputError, suggest
+from cestlearn.physics.line_shapes import BRIDGE_PPM, bridged_super_lorentzian
+
 GAMMA_HZ_PER_UT = 42.577478518
+
+_SHAPES = ("lorentzian", "super_lorentzian")
 
 Value = float | Tensor
 _Vector = tuple[Tensor, Tensor, Tensor]
@@ -29,6 +38,12 @@ class ExchangingPool:
     r2: Value
     offset_ppm: Value
     r1: Value = 1.0
+    shape: Literal["lorentzian", "super_lorentzian"] = "lorentzian"
+    """A super-Lorentzian line suits MT. Its pole is bridged within 1 ppm of its centre."""
+
+    def __post_init__(self) -> None:
+        if self.shape not in _SHAPES:
+            raise InputError(f"a pool has no shape '{self.shape}'. {suggest(self.shape, _SHAPES)}")
 
 
 @dataclass(frozen=True)
@@ -56,8 +71,16 @@ def saturate(
     for pool in pools:
         rate = pool.exchange_rate
         detuning = (pool.offset_ppm - offsets_ppm) * to_rad_s
-        inverse = _Block.of_spin(pool.r2 + rate, pool.r1 + rate, detuning, nutation).inverse()
-        water = water.plus(inverse, scale=-pool.fraction * rate**2, diagonal=pool.fraction * rate)
+        loss = transverse_loss = pool.fraction * rate
+        if pool.shape == "lorentzian":
+            inverse = _Block.of_spin(pool.r2 + rate, pool.r1 + rate, detuning, nutation).inverse()
+        else:
+            bridge = (zero + BRIDGE_PPM * to_rad_s) / pool.r2
+            line = bridged_super_lorentzian(detuning / pool.r2, bridge)
+            saturation = nutation**2 * math.sqrt(2 * math.pi) / pool.r2 * line
+            inverse = _Block(0.0, 0.0, 1 / (pool.r1 + rate + saturation), zero, 0.0, zero)
+            transverse_loss = 0.0
+        water = water.plus(inverse, -pool.fraction * rate**2, transverse_loss, loss)
         inverses.append(inverse)
     water_inverse = water.inverse()
 
@@ -100,12 +123,12 @@ class _Block:
     def of_spin(cls, r2: Value, r1: Value, detuning: Tensor, nutation: Tensor) -> "_Block":
         return cls(xx=r2, yy=r2, zz=r1, xy=-detuning, xz=0.0, yz=-nutation)
 
-    def plus(self, other: "_Block", scale: Value, diagonal: Value) -> "_Block":
-        """Return self + scale * other + diagonal * identity."""
+    def plus(self, other: "_Block", scale: Value, r2: Value, r1: Value) -> "_Block":
+        """Return self + scale * other + diag(r2, r2, r1)."""
         return _Block(
-            self.xx + diagonal + scale * other.xx,
-            self.yy + diagonal + scale * other.yy,
-            self.zz + diagonal + scale * other.zz,
+            self.xx + r2 + scale * other.xx,
+            self.yy + r2 + scale * other.yy,
+            self.zz + r1 + scale * other.zz,
             self.xy + scale * other.xy,
             self.xz + scale * other.xz,
             self.yz + scale * other.yz,

@@ -64,6 +64,8 @@ class SimulatedData(DataSource):
     shape: tuple[_Side, _Side, PositiveInt] | None = None
     noise: Annotated[float, Field(ge=0, le=0.1)] = 0.005
     """Rician noise, as a share of M0."""
+    mt_shape: Literal["lorentzian", "super_lorentzian"] = "lorentzian"
+    """The line shape of MT."""
     normalisation: Literal["auto", "baseline"] = "auto"
 
     @property

@@ -14,7 +14,13 @@ from cestlearn.physics.bloch_mcconnell import Tissue, saturate
 from cestlearn.simulation.anatomy import Anatomy, Mask, Shape, Slab, Volume
 from cestlearn.simulation.noise import add_noise
 from cestlearn.simulation.protocols import PROTOCOLS, Acquisition, Saturation
-from cestlearn.simulation.tissues import POOL_LESIONS, PROTON_DENSITIES, STROKE_AMIDE_LOSS, TISSUES
+from cestlearn.simulation.tissues import (
+    POOL_LESIONS,
+    PROTON_DENSITIES,
+    STROKE_AMIDE_LOSS,
+    TISSUES,
+    with_super_lorentzian_mt,
+)
 
 B0_SD_PPM = 0.15
 B1_SD = 0.10
@@ -47,7 +53,8 @@ def simulate_subject(
     *,
     shape: Shape,
     noise: float,
-    protocol: str = "human_7t",
+    protocol: str | Acquisition = "human_7t",
+    mt_shape: str = "lorentzian",
     tumour: bool = False,
     stroke_share: float = 0.0,
     pool_lesions: bool = False,
@@ -57,9 +64,12 @@ def simulate_subject(
 
     `noise` is the Rician noise's standard deviation as a share of the mean M0, and `stroke_share`
     the part of the mask that a stroke covers. With `pool_lesions`, the subject has each of
-    `POOL_LESIONS` once.
+    `POOL_LESIONS` once. `mt_shape` is "lorentzian" or "super_lorentzian".
     """
-    scanner = PROTOCOLS[protocol]
+    scanner = PROTOCOLS[protocol] if isinstance(protocol, str) else protocol
+    if mt_shape == "super_lorentzian":
+        tissues = {name: with_super_lorentzian_mt(one) for name, one in scanner.tissues.items()}
+        scanner = replace(scanner, tissues=tissues)
     width, height, depth = scanner.field_of_view_mm
     scale = _RAT_MAGNIFICATION if scanner.rat else 1
     slab = Slab(shape, (scale * width, scale * height, scale * depth))

@@ -73,6 +73,19 @@ def _at_3t(name: str, tissue: Tissue) -> Tissue:
 
 TISSUES_3T = {name: _at_3t(name, tissue) for name, tissue in TISSUES.items()}
 
+# The usual T2 of a super-Lorentzian MT line in the brain. Around the CEST peaks, it saturates
+# about as much as the Lorentzian lines above.
+_SUPER_LORENTZIAN_T2_S = 10e-6
+
+
+def with_super_lorentzian_mt(tissue: Tissue) -> Tissue:
+    """Return the tissue with a super-Lorentzian MT line of the same fraction and exchange rate."""
+    if "mt" not in tissue.pools:
+        return tissue
+    mt = replace(tissue.pools["mt"], r2=1 / _SUPER_LORENTZIAN_T2_S, shape="super_lorentzian")
+    return replace(tissue, pools=tissue.pools | {"mt": mt})
+
+
 # A stroke halves the amide peak, as it does in the rat of CESTlabZu/ML_Guanidine_Stroke, and
 # changes nothing else. That is the hard case for methods that share between voxels.
 STROKE_AMIDE_LOSS = 0.5

@@ -9,7 +9,7 @@ from cestlearn.physics.bloch_mcconnell import saturate
 from cestlearn.preprocessing.normalisation import normalise
 from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.simulation.subjects import simulate_subject
-from cestlearn.simulation.tissues import CSF, TISSUES
+from cestlearn.simulation.tissues import CSF, TISSUES, with_super_lorentzian_mt
 from references.bloch import bmctool_spectrum
 from references.scans import OFFSETS, load, read_rows, write_rows
 
@@ -26,6 +26,28 @@ def test_continuous_wave_matches_bmctool(name, b1_ut, duration_s, mhz):
     z = saturate(TISSUES[name], torch.tensor(OFFSETS).float(), b1_ut, duration_s, mhz)
     expected = bmctool_spectrum(TISSUES[name], OFFSETS, b1_ut, duration_s, mhz)
     np.testing.assert_allclose(z, expected, atol=0.005)
+
+
+@pytest.mark.parametrize("name", ["white_matter", "grey_matter"])
+@pytest.mark.parametrize(("b1_ut", "duration_s", "mhz"), [(0.6, 3, 298), (2, 1, 123)])
+def test_super_lorentzian_mt_matches_bmctool_away_from_its_centre(name, b1_ut, duration_s, mhz):
+    tissue = with_super_lorentzian_mt(TISSUES[name])
+    offsets = OFFSETS[abs(OFFSETS - tissue.pools["mt"].offset_ppm) > 3]
+    z = saturate(tissue, torch.tensor(offsets).float(), b1_ut, duration_s, mhz)
+    expected = bmctool_spectrum(tissue, offsets, b1_ut, duration_s, mhz)
+    np.testing.assert_allclose(z, expected, atol=0.005)
+
+
+def test_the_shape_of_mt_changes_the_tissues_and_nothing_else():
+    (plain, _), (other, _) = (
+        simulate(noise=0, shape=(24, 30, 1), mt_shape=shape)
+        for shape in ("lorentzian", "super_lorentzian")
+    )
+    assert plain.labels.equal(other.labels) and plain.b1_map.equal(other.b1_map)
+    before, after = (normalise(scan.series[0], "auto", ()) for scan in (plain, other))
+    change = (after.z - before.z).median(dim=0).values
+    # The super-Lorentzian is more pointed, so the two lines differ most around MT's centre.
+    assert change[(before.offsets_ppm + 2).abs().argmin()] < -0.02 and change[-1].abs() < 0.005
 
 
 def test_csf_matches_bmctool_once_its_ringing_is_dephased():

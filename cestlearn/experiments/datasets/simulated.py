@@ -59,6 +59,7 @@ class SimulatedDataset(ScanDataset):
             shape=self.source.matrix,
             noise=self.source.noise,
             protocol=self.source.protocol,
+            mt_shape=self.source.mt_shape,
             tumour=member.kind == "tumour",
             stroke_share=self.source.stroke_share if member.kind == "stroke" else 0,
             pool_lesions=member.kind == "pool_lesions",
