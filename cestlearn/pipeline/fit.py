@@ -1,5 +1,6 @@
 """`fit_scan` and the command `fit`: maps of a signal model from scans."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -84,7 +85,8 @@ def _fit(scan: LoadedScan, pools: PoolChoice, wanted: Contrasts) -> Maps:
     if settings.pca is not None:
         caution("PCA can erase a small lesion in a noisy scan. The method robust keeps it.")
     fit = implementation(MODEL_KINDS[model.kind].fit_scan or fit_corrected_spectra)
-    return fit(scan, levels, settings, model, wanted)
+    maps = fit(scan, levels, settings, model, wanted)
+    return replace(maps, steps=[*maps.steps, *pools.steps])
 
 
 def fit_corrected_spectra(

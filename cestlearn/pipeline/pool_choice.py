@@ -1,4 +1,7 @@
-"""`pools="auto"`: the preset that suits a scan's field strength and its offsets."""
+"""`pools="auto"`: the table that suits a scan's field strength and its offsets."""
+
+import statistics
+from contextlib import suppress
 
 from torch import Tensor
 
@@ -8,8 +11,10 @@ from cestlearn.core.header import Header
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.io.pool_files import load_pools
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
+from cestlearn.physics.pools import WATER, PoolTable
 from cestlearn.physics.presets import PRESETS
 from cestlearn.physics.signal_model import SignalModel
+from cestlearn.pipeline.shared_widths import determines_mt, narrow_mt_share, with_shared_widths
 from cestlearn.settings.fit_methods import AUTO_POOLS, DEFAULT_POOLS
 from cestlearn.settings.scans import FitSettings
 
@@ -17,6 +22,8 @@ _LOW_FIELD_T = 4.2
 """Below it, amide and amine cannot be told apart as the 7 T pools assume."""
 _LEFT_OUT_PPM = {"downfield": (-6, -2.3), "upfield": (1.5, 6)}
 """Each kind of one-sided scan has no offset in this range, where the other side's pools lie."""
+_MANY_VOXELS, _MOST_VOXELS = 0.2, 0.5
+"""The shares of voxels with narrow MT that change the table, and that refuse a later scan."""
 
 
 def suitable_preset(header: Header, offsets_ppm: Tensor) -> str:
@@ -35,11 +42,14 @@ def _field_t(header: Header) -> float:
 
 
 class PoolChoice:
-    """The one pool table of a run's scans: the user's, or the preset that suits the first scan."""
+    """The one pool table of a run's scans: the user's, or the one that suits the first scan."""
 
     def __init__(self, settings: FitSettings, table: SignalModel | None = None):
         self.settings = settings
         """The user's settings, in which `pools` names the preset once it is chosen."""
+        self.steps: list[str] = []
+        """How the table differs from that preset, in words for the report."""
+        self._has_measured = False
         self._is_auto = table is None and settings.pools == AUTO_POOLS
         self._table = None if self._is_auto else table or load_pools(settings.pools)
 
@@ -50,7 +60,7 @@ class PoolChoice:
         return self._table
 
     def choose(self, scan: Scan, levels: list[Spectra]) -> None:
-        """Choose the preset by the first scan, and refuse a later scan that needs another."""
+        """Choose the table by the first scan, and refuse a later scan that needs another."""
         if not self._is_auto:
             return
         header = scan.series[0].header
@@ -66,3 +76,51 @@ class PoolChoice:
                 f"{self.settings.pools}. Fit this scan separately, or choose one table with "
                 "`pools`."
             )
+        if name != DEFAULT_POOLS or self._table != PRESETS[name]:
+            return
+        if determines_mt(levels[0].offsets_ppm):
+            self._has_measured = True
+        elif not self._has_measured:
+            # The fit refuses a scan that cannot be measured, and the next one takes its place.
+            with suppress(InputError):
+                self._share_widths(self._main_level(levels), knows_field=tesla > 0)
+                self._has_measured = True
+        else:
+            self._check_free_widths(scan, self._main_level(levels))
+
+    def _share_widths(self, level: Spectra, knows_field: bool) -> None:
+        """Fix the widths at the scan's own. An unknown field keeps the preset unless that fails."""
+        preset, backend = PRESETS[DEFAULT_POOLS], self.settings.backend
+        if knows_field or narrow_mt_share(level, preset, backend) >= _MANY_VOXELS:
+            self._table = table = with_shared_widths(level, preset, backend)
+            if table != preset:
+                self.steps.append(_describe_widths(table))
+                progress.say(f"  {self.steps[-1]}")
+
+    def _check_free_widths(self, scan: Scan, level: Spectra) -> None:
+        """Refuse a later scan that the free widths of the first would fail."""
+        share = 0.0
+        with suppress(InputError):
+            share = narrow_mt_share(level, PRESETS[DEFAULT_POOLS], self.settings.backend)
+        if share > _MOST_VOXELS:
+            remedy = "Fit this scan separately"
+            if not _field_t(scan.series[0].header):
+                remedy = "Give `frequency_mhz`, or fit this scan separately"
+            raise InputError(
+                f"with the pools of the earlier scans, MT takes over the signal of NOE in "
+                f"'{scan.subject}'. {remedy}, so that it gets pools which prevent this."
+            )
+
+    def _main_level(self, levels: list[Spectra]) -> Spectra:
+        """Return the level nearest to the B1 at which the scan is fitted."""
+        target_ut = self.settings.b1_ut or statistics.mean(one.b1_ut or 0 for one in levels)
+        return min(levels, key=lambda level: abs((level.b1_ut or 0) - target_ut))
+
+
+def _describe_widths(table: PoolTable) -> str:
+    widths = [f"{pool.name} {pool.width.start:g}" for pool in table.pools if pool.name != WATER]
+    baseline = "" if table.baseline.is_free else ", and the baseline is 1"
+    return (
+        "The offsets miss the wings of MT, so all voxels share the widths measured on the first "
+        f"scan (in ppm: {', '.join(widths)}){baseline}"
+    )

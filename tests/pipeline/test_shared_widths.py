@@ -1,0 +1,143 @@
+"""The default pools of scans whose offsets stop short of MT's wings."""
+
+import numpy as np
+import pytest
+import torch
+
+import cestlearn
+from cestlearn.core.checks import spectrum_status
+from cestlearn.core.errors import InputError
+from cestlearn.core.scan import Spectra
+from cestlearn.physics.presets import PRESETS
+from cestlearn.pipeline.pool_choice import PoolChoice
+from cestlearn.settings.scans import FitSettings
+from references import measured, short_scans
+from references.scans import TYPICAL
+from references.scipy_fit import lorentzians
+from references.short_scans import (
+    OFFSETS,
+    count_jumps,
+    found_changes,
+    simulated_rat,
+    stroke_change,
+    true_changes,
+)
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::cestlearn.CestWarning"),
+    pytest.mark.usefixtures("without_figures"),
+]
+PRESET = PRESETS["five_pool_7t"]
+
+
+def fit(z, offsets=OFFSETS, frequency_mhz=300, **options):
+    return cestlearn.fit_scan(z, offsets, frequency_mhz=frequency_mhz, **options)
+
+
+def five_lorentzians(offsets=OFFSETS, parameters=TYPICAL):
+    noise = np.random.default_rng(0).normal(0, 0.001, (15, 30, 1, len(offsets)))
+    return lorentzians(parameters, offsets) + noise
+
+
+@pytest.mark.parametrize("super_lorentzian", [True, False])
+def test_each_lesion_of_a_simulated_rat_shows_in_its_own_map(super_lorentzian):
+    maps = fit(simulated_rat(super_lorentzian))
+    for pool in ("noe", "mt", "amide", "amine"):
+        found = found_changes(maps[f"{pool}_amplitude"])
+        assert found == pytest.approx(true_changes(pool, super_lorentzian), abs=0.25)
+    assert count_jumps(maps["noe_amplitude"][short_scans.HEALTHY][..., 0]) == 0
+    assert found_changes(maps["second_noe_amplitude"])["stroke"] < -0.2
+
+
+def test_the_named_preset_stays_free_although_it_turns_a_loss_of_noe_into_a_gain():
+    maps = fit(simulated_rat(), pools="five_pool_7t")
+    assert maps.pools == PRESET
+    assert found_changes(maps["noe_amplitude"])["noe_down"] > 0.5
+
+
+def test_the_widths_are_the_scans_own_and_are_reported_and_stored():
+    parameters = TYPICAL.copy()
+    parameters[[0, 5, 8, 11]] = 1, 0.7, 2.5, 28
+    maps = fit(five_lorentzians(parameters=parameters), b0_correction=False)
+    assert len(maps.pools.pools) == 5 and "mt_width" not in maps.pools.free_names
+    found = [np.median(maps[name]) for name in PRESET.parameters]
+    assert found == pytest.approx(parameters, rel=0.04, abs=0.002)
+    assert f"mt {np.median(maps['mt_width']):g}" in " ".join(maps.steps)
+    assert cestlearn.load_maps(maps.save("maps")).pools == maps.pools
+
+
+def test_the_widths_do_not_depend_on_how_the_image_is_stored():
+    z = simulated_rat()
+    assert fit(z).pools == fit(z[::-1].swapaxes(0, 1).copy()).pools
+
+
+@pytest.mark.parametrize(
+    ("far", "is_shared"), [([], True), ([-100, 100], True), ([20], True), ([20, 50], False)]
+)
+def test_only_offsets_on_a_wing_and_beyond_it_leave_the_widths_free(far, is_shared):
+    offsets = np.sort(np.r_[OFFSETS, far])
+    assert (fit(five_lorentzians(offsets), offsets).pools != PRESET) == is_shared
+
+
+def test_a_scan_within_5_ppm_gets_its_mt_from_a_baseline_of_1():
+    offsets, parameters = OFFSETS[abs(OFFSETS) <= 5], np.r_[1, TYPICAL[1:]]
+    mt = fit(five_lorentzians(offsets, parameters), offsets)["mt_amplitude"]
+    assert np.percentile(mt, [5, 95]) == pytest.approx([0.15, 0.15], rel=0.1)
+
+
+def test_a_phantom_without_mt_keeps_its_free_widths():
+    parameters = TYPICAL.copy()
+    parameters[[0, 10]] = 1, 0
+    assert fit(five_lorentzians(parameters=parameters)).pools == PRESET
+
+
+def test_an_unknown_field_keeps_the_preset_unless_mt_takes_over():
+    assert fit(five_lorentzians(), frequency_mhz=None).pools == PRESET
+    assert fit(simulated_rat(), frequency_mhz=None).pools == fit(simulated_rat()).pools != PRESET
+
+
+def choose(*images, frequency_mhz):
+    choice = PoolChoice(FitSettings())
+    for z in images:
+        scan = cestlearn.load_scan(simulated_rat(), OFFSETS, frequency_mhz=frequency_mhz)
+        rows = torch.tensor(z).float().flatten(0, 2)
+        choice.choose(scan, [Spectra(rows, torch.tensor(OFFSETS), spectrum_status(rows))])
+    return choice.table
+
+
+def test_the_first_usable_scan_of_a_run_sets_the_widths_for_all():
+    first, second = five_lorentzians(), simulated_rat()
+    expected = choose(first, frequency_mhz=300)
+    assert choose(np.nan * first, first, second, frequency_mhz=300) == expected
+    assert PRESET != expected != choose(second, frequency_mhz=300)
+
+
+def test_a_later_scan_that_free_widths_would_fail_is_refused():
+    assert choose(five_lorentzians(), five_lorentzians(), frequency_mhz=None) == PRESET
+    with pytest.raises(InputError, match=r"MT takes over.*`frequency_mhz`"):
+        choose(five_lorentzians(), simulated_rat(), frequency_mhz=None)
+
+
+@pytest.mark.parametrize("time", range(4))
+def test_the_measured_stroke(measured_scans, time):
+    images, offsets = measured.stroke_rat()
+    maps = fit(images[:, :, None, :, time], offsets)
+    noe, amide, difference = (
+        maps[name][..., 0] for name in ("noe_amplitude", "amide_amplitude", "ld_-3.5ppm")
+    )
+    assert stroke_change(noe) == pytest.approx(stroke_change(difference), abs=0.25)
+    # A few voxels at the base of the brain stand out in the Lorentzian difference too.
+    assert count_jumps(noe) <= count_jumps(difference) + 2
+    assert stroke_change(amide) < -0.2 if time else abs(stroke_change(amide)) < 0.1
+    if time:
+        assert stroke_change(maps["second_noe_amplitude"][..., 0]) < -0.3
+        assert stroke_change(maps["guanidine_amplitude"][..., 0]) > 0.5
+
+
+def test_the_human_brain_cut_to_12_ppm_gives_the_noe_of_its_whole_spectrum(measured_scans):
+    z, offsets = measured.human_spectra(every=8)
+    whole, near = cestlearn.fit_spectra(z, offsets)["noe_amplitude"].numpy(), abs(offsets) <= 12
+    maps = fit(z[:, None, None, near], offsets[near], b0_correction=False)
+    noe = maps["noe_amplitude"].ravel()
+    assert np.corrcoef(noe, whole)[0, 1] > 0.9
+    assert np.median(noe) == pytest.approx(np.median(whole), rel=0.05)
