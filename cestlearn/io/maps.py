@@ -10,8 +10,8 @@ from cestlearn.core.checks import MAX_B0_SHIFT_PPM, MAX_T1_S
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid
 from cestlearn.io.arrays import read_array
-from cestlearn.io.sidecars import unit_in_sidecar
-from cestlearn.io.sources import Source
+from cestlearn.io.sidecars import read_sidecar, unit_in_sidecar
+from cestlearn.io.sources import Source, sidecar_of
 from cestlearn.io.space import Space
 from cestlearn.settings.scans import Reading
 
@@ -60,7 +60,10 @@ def read_b0_map(
         _unit(source, space, _B0_UNITS, "b0_map_unit", reading),
     )
     if per_hz := _PER_HZ.get(unit or ""):
-        if not (frequency_mhz := frequency_mhz or space.headers[source].frequency_mhz):
+        frequency_mhz = frequency_mhz or space.headers[source].frequency_mhz
+        if not frequency_mhz and (sidecar := sidecar_of(source)):
+            frequency_mhz = read_sidecar(sidecar).frequency_mhz
+        if not frequency_mhz:
             raise InputError(f"{source}: to convert it to ppm, give the scanner's `frequency_mhz`.")
         shift = shift / (per_hz * frequency_mhz)
     typical = float(shift[shift != 0].abs().nanmedian())

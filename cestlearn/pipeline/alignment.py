@@ -15,6 +15,7 @@ from cestlearn.pipeline.levels import SeriesImages
 from cestlearn.pipeline.tracking import Motion, Run, runs_of, track_runs
 from cestlearn.pipeline.user_files import Place, UserFile
 from cestlearn.preprocessing.motion import can_track, realign
+from cestlearn.preprocessing.normalised_motion import sudden_relief
 from cestlearn.preprocessing.poses import STILL, is_still, pose_of, steps_of
 from cestlearn.settings.scans import FitReading, Reading
 
@@ -57,16 +58,13 @@ def align(
         aligned = replace(aligned, tracks=_tracks(levels, runs, motion, STILL))
         if reading.motion_correction:
             _check_repeats_overlap(runs, motion, levels)
+            _check_normalised_in_one_pose(runs, motion, levels)
             aligned = _without_spoilt_frames(aligned, runs, motion, reading)
         if motion.has_moved and reading.motion_correction:
             target, places = _places(files, runs, motion, space, reading, time_point)
             aligned = _moved_to(target, aligned, runs, motion, space)
             poses = [place.pose @ target.pose.inverse() for place in places]
-            aligned.steps.extend(
-                f"{user_files.name_of(file)} moved from {place.name}, which it fits"
-                for file, place, pose in zip(files, places, poses, strict=True)
-                if not is_still(pose)
-            )
+            aligned.steps.extend(user_files.described(files, places, target))
         elif any(track.has_moved for track in aligned.tracks):
             largest = _largest(aligned.tracks)
             caution(f"The subject moved by {largest}, and motion correction is off.")
@@ -188,6 +186,23 @@ def _check_repeats_overlap(
             "lies elsewhere than in the subject's other images, and cannot be registered to them. "
             "Fit them apart, as with `repeats='each'`."
         )
+
+
+def _check_normalised_in_one_pose(
+    runs: Sequence[Run], motion: Motion, levels: Sequence[SeriesImages]
+) -> None:
+    """Refuse Z-spectra whose subject moved before they were divided by M0."""
+    for run, course in zip(runs, motion.courses, strict=True):
+        still = bool((course.poses == course.poses[0]).all())
+        if not (run.chosen and run.normalised and still) or run.offsets_ppm is None:
+            continue
+        if found := sudden_relief(run.frames, run.offsets_ppm, run.kept & ~run.is_m0, run.blank):
+            raise InputError(
+                f"{levels[run.level].stack.source}: the subject seems to have moved between the "
+                f"frames {found[0]} and {found[1]}, where edges of the anatomy appear in Z or "
+                "vanish. That cannot be undone after the division by M0, so give the images as "
+                "they were acquired, with M0. `motion_correction=False` takes them as they are."
+            )
 
 
 def _without_spoilt_frames(

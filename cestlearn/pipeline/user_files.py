@@ -1,7 +1,7 @@
 """The masks, labels and maps that come with a scan, and the pose of the subject that each fits."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from cestlearn.io.space import Space
 from cestlearn.pipeline.tracking import Motion, Run
 from cestlearn.preprocessing.motion import STILL_VOXELS, realign
 from cestlearn.preprocessing.placing import CLEARLY_WORSE, PLAUSIBLE, Anatomy, move_file
+from cestlearn.preprocessing.poses import is_still
 
 SAME_POSE_VOXELS = 0.5
 """A mask of whole voxels fits poses that are this close equally well."""
@@ -43,6 +44,8 @@ class Place:
     name: str
     usual: bool = False
     """Whether people draw on that frame: the first, an M0 image, or the one at 3.5 ppm."""
+    assumed: bool = False
+    """Whether a file fits a distant place as well, so that this one is only the likelier."""
 
 
 def read_user_files(files: SubjectFiles, space: Space, n_repeats: int) -> list[UserFile]:
@@ -127,21 +130,23 @@ class Placer:
         ]
         together = torch.stack(misfits).sum(dim=0)
         common = _earliest_fit(together, places)
+        apart = self._motion.apart(poses, poses[common])
+        alike = (together < together.min() + PLAUSIBLE) & (apart > _DOUBTFUL_VOXELS)
+        rivals = [place for place, ok in zip(places, alike, strict=True) if ok and place.usual]
+        chosen = replace(places[common], assumed=bool(rivals))
         for file, own in zip(files, misfits, strict=True):
             if own[common] > CLEARLY_WORSE:
                 yield places[_earliest_fit(own, places)]
                 continue
             if file.kind == "labels":
-                fits = (together < together.min() + PLAUSIBLE).tolist()
-                rivals = [place for place, ok in zip(places, fits, strict=True) if ok]
-                self._check_labels(file, places[common], [p for p in rivals if p.usual])
-            yield places[common]
+                self._check_labels(file, chosen, rivals)
+            yield chosen
 
     def _check_labels(self, file: UserFile, chosen: Place, rivals: Sequence[Place]) -> None:
         """Refuse labels that fit another pose as well, in which a region has another spectrum."""
         for rival in rivals:
             distance = float(self._motion.apart(rival.pose[None], chosen.pose))
-            if distance > _DOUBTFUL_VOXELS and self._regions_differ(file, chosen, rival):
+            if self._regions_differ(file, chosen, rival):
                 raise InputError(
                     f"{file.source}: the subject moved by {distance:.1f} voxels between "
                     f"{chosen.name} and {rival.name}, and the labels do not show on which they "
@@ -197,7 +202,12 @@ def put_on_scan(
         space.placed[file.source, file.kind] = images
 
 
-def name_of(file: UserFile) -> str:
-    """Return what the log calls a file."""
-    repeat = "" if file.repeat is None else f" for repeat {file.repeat + 1}"
-    return short_name(file.source) + repeat
+def described(files: Sequence[UserFile], places: Sequence[Place], target: Place) -> Iterator[str]:
+    """Yield a line for the log about each file that is moved, or whose place is a guess."""
+    for file, place in zip(files, places, strict=True):
+        name = short_name(file.source)
+        name += "" if file.repeat is None else f" of repeat {file.repeat + 1}"
+        if place.assumed:
+            yield f"Took {name} to fit {place.name}, as its contents do not show which it fits"
+        if not is_still(place.pose @ target.pose.inverse()):
+            yield f"Moved {name} from {place.name}, which it fits, to {target.name}"

@@ -29,7 +29,6 @@ _NEAR_WATER_PPM = 1.25
 _FRAMES_TO_CONFIRM = 8
 _FAINT_DETAIL, _STRONG_DETAIL = 0.0005, 0.015
 _FAT_PPM = (-5.0, 2.5)
-"""Between these offsets, fat or B0 can blacken a part of a good frame."""
 _DARK = 0.4
 """A frame's signal, as a share of the reference's."""
 _MAX_ERROR_VOXELS = 0.1
@@ -52,6 +51,11 @@ def blank_voxels(frames: Tensor) -> Tensor:
     if blank.any():
         blank[blank] = ~(np.abs(values[blank]) > 0).any(axis=1)
     return torch.from_numpy(blank)
+
+
+def is_plain(offsets_ppm: Tensor) -> Tensor:
+    """Mark the offsets (n,) at which neither fat nor water is saturated directly."""
+    return (offsets_ppm < _FAT_PPM[0]) | (offsets_ppm > _FAT_PPM[1])
 
 
 def reference_frame(offsets_ppm: Tensor, kept: Tensor | bool = True) -> int:
@@ -150,7 +154,7 @@ class Tracker:
         """Mark the frames `among` whose correlation with the reference is below `least`."""
         unlike = torch.zeros_like(among)
         if offsets_ppm is not None:
-            among = among & ((offsets_ppm < _FAT_PPM[0]) | (offsets_ppm > _FAT_PPM[1]))
+            among = among & is_plain(offsets_ppm)
         if self._normalised or not among.any():
             return unlike
         shown, image = self._shown.numpy(), self._image.double().numpy()

@@ -35,7 +35,8 @@ _MIN_VOXELS = 60
 _N_COMPONENTS = 6
 _N_CLASSES = 16
 _MAX_REGIONS = 8
-_MAX_UNEXPLAINED = 0.4
+_MAX_UNEXPLAINED = 0.25
+"""Boxes that are placed at random in a brain seldom leave less."""
 _DECOY_VOXELS = 1.5
 
 
@@ -89,7 +90,8 @@ class Anatomy:
         sideways = np.diag(np.multiply(in_plane(picture.shape, _DECOY_VOXELS), self._voxel_size))
         shifts = torch.from_numpy(np.pad(np.vstack([sideways, -sideways]), [(0, 0), (0, 3)]))
         decoys = errors(poses[found.argmin()] @ pose_of(shifts))
-        fits = found.min() < min(np.log(_MAX_UNEXPLAINED), decoys.min() + PLAUSIBLE / 3)
+        slack = 0.4 * np.clip(np.ptp(found), PLAUSIBLE, 1)  # No hand draws exactly.
+        fits = found.min() < min(np.log(_MAX_UNEXPLAINED), decoys.min() + slack)
         return found if fits else np.zeros(len(poses))
 
 

@@ -57,3 +57,10 @@ def test_a_median_that_matches_a_level_near_1_is_refused_only_where_it_matters()
 def test_per_cent_applies_to_the_readout_map_too(scale):
     found = maps.read_readout_map(field(scale * FIELD), *WHERE, Reading(b1_map_unit="percent"))
     np.testing.assert_allclose(found, FIELD.ravel(), rtol=1e-6)
+
+
+def test_a_map_in_hz_may_bring_its_own_frequency():
+    source = field(90 * FIELD)
+    Path("field.json").write_text('{"Units": "Hz", "ImagingFrequency": 300}')
+    found = maps.read_b0_map(source, *WHERE, Reading(), None)
+    np.testing.assert_allclose(found, 0.3 * FIELD.ravel(), rtol=1e-6)

@@ -74,7 +74,7 @@ def test_labels_that_show_nothing_follow_the_mask_or_are_refused():
         cestlearn.load_scan(images, OFFSETS, labels=box)
     assert "to frame 23" in log(cestlearn.load_scan(images, OFFSETS, labels=box, mask_frame=23))
     scan = cestlearn.load_scan(images, OFFSETS, labels=box, mask=tissues(MOVED))
-    assert "to frame 23" in log(scan) and "moved from" not in log(scan)
+    assert "to frame 23" in log(scan) and "Moved" not in log(scan)
     with pytest.raises(InputError, match="no such frame"):
         cestlearn.load_scan(images, OFFSETS, labels=box, mask_frame=31)
 
@@ -117,6 +117,14 @@ def test_motion_within_a_normalised_series_is_undone():
     images = acquire([START, MOVED], normalised=True)
     scan = cestlearn.load_scan(images, OFFSETS[1:], labels=tumour_labels(START))
     assert_ring_and_core(scan, normalised=True)
+
+
+def test_motion_before_the_division_by_m0_is_refused():
+    still, moved = acquire(), acquire([START, MOVED])
+    brain = tissues()[..., None, None] > 0
+    cestlearn.load_scan(still / still[..., :1] * brain, OFFSETS)
+    with pytest.raises(InputError, match="moved between the frames 5 and 22"):
+        cestlearn.load_scan(moved / moved[..., :1] * brain, OFFSETS)
 
 
 def test_masked_z_spectra_with_their_m0_frame_of_ones_are_still():
