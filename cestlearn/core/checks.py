@@ -6,10 +6,13 @@ from torch import Tensor
 from cestlearn.core.errors import InputError
 from cestlearn.core.status import Status, flag
 
-# Every CEST protocol spends most of its frames within a few ppm of water.
+# Most protocols spend most of their frames within a few ppm of water. Wide ones, for MT or
+# paramagnetic agents, still take finer steps than any list in Hz does.
 MAX_MEDIAN_OFFSET_PPM = 30.0
+_COARSEST_STEP_PPM = 4.0
 MIN_OFFSET_SPAN_PPM = 0.25
 MAX_DIP_OFFSET_PPM = 1.0
+_SHIMMED_SHARE = 0.03
 # Noise and motion lift Z a little over 1. Values past these come from a near-zero M0.
 Z_RANGE = (-1.0, 2.0)
 B1_RANGE = (0.2, 3.0)
@@ -25,7 +28,8 @@ def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:
         raise InputError("the offsets hold NaN or infinity. List M0 frames as -300 ppm.")
     distinct = offsets_ppm.unique()
     low, high = float(distinct[0]), float(distinct[-1])
-    if len(distinct) > 3 and distinct.abs().median() > MAX_MEDIAN_OFFSET_PPM:
+    is_wide = len(distinct) > 3 and distinct.abs().median() > MAX_MEDIAN_OFFSET_PPM
+    if is_wide and distinct.diff().min() > _COARSEST_STEP_PPM:
         raise InputError(
             f"the offsets run from {low:g} to {high:g} ppm, so they look like Hz. Convert them "
             "with `offset_unit='hz'` and the scanner's `frequency_mhz`. If other lists are in ppm, "
@@ -38,16 +42,23 @@ def check_offsets_in_ppm(offsets_ppm: Tensor) -> None:
         )
 
 
-def check_water_dip(z: Tensor, offsets_ppm: Tensor) -> None:
-    """Refuse usable spectra `z` (n_voxels, n_offsets) that are darkest far from 0 ppm."""
+def check_water_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor | None = None) -> None:
+    """Refuse usable spectra `z` (n_voxels, n_offsets) that are darkest far from 0 ppm.
+
+    A poor shim moves the dip in most voxels but not in all, or as the `b0_map_ppm` says.
+    """
     # A shortened protocol may skip the water line, and then any offset can be the darkest.
     if len(z) == 0 or offsets_ppm.abs().min() > MAX_DIP_OFFSET_PPM / 2:
         return
-    dip_ppm = float(offsets_ppm[z.argmin(dim=1).to(offsets_ppm.device)].median())
-    if abs(dip_ppm) > MAX_DIP_OFFSET_PPM:
+    dips = offsets_ppm[z.argmin(dim=1).to(offsets_ppm.device)]
+    dip_ppm, expected = float(dips.median()), 0 if b0_map_ppm is None else b0_map_ppm.nanmedian()
+    some_near = (dips.abs() <= MAX_DIP_OFFSET_PPM / 2).float().mean() >= _SHIMMED_SHARE
+    limit = MAX_B0_SHIFT_PPM if some_near else MAX_DIP_OFFSET_PPM
+    if abs(dip_ppm) > limit and not abs(dip_ppm - expected) <= MAX_DIP_OFFSET_PPM:
         raise InputError(
             f"the water dip is at {dip_ppm:g} ppm, far from 0 ppm. List the offsets in the order "
-            "of the frames, and relative to water."
+            "of the frames, and relative to water. If the scan was that far off resonance, give a "
+            "B0 map."
         )
 
 

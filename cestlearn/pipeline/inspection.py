@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import nibabel
 
@@ -22,6 +24,7 @@ from cestlearn.pipeline.loading import read_scan
 from cestlearn.pipeline.pool_choice import suitable_preset
 from cestlearn.pipeline.quality import assess
 from cestlearn.pipeline.scans import subjects_of
+from cestlearn.pipeline.screening import screen_scan
 from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
 from cestlearn.report.inspection import (
     Inspection,
@@ -36,15 +39,17 @@ _Row = list[str]
 
 def run(request: ScanRequest, output: Output | None) -> Iterator[Outcome]:
     """Describe each subject's scan. With an `output`, also write a report with figures."""
-    reading, found = request.reading, []
-    for files in subjects_of(request):
+    reading, subjects, found = request.reading, subjects_of(request), []
+    for files in subjects:
         with cautions_about(files.subject), collect_cautions() as cautions:
             found.append(_inspect(files, reading))
         found[-1].cautions += [caution.text for caution in cautions]
     if output is not None:
-        with results_folder(
-            output, "inspect", {"reading": reading.model_dump(mode="json")}
-        ) as root:
+        config: dict[str, Any] = {"subjects": [files.to_dict() for files in subjects]}
+        if isinstance(request.source, Path):
+            config["table"] = str(request.source)
+        config["reading"] = reading.model_dump(mode="json")
+        with results_folder(output, "inspect", config) as root:
             write_inspection_report(root / REPORT, found)
     for one in found:
         sketches = [line for spectra in one.spectra for line in spectrum_sketch(spectra)]
@@ -63,6 +68,7 @@ def _inspect(files: SubjectFiles, reading: Reading) -> Inspection:
     try:
         scan = read_scan(replace(files, series=tuple(filter(None, series))), reading)
         found.facts.append(["mask", f"{scan.grid.n_voxels} voxels"])
+        scan = screen_scan(scan, reading)
         levels = normalise_scan(scan, reading)
     except InputError as error:
         found.missing.append(str(error))

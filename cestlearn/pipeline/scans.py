@@ -19,6 +19,7 @@ from cestlearn.pipeline.arguments import ScanRequest, parse_scan
 from cestlearn.pipeline.conventional import normalise_scan
 from cestlearn.pipeline.levels import each_repeat
 from cestlearn.pipeline.loading import read_scan
+from cestlearn.pipeline.screening import screen_scan
 from cestlearn.settings.scans import Reading
 
 
@@ -43,14 +44,16 @@ class LoadedScan(Scan):
     def z_spectra(self, level: int = 0) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         """Return the normalised, uncorrected spectra (x, y, z, n_offsets) and their offsets in ppm.
 
-        `level` counts the B1 levels from 0, in ascending order. Unusable voxels are NaN.
+        `level` counts the B1 levels from 0, in ascending order. Unusable voxels are NaN, and
+        bad frames are left out.
         """
         if not isinstance(level, int | np.integer) or not 0 <= level < len(self.series):
             raise InputError(
                 f"`level` is {level!r}. Give the index of a B1 level, from 0 to "
                 f"{len(self.series) - 1}."
             )
-        spectra = normalise_scan(self, self.request.reading)[level]
+        reading = self.request.reading
+        spectra = normalise_scan(screen_scan(self, reading), reading)[level]
         volume = self.grid.to_volume(blank_failed(spectra.z, spectra.status))
         return volume.numpy(), spectra.offsets_ppm.numpy()
 

@@ -60,7 +60,9 @@ def mark_short_series(
                 check_numbered_m0(series, level, () if own_m0 else card.m0_frames)
                 marked.append(series)
             elif level.needed:  # What is left of an unused level may be M0 alone.
-                frames = identify_frames(series, level, own_m0, reading.normalisation == "none")
+                frames = identify_frames(
+                    series, level, own_m0, reading.normalisation == "none", reading.order_check
+                )
                 marked.append(replace(series, short_scan=frames))
     if not marked:
         raise lacking(card.protocol.at(model.inputs))

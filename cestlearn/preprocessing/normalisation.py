@@ -62,7 +62,7 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     if shows_top and reference is None and method == "auto":
         _check_looks_normalised(measured, offsets_ppm)
     _check_scale(measured, offsets_ppm, short_scan)
-    check_water_dip(measured, offsets_ppm)
+    check_water_dip(measured, offsets_ppm, series.b0_map_ppm)
     if shows_top:
         _check_no_m0_at_water(_some(frames, status == Status.OK), series.offsets_ppm, unused)
     return Spectra(z, offsets_ppm, status, series.b1_ut)
@@ -74,7 +74,7 @@ def _some(rows: Tensor, among: Tensor) -> Tensor:
 
 
 def kept_frames(series: Series) -> Tensor:
-    """Return which frames (n_frames,) the user has not skipped."""
+    """Return which frames (n_frames,) are not left out."""
     kept = torch.ones_like(series.offsets_ppm, dtype=torch.bool)
     if max(series.skipped, default=0) > len(kept):
         raise InputError(f"there is no frame {max(series.skipped)}. Count from 1 to {len(kept)}.")
@@ -134,12 +134,13 @@ def _near_baseline(offsets_ppm: Tensor) -> Tensor:
     return (offsets_ppm.abs() - BASELINE_OFFSET_PPM).abs() <= _BASELINE_TOLERANCE_PPM
 
 
-def _has_baseline(offsets_ppm: Tensor) -> bool:
+def has_baseline(offsets_ppm: Tensor) -> bool:
+    """Say whether there are frames at both -100 and +100 ppm."""
     return len(offsets_ppm[_near_baseline(offsets_ppm)].sign().unique()) == 2
 
 
 def _baseline_frames(offsets_ppm: Tensor) -> Tensor:
-    if not _has_baseline(offsets_ppm):
+    if not has_baseline(offsets_ppm):
         raise InputError(
             "baseline normalisation needs frames at -100 and +100 ppm. Normalise by M0."
         )
@@ -180,7 +181,7 @@ def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
     raise InputError(
         f"the data look raw (voxels peak at {low:.3g} to {high:.3g}), but there is no M0. Give an "
         "M0 image with `m0` or the table's m0 column, or name the M0 frames with `m0_frames`."
-        f"{baseline if _has_baseline(offsets_ppm) else ''} If they are Z-spectra from 0 to 1 "
+        f"{baseline if has_baseline(offsets_ppm) else ''} If they are Z-spectra from 0 to 1 "
         "already, use `normalisation='none'`."
     )
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,12 +21,15 @@ from cestlearn.core.status import Status, blank_failed, first_failure, flag
 from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
 from cestlearn.preprocessing.b1 import correct_b1
 from cestlearn.preprocessing.denoising import denoise_pca
+from cestlearn.preprocessing.mean_signal import z_at
 from cestlearn.preprocessing.resampling import resample
 from cestlearn.preprocessing.ringing import rings
 from cestlearn.preprocessing.wassr import wassr_shift
 
 _B0_DISAGREEMENT_PPM = 0.1
 _MUCH_RINGING = 0.2
+_NARROW_DIP = 0.6
+"""Beside a narrow dip, at ±1.5 ppm, Z is back at this share of its top."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +85,13 @@ def correct(
     else:
         b1_map = scan.b1_map if b1_correction else None
         with about(scan.series[0].source):
-            spectra = merge_levels(corrected, b1_map, target_b1_ut)
-        unsmoothed = spectra if pca is None else merge_levels(shifted, b1_map, target_b1_ut)
-        if any(len(level.offsets_ppm) > len(spectra.offsets_ppm) for level in levels):
+            spectra = merge_levels(_without_gaps(scan, corrected), b1_map, target_b1_ut)
+        unsmoothed = spectra
+        if pca is not None:
+            unsmoothed = merge_levels(_without_gaps(scan, shifted), b1_map, target_b1_ut)
+        if any(
+            len(one.offsets_ppm) > len(spectra.offsets_ppm) for one in _without_gaps(scan, levels)
+        ):
             caution(
                 f"Only the {len(spectra.offsets_ppm)} offsets that all B1 levels share are fitted."
             )
@@ -98,6 +106,24 @@ def correct(
     spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
     mean_shift = torch.stack(shifts).mean(dim=0) if shifts else None
     return Corrected(spectra, unsmoothed, mean_shift, tuple(steps))
+
+
+def _without_gaps(scan: Scan, levels: Sequence[Spectra]) -> list[Spectra]:
+    """Take the offsets that one level has lost with a skipped frame out of all levels."""
+    lost = torch.cat(
+        [
+            offsets[~match_offsets(offsets, level.offsets_ppm)[1]]
+            for series, level in zip(scan.series, levels, strict=True)
+            for offsets in [series.offsets_ppm[[number - 1 for number in series.skipped]]]
+        ]
+    )
+    if not len(lost):
+        return list(levels)
+    columns = [~match_offsets(level.offsets_ppm, lost)[1] for level in levels]
+    return [
+        replace(level, z=level.z[:, kept], offsets_ppm=level.offsets_ppm[kept])
+        for level, kept in zip(levels, columns, strict=True)
+    ]
 
 
 def _map_from_wassr(scan: Scan, device: torch.device) -> Tensor | None:
@@ -159,6 +185,14 @@ def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_w
             f"the water dip is at 0 ppm already, so {name} would shift it away. If the images "
             "are B0-corrected, leave the map out. If not, check that it is no B1 map or "
             "WASABI scan."
+        )
+    # A broad dip is no referee, since strong solutes pull it aside.
+    beside = z_at(offsets_ppm.numpy(), z.mean(dim=0).double().cpu().numpy(), np.array([-1.5, 1.5]))
+    if as_given > 2 * _B0_DISAGREEMENT_PPM and beside.min() > _NARROW_DIP * z.mean(dim=0).max():
+        raise InputError(
+            f"{name} and the water dip typically differ by {as_given:.2f} ppm. Check that the map "
+            "is of this scan, and its unit. If the frequency was adjusted in between, leave the "
+            "map out, so that B0 comes from the dip."
         )
     if as_given > _B0_DISAGREEMENT_PPM:
         caution(f"The B0 map and the water dip typically differ by {as_given:.2f} ppm.")

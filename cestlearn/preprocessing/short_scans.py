@@ -56,7 +56,11 @@ class ExpectedSeries:
 
 
 def identify_frames(
-    series: Series, level: ExpectedSeries, m0_frames: Sequence[int], normalised: bool
+    series: Series,
+    level: ExpectedSeries,
+    m0_frames: Sequence[int],
+    normalised: bool,
+    order_check: bool = True,
 ) -> ShortScanFrames:
     """Find each frame of a shortened series in the full protocol, and check the series.
 
@@ -75,7 +79,8 @@ def identify_frames(
     if foreign := [role for role in roles if role not in planned]:
         raise outside(torch.tensor(foreign))
     _check_complete(roles, level, needs_m0=series.m0 is None and not normalised)
-    _check_order(series, roles, level)
+    if order_check:
+        _check_order(series, roles, level)
     positions = _locate(roles, level, level.needed) or _locate(roles, level, everything)
     places = torch.tensor(positions or range(len(roles)))
     return ShortScanFrames(places, torch.tensor(is_m0), max(level.mean_z.values()))
@@ -137,9 +142,9 @@ def _check_order(series: Series, roles: Sequence[Role], level: ExpectedSeries) -
     others["descending"] = sorted(listed, reverse=True)
     name = min(others, key=lambda name: misfit(others[name]))
     if misfit(listed) > max(_CLEAR_MISFIT, 2 * misfit(others[name])):
-        problem = f"frames look as if they are in {name} order, and not as the offsets list them."
-        if listed != exported:
-            raise ProtocolError(f"the {problem} List the offsets in the order of the frames.")
-        caution(f"The {problem} If so, the maps are wrong.")
-    elif listed != exported:
+        raise ProtocolError(
+            f"the frames look as if they are in {name} order, and not as the offsets list them. "
+            "List the offsets in the order of the frames. If they are, use `order_check=False`."
+        )
+    if listed != exported:
         caution("The offsets are not in the exported order. Check that the frames are as listed.")
