@@ -118,6 +118,7 @@ def _options() -> dict[str, tuple[str, dict[str, Any]]]:
         "stroke_share": ("the stroke's share of the mask", _number("S")),
         "shape": ("the images' size; default: the protocol's", _COUNT | {"nargs": 3}),
         "noise": ("the noise as a share of M0", _number("SD")),
+        "mt_shape": ("the line of MT: lorentzian or super_lorentzian", {"metavar": "SHAPE"}),
     }
 
 

@@ -24,6 +24,7 @@ _SCAN += f" b1_map b1_map_unit b1_readout_map wasabi wasabi_offsets {_PULSE}"
 _CORRECTIONS = "b0_map b0_map_unit wassr wassr_offsets skip_frames b0_correction b1_correction"
 _FIT = "pca target_b1_ut resample_ppm backend device"
 _COHORT = "protocol n_healthy n_tumour n_stroke n_pool_lesions stroke_share shape noise seed pools"
+_COHORT += " mt_shape"
 
 
 def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:

@@ -67,7 +67,10 @@ def _worst(
         if len(others) > 1:
             if not drifts and step > 4 * np.abs(np.diff(others)).max():
                 return int(frames[end])
-        elif drifts is False or (drifts is None and _too_dark(signal, pair, saturated)) or (drifts is None and step > _MAX_DRIFT):
+            continue
+        if drifts is None:
+            drifts = step <= _MAX_DRIFT and not _too_dark(signal, pair, saturated)
+        if not drifts:
             return _one_of_two(offsets_ppm, signal, pair, saturated)
     return None
 

@@ -246,5 +246,4 @@ def test_overwriting_never_takes_a_file_that_is_no_result(refusal):
         (folder / name).write_text("mine")
         assert f"{name} is in the way" in refusal(*FIT, f"--out={folder}", "--overwrite")
         assert (folder / name).read_text() == "mine"
-    (kept,) = Path("baseline").glob(".partial-*")  # Only the second clash shows after the work.
-    assert np.isfinite(amide(kept)).all()
+    assert np.isfinite(amide(Path("baseline-new"))).all()  # Only this clash shows after the work.

@@ -38,7 +38,9 @@ def test_a_loaded_scan_is_never_read_from_another_subjects_file(change, monkeypa
 
 
 def test_an_affine_that_cannot_be_used_draws_a_caution():
-    mask = nibabel.Nifti1Image(np.ones(SHAPE, np.uint8), np.diag([-1, 1, 1, 1]))
+    half = np.ones(SHAPE, np.uint8)
+    half[0] = 0
+    mask = nibabel.Nifti1Image(half, np.diag([-1, 1, 1, 1]))
     with pytest.warns(CestWarning, match="affine of the mask image is ignored"):
         cestlearn.load_scan(raw_images(), OFFSETS, mask=mask)
     with warnings.catch_warnings(action="error"):
