@@ -1,5 +1,7 @@
 """A slice of a head with a tumour, drawn anew in any pose, so that nothing is interpolated."""
 
+from functools import cache
+
 import numpy as np
 
 SIDE = 40
@@ -33,6 +35,7 @@ def b0_map(pose=(0, 0), finer=1):
     return 0.02 + 0.3 * np.exp(-((x + 4) ** 2 + (y - 6) ** 2) / 30)
 
 
+@cache
 def frame(offset, pose, normalised=False):
     finer = 1 if normalised else 3
     x, y = places(pose, finer)

@@ -35,8 +35,9 @@ _MIN_VOXELS = 60
 _N_COMPONENTS = 6
 _N_CLASSES = 16
 _MAX_REGIONS = 8
-_MAX_UNEXPLAINED = 0.25
-"""Boxes that are placed at random in a brain seldom leave less."""
+_MAX_UNEXPLAINED = 0.4
+_MAX_UNEXPLAINED_IF_SMALL, _SMALL_VOXELS = 0.25, 200
+"""A small region can match the anatomy by chance, as boxes placed at random in a brain show."""
 _DECOY_VOXELS = 1.5
 
 
@@ -91,7 +92,8 @@ class Anatomy:
         shifts = torch.from_numpy(np.pad(np.vstack([sideways, -sideways]), [(0, 0), (0, 3)]))
         decoys = errors(poses[found.argmin()] @ pose_of(shifts))
         slack = 0.4 * np.clip(np.ptp(found), PLAUSIBLE, 1)  # No hand draws exactly.
-        fits = found.min() < min(np.log(_MAX_UNEXPLAINED), decoys.min() + slack)
+        limit = _MAX_UNEXPLAINED_IF_SMALL if picture.sum() < _SMALL_VOXELS else _MAX_UNEXPLAINED
+        fits = found.min() < min(np.log(limit), decoys.min() + slack)
         return found if fits else np.zeros(len(poses))
 
 

@@ -1,5 +1,7 @@
 """Frames, repeats, masks and maps end up in one pose, and a still subject is not touched."""
 
+from functools import cache
+
 import nibabel
 import numpy as np
 import pytest
@@ -32,9 +34,14 @@ def amide_by_label(scan):
     return np.array([np.nanmean(dip[scan.labels.numpy() == label]) for label in (1, 2)])
 
 
-def assert_ring_and_core(scan, normalised=False):
+@cache
+def amide_when_still(normalised):
     images, offsets = acquire(normalised=normalised), OFFSETS[int(normalised) :]
-    truth = amide_by_label(cestlearn.load_scan(images, offsets, labels=tumour_labels()))
+    return amide_by_label(cestlearn.load_scan(images, offsets, labels=tumour_labels()))
+
+
+def assert_ring_and_core(scan, normalised=False):
+    truth = amide_when_still(normalised)
     assert truth[0] - truth[1] > 0.7 * (AMIDE[RING] - AMIDE[CORE])
     np.testing.assert_allclose(amide_by_label(scan), truth, atol=0.004)
 
