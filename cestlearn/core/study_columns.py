@@ -1,7 +1,7 @@
 """What a subjects table's own columns, such as `group` and `time_h`, say about a study."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 INDIVIDUAL, REPEAT = "individual", "repeat"
 """The columns that tie the scans of one person or animal together, and count its repeats."""
@@ -20,3 +20,15 @@ def time_columns(names: Iterable[str]) -> list[str]:
 def individual_columns(names: Iterable[str]) -> list[str]:
     """Return the columns that say whose scan it is, such as `animal` or `patient_id`."""
     return [name for name in names if _INDIVIDUAL.fullmatch(name.lower())]
+
+
+def split_repeat(scan: str) -> tuple[str, str | None]:
+    """Split the name of a time point, such as `rat_repeat_2`, into its subject and its number."""
+    found = re.fullmatch(r"(.+)_repeat_(\d+)", scan)
+    return (found[1], found[2]) if found else (scan, None)
+
+
+def with_repeat(scan: str, columns: Mapping[str, str]) -> dict[str, str]:
+    """Add to a time point's columns whose it is and which."""
+    subject, number = split_repeat(scan)
+    return {INDIVIDUAL: subject, **columns, REPEAT: number} if number else dict(columns)

@@ -1,7 +1,7 @@
 """The record of one scan's maps, which plots, reports and files share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,11 +10,18 @@ from torch import Tensor
 
 from cestlearn.core.cautions import CestWarning
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Grid, ParameterMaps, Spectra, regions_of
+from cestlearn.core.scan import (
+    Grid,
+    ParameterMaps,
+    Spectra,
+    amplitude_names,
+    headline_names,
+    regions_of,
+)
 from cestlearn.core.status import Status
 from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.quality import Quality
-from cestlearn.evaluation.regions import RegionSummary, summarise_regions
+from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSummary, summarise_regions
 from cestlearn.physics.signal_model import SignalModel
 
 STATUS = "status"
@@ -59,6 +66,13 @@ class ScanMaps:
     """Whether the fit method shares widths and centres between voxels."""
     stored_summaries: Sequence[RegionSummary] = ()
     """The rows of `regions.csv`, if the maps come from a folder that has them."""
+    stored_results: Mapping[str, RegionResult] = field(default_factory=dict)
+    """Those rows' estimates, with the folder's region spectra."""
+    own_estimates: Mapping[str, Mapping[str, Estimate]] = field(default_factory=dict)
+    """Estimates by region and map, from a fit that has made its own."""
+    model_spectra: Tensor | None = None
+    """The fitted spectra (n_voxels, n_offsets), if the model's formula cannot give them."""
+    stored_m0: Tensor | None = None
 
     @property
     def time_points(self) -> tuple[Self, ...]:
@@ -96,10 +110,22 @@ class ScanMaps:
     @property
     def fitted(self) -> Tensor:
         """The model's spectra (n_voxels, n_offsets) at the offsets of the corrected ones."""
+        if self.model_spectra is not None:
+            return self.model_spectra
         offsets_ppm, table = self.spectra.offsets_ppm.float(), self.pools
         assert table is not None
         batches = self.parameters.select(tuple(table.parameters)).values.split(_VOXELS_PER_BATCH)
         return torch.cat([table.spectrum(batch, offsets_ppm) for batch in batches])
+
+    @property
+    def m0(self) -> Tensor | None:
+        """The unsaturated image (x, y, z) over the whole field of view. Old folders have none."""
+        return self.quality.backdrop if self.quality else self.stored_m0
+
+    @property
+    def study_columns(self) -> dict[str, str]:
+        """The subjects table's own cells for this scan, such as its `group`."""
+        return {}
 
     @property
     def region_voxels(self) -> dict[str, Tensor]:
@@ -107,10 +133,39 @@ class ScanMaps:
         everywhere = torch.ones_like(self.parameters.status, dtype=torch.bool)
         return {WHOLE_MASK: everywhere, **regions_of(self.labels, self.label_names)}
 
+    @property
+    def region_results(self) -> Mapping[str, RegionResult]:
+        """Each region's estimates and mean spectrum. `Maps` compute them if none are stored."""
+        return self.stored_results
+
     @cached_property
-    def region_summaries(self) -> list[RegionSummary]:
-        """The rows of `regions.csv`."""
+    def voxel_summaries(self) -> list[RegionSummary]:
+        """The statistics of each map's voxels in each region, which need no fit."""
         if self.stored_summaries:
             return list(self.stored_summaries)
         measured = {name: values for name, values in self.by_name.items() if name != "clusters"}
         return list(summarise_regions(self.subject, measured, self.region_voxels))
+
+    @property
+    def region_summaries(self) -> list[RegionSummary]:
+        """The rows of `regions.csv`."""
+        rows, results = [], self.region_results
+        for row in self.voxel_summaries:
+            known = results[row.region].estimates if row.region in results else {}
+            value, se, detected = known.get(row.map, Estimate())
+            rows.append(replace(row, estimate=value, estimate_se=se, detected=detected))
+        return rows
+
+    @property
+    def headline_names(self) -> tuple[str, ...]:
+        """The maps that a summary shows. Without pools, the contrasts are among them."""
+        has_pools = not self.pools or self.pools.parameters
+        own = headline_names(self.parameters.names)
+        return own if has_pools else tuple(dict.fromkeys((*self.quoted_names, *own)))
+
+    @property
+    def quoted_names(self) -> tuple[str, ...]:
+        """The maps that reports quote by region: the pools, and the contrasts at one offset."""
+        contrasts = self.contrasts.names if self.contrasts else ()
+        pools = amplitude_names(self.parameters.names)
+        return (*pools, *(n for n in contrasts if n.endswith("ppm"))) or self.parameters.names

@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,9 +17,10 @@ _MAX_TABLE_BYTES = 1_000_000_000
 _NAME_COLUMNS = {
     *("subject", "fold", "region", "lesion", "healthy"),
     *("run", "settings", "reason", "model", "method", "baseline"),
-    *("map", "target", "pool", "inputs"),
+    *("map", "target", "pool", "inputs", "individual", "other"),
 }
 """The columns whose text a user chooses, so that it may look like a number."""
+_LEADING_ZERO = re.compile(r"0\d")
 _FORMULA_QUOTE = re.compile(r"^'(?=[=+\-@])")
 
 
@@ -35,6 +37,17 @@ def read_table(path: Path) -> pd.DataFrame:
     except (csv.Error, ValueError) as error:
         raise InputError(f"{path} is damaged, or was saved by another program.") from error
     return pd.DataFrame(columns)
+
+
+def table_of_rows(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Return rows as `read_table` would give them: text that is all numbers becomes numbers."""
+    table = pd.DataFrame(rows)
+    for name in table.select_dtypes(exclude="number"):
+        cells = [row.get(str(name)) or "" for row in rows]
+        column = _column(str(name), cells)
+        if column.dtype.kind in "if" and not any(map(_LEADING_ZERO.match, cells)):
+            table[name] = column
+    return table
 
 
 def _column(name: str, cells: Sequence[str]) -> pd.Series:

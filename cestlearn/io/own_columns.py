@@ -36,7 +36,8 @@ def scans_of(
     for value, together in by_time.items():
         name = subject + "_" + re.sub(r"[^\w.-]+", "_", f"{_heading(time)}_{value}").strip("_.")
         check_subject_name(name)
-        yield name, together, {INDIVIDUAL: subject} | _cells(rows, constant) | _cells(together, own)
+        shared = [{column: row[column] for column in constant if column in row} for row in rows]
+        yield name, together, {INDIVIDUAL: subject} | _cells([*together, *shared], own)
 
 
 def _cells(rows: Sequence[_Row], own: Sequence[str]) -> dict[str, str]:

@@ -30,6 +30,7 @@ COLUMNS = ("subject", "b1_ut", "repeats", "role", *FILES)
 ROLES = ("train", "test")
 _HELD_OUT = {"test", "testing", "val", "validation", "holdout", "heldout"}
 _SPLITS = {*_HELD_OUT, "train", "training", "valid"}
+_FLAGS = {"0", "1", "yes", "no", "y", "n", "true", "false", "x"}
 _EMPTY = {"na", "n/a", "n.a.", "<na>", "nan", "none", "null", "-", "\u2013", "\u2014"}
 """What R, pandas and people write into a cell that has no value."""
 _MAY_MEAN = {
@@ -89,7 +90,9 @@ def _own_columns(rows: list[_Row]) -> list[str]:
         if not name.startswith("#"):
             _check_not_an_input(name, rows)
         values = {_key(row[name]).removesuffix("set") for row in rows if name in row}
-        if values & _HELD_OUT and values <= _SPLITS and not any("role" in row for row in rows):
+        is_flag = re.fullmatch(rf"(is|in)?({'|'.join(_SPLITS)})(set)?", _key(name))
+        is_split = (values & _HELD_OUT and values <= _SPLITS) or (is_flag and values <= _FLAGS)
+        if is_split and not any("role" in row for row in rows):
             raise InputError(
                 f"the column '{name}' seems to mark test subjects, which would be trained on. "
                 "Name it 'role', and give each subject 'train' or 'test' there."

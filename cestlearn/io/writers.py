@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -21,6 +22,8 @@ from cestlearn.io.sidecars import write_sidecar
 
 Cell = str | int | float | None
 STATUS_FILE = "status.nii.gz"
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
+"""Such as the time of a scan before a treatment, in a subjects table."""
 
 
 def write_image(path: Path, values: Tensor, grid: Grid, fill: float = math.nan) -> None:
@@ -74,7 +77,7 @@ def write_csv(
     cells = [{key: _format(value, digits) for key, value in row.items()} for row in rows]
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, header or list(cells[0]), lineterminator="\n")
-        writer.writeheader()
+        writer.writerow({name: _format(name, digits) for name in writer.fieldnames})
         writer.writerows(cells)
 
 
@@ -87,7 +90,8 @@ def _format(value: Cell, digits: int) -> Cell:
     if isinstance(value, float):
         return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
     # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
+    is_formula = isinstance(value, str) and value.startswith(tuple("=+-@"))
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value
 
 
 def write_scan(root: Path, scan: Scan) -> list[dict[str, Cell]]:

@@ -26,7 +26,9 @@ from cestlearn.settings.validation import take_settings
 
 _PER_SERIES = ("offsets", "b1_ut", "m0", "b0_map")
 _PER_SUBJECT = tuple(
-    field.name for field in fields(SubjectFiles) if field.name not in ("subject", "series", "role")
+    field.name
+    for field in fields(SubjectFiles)
+    if field.name not in ("subject", "series", "role", "time_point")
 )
 
 
@@ -189,4 +191,4 @@ def _files(known: dict[str, Any], given: dict[str, Any]) -> SubjectFiles:
     if "subject" in given:
         check_subject_name(subject)
     shared = {name: known.get(name) for name in _PER_SUBJECT} | shared
-    return SubjectFiles(subject, tuple(series), **shared)
+    return SubjectFiles(subject, tuple(series), time_point=known.get("time_point"), **shared)

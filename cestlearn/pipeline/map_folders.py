@@ -8,13 +8,23 @@ from typing import Any, NamedTuple
 
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, collect_cautions, repeat_cautions
-from cestlearn.core.errors import InputError, listed
+from cestlearn.core.errors import InputError
 from cestlearn.evaluation.metrics import flagged_share
 from cestlearn.evaluation.quality import QualityRow
-from cestlearn.evaluation.regions import RegionSummary
+from cestlearn.evaluation.region_pairs import region_differences
 from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.study import ScanValues, Study
+from cestlearn.io.label_names import write_label_names
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
-from cestlearn.io.replacing import Scope, subject_of
+from cestlearn.io.region_tables import (
+    REGION_SPECTRA,
+    REGIONS,
+    Row,
+    spectrum_rows,
+    summary_rows,
+    write_rows,
+)
+from cestlearn.io.replacing import Scope, briefly_listed, subject_of
 from cestlearn.io.scans import check_subject_name, paths_of
 from cestlearn.io.writers import (
     STATUS_FILE,
@@ -23,12 +33,15 @@ from cestlearn.io.writers import (
     write_maps,
     write_offsets,
     write_records,
+    write_volume,
 )
+from cestlearn.plot.scan_mosaic import Thumbnails, thumbnails_of
 from cestlearn.report.scan import write_index, write_scan_report
+from cestlearn.report.study import study_sections
 from cestlearn.report.tables import Table, median_table
 from cestlearn.settings.scans import Output
 
-REGIONS = "regions.csv"
+GROUPS, DIFFERENCES = "groups.csv", "region_differences.csv"
 LABELS, M0, B1_MAP = "region_labels", "m0", "b1_map"
 CORRECTED, FITTED, DIFFERENCE = "corrected_spectra", "fitted_spectra", "ld_spectra"
 SPECTRA_OFFSETS = "spectra_offsets.txt"
@@ -38,7 +51,10 @@ class _Rows(NamedTuple):
     """One subject's rows in the tables over all subjects."""
 
     medians: Table
-    regions: list[RegionSummary]
+    tables: dict[str, list[Row]]
+    """The rows by the name of their file."""
+    values: ScanValues
+    thumbnails: Thumbnails | None
     quality: QualityRow | None
 
 
@@ -71,7 +87,7 @@ def write_map_folder(
                 repeat_cautions(maps.cautions)
                 config |= {"pool_table": maps.pools.to_dict()} if maps.pools else {}
                 folder = root / maps.subject if folders else root
-                done[maps.subject] = _write_subject(folder, maps, save_spectra)
+                done[maps.subject] = _write_subject(folder, maps, save_spectra, bool(folders))
         except (Exception, KeyboardInterrupt) as error:
             if not done:
                 raise
@@ -79,33 +95,41 @@ def write_map_folder(
             for name in missing:
                 shutil.rmtree(root / name, ignore_errors=True)
             if missing:
-                caution(f"The run ended without maps for {listed(missing)}.")
-            if any((output.out / name / STATUS_FILE).exists() for name in missing):
-                caution(
-                    "The earlier maps stay as they are, since old and new must not mix. Mend the "
-                    "cause, and run the whole table again."
-                )
+                caution(f"The run ended without maps for {briefly_listed(missing)}.")
         rows = list(done.values())
         table = [rows[0].medians[0], *(one.medians[1] for one in rows)]
         qualities = [one.quality for one in rows if one.quality]
-        if regions := [region for one in rows for region in one.regions]:
-            write_records(root / REGIONS, RegionSummary, regions)
+        for name in rows[0].tables:
+            write_rows(root / name, [row for one in rows for row in one.tables[name]])
         write_records(root / QUALITY, QualityRow, qualities)
         if folders:
-            write_index(root / REPORT, f"cestlearn {command}", table, qualities, cautions)
+            study = Study([one.values for one in rows])
+            if study.has_replicates:
+                write_rows(root / GROUPS, [vars(mean) for mean in study.means])
+            sections = study_sections(study, [one.thumbnails for one in rows if one.thumbnails])
+            write_index(root / REPORT, f"cestlearn {command}", sections, table, qualities, cautions)
     if stop:
         progress.say(f"The maps of {len(done)} of {len(planned)} scans are in {output.out}.")
         raise stop
     return table
 
 
-def _write_subject(folder: Path, maps: ScanMaps, save_spectra: bool) -> _Rows:
+def _write_subject(folder: Path, maps: ScanMaps, save_spectra: bool, in_study: bool) -> _Rows:
     folder.mkdir(exist_ok=True)
     with ThreadPoolExecutor(1) as background:  # Sorts and zlib let go of the interpreter.
-        regions = background.submit(_write_results, folder, maps, save_spectra)
+        written = background.submit(_write_results, folder, maps, save_spectra)
         write_scan_report(folder / REPORT, maps)
     quality = maps.quality.row if maps.quality else None
-    rows = _Rows(median_table(maps.subject, maps.parameters), regions.result(), quality)
+    written.result()
+    results, columns = maps.region_results, maps.study_columns
+    tables = {
+        REGIONS: summary_rows(maps.region_summaries, columns),
+        DIFFERENCES: summary_rows(region_differences(maps.subject, results), columns),
+        REGION_SPECTRA: list(spectrum_rows(maps.subject, results)),
+    }
+    thumbnails = thumbnails_of(maps) if in_study else None
+    medians = median_table(maps)
+    rows = _Rows(medians, tables, ScanValues.of(maps), thumbnails, quality)
     flagged = f", {flagged_share(maps.trust):.1%} flagged" if maps.trust else ""
     progress.say(f"  {maps.subject}: {maps.grid.n_voxels} voxels{flagged}")
     return rows
@@ -113,7 +137,7 @@ def _write_subject(folder: Path, maps: ScanMaps, save_spectra: bool) -> _Rows:
 
 def _check_folder_names(names: Sequence[str]) -> None:
     """Refuse subjects whose folders would be another's, or would have the name of a result."""
-    taken = {REPORT, MANIFEST, CONFIG, QUALITY, REGIONS}
+    taken = {REPORT, MANIFEST, CONFIG, QUALITY, REGIONS, REGION_SPECTRA, DIFFERENCES, GROUPS}
     for name in names:
         check_subject_name(name)
         if name.casefold() in taken:
@@ -121,14 +145,18 @@ def _check_folder_names(names: Sequence[str]) -> None:
         taken.add(name.casefold())
 
 
-def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> list[RegionSummary]:
-    """Write a scan's images, and return its rows of `regions.csv`."""
-    grid, regions = maps.grid, maps.region_summaries if maps.pools else []
+def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> Sequence[object]:
+    """Write a scan's images, and return the statistics of its voxels, which the maps then keep."""
+    grid = maps.grid
     write_maps(folder, maps.parameters, grid)
     for group in maps.derived:
         write_images(folder, group, grid)
     if maps.labels is not None:
         write_image(folder / f"{LABELS}.nii.gz", maps.labels.int(), grid, fill=0)
+        if maps.label_names:
+            write_label_names(folder / f"{LABELS}.nii.gz", maps.label_names)
+    if maps.m0 is not None:
+        write_volume(folder / f"{M0}.nii.gz", maps.m0.float(), grid.placement)
     if maps.b1_map is not None:
         write_image(folder / f"{B1_MAP}.nii.gz", maps.b1_map, grid)
     if maps.difference_spectra is not None and maps.corrected:
@@ -138,4 +166,4 @@ def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> list[Reg
         write_image(folder / f"{CORRECTED}.nii.gz", maps.spectra.z, grid)
         write_image(folder / f"{FITTED}.nii.gz", maps.fitted, grid)
         write_offsets(folder / SPECTRA_OFFSETS, maps.spectra.offsets_ppm)
-    return regions
+    return maps.voxel_summaries

@@ -1,9 +1,10 @@
 """Maps as users hold them in Python: arrays by name, nibabel images, a table and a folder."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,11 +12,13 @@ from numpy.typing import NDArray
 
 from cestlearn.core.cautions import CestWarning, collect_cautions
 from cestlearn.core.errors import InputError, suggest
-from cestlearn.core.scan import headline_names
-from cestlearn.evaluation.regions import RegionSummary
+from cestlearn.core.study_columns import with_repeat
+from cestlearn.evaluation.regions import RegionResult
 from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
+from cestlearn.io.region_tables import spectrum_rows, summary_rows
 from cestlearn.io.writers import as_nifti
 from cestlearn.pipeline.map_folders import write_map_folder
+from cestlearn.pipeline.region_results import region_results
 from cestlearn.settings.scans import Output
 from cestlearn.settings.validation import take_settings
 
@@ -56,7 +59,7 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
 
     def __repr__(self) -> str:
         first, count = self._each[0], len(self._each)
-        shown = headline_names(first.parameters.names)
+        shown = first.headline_names
         cautions = sum(len(maps.cautions) for maps in self._each)
         return (
             f"<{'Fitted' if first.pools else 'Predicted'} maps of {self.subject!r}"
@@ -70,10 +73,22 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
 
     def regions(self) -> "pandas.DataFrame":
         """Return the table of `regions.csv`: each map's statistics in the mask and by label."""
-        import pandas
+        from cestlearn.io.dataframes import table_of_rows
 
-        rows = [asdict(row) for maps in self._each for row in maps.region_summaries]
-        return pandas.DataFrame(rows, columns=[field.name for field in fields(RegionSummary)])
+        each = (summary_rows(maps.region_summaries, maps.study_columns) for maps in self._each)
+        return table_of_rows([row for rows in each for row in rows])
+
+    def region_spectra(self) -> "pandas.DataFrame":
+        """Return the table of `region_spectra.csv`: each region's mean spectrum, fit and pools."""
+        from cestlearn.io.dataframes import table_of_rows
+
+        each = (spectrum_rows(maps.subject, maps.region_results) for maps in self._each)
+        if not (rows := [row for rows in each for row in rows]):
+            raise InputError(
+                "these maps have no region spectra. A prediction corrects no spectra, and a folder "
+                "from before version 0.8 has to be fitted again."
+            )
+        return table_of_rows(rows)
 
     @property
     def offsets_ppm(self) -> NDArray[np.float64]:
@@ -116,6 +131,22 @@ class Maps(ScanMaps, _MapsByName):
     """The files and settings that made the maps, as `config.yaml` holds them."""
     source: Path | None = None
     """A file of the folder that the maps were loaded from, which holds more than they do."""
+
+    @cached_property
+    def region_results(self) -> Mapping[str, RegionResult]:
+        """Each region's estimates and mean spectrum, by its name."""
+        return self.stored_results or region_results(self)
+
+    def with_labels(self, labels: torch.Tensor, names: Mapping[int, str]) -> Self:
+        """Return these maps with other regions. `labels` is (n_voxels,), with 0 for none."""
+        forgotten: dict[str, Any] = {"stored_results": {}, "own_estimates": {}}
+        return replace(self, labels=labels, label_names=names, stored_summaries=(), **forgotten)
+
+    @property
+    def study_columns(self) -> dict[str, str]:
+        """The subjects table's own cells for this scan, and its place in a series of repeats."""
+        own = (self.config.get("subjects") or [{}])[0].get("columns", {})
+        return with_repeat(self.subject, own)
 
     @property
     def _each(self) -> Sequence["Maps"]:

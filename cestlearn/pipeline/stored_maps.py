@@ -12,13 +12,15 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.paths import user_path
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Spectra
 from cestlearn.core.status import Status
+from cestlearn.core.study_columns import split_repeat
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
-from cestlearn.evaluation.regions import RegionSummary
+from cestlearn.evaluation.regions import results_of
 from cestlearn.evaluation.scan_maps import STATUS
 from cestlearn.io.arrays import read_array
-from cestlearn.io.dataframes import read_table
+from cestlearn.io.label_names import read_label_names
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
 from cestlearn.io.pool_files import stored_model
+from cestlearn.io.region_tables import REGION_SPECTRA, REGIONS, read_spectra, read_summaries
 from cestlearn.io.writers import STATUS_FILE
 from cestlearn.physics.signal_model import SignalModel
 from cestlearn.pipeline import map_folders
@@ -102,6 +104,7 @@ def _read(
         group: ParameterMaps(tuple(own), torch.column_stack(list(map(rows, own))), status)
         for group, own in groups.items()
     }
+    maps.setdefault("parameters", ParameterMaps((), torch.empty(len(status), 0), status))
     if map_folders.CORRECTED in others:
         offsets_ppm = torch.from_numpy(np.loadtxt(folder / map_folders.SPECTRA_OFFSETS))
         maps["corrected"] = Spectra(rows(map_folders.CORRECTED), offsets_ppm, status)
@@ -111,16 +114,32 @@ def _read(
         maps["b1_map"] = rows(map_folders.B1_MAP)
     if map_folders.LABELS in others:
         maps["labels"] = rows(map_folders.LABELS).long()
+        maps["label_names"] = read_label_names(folder / f"{map_folders.LABELS}{_ENDING}")
+    if map_folders.M0 in others:
+        m0 = read_array(str(folder / f"{map_folders.M0}{_ENDING}")).values
+        maps["stored_m0"] = torch.from_numpy(np.ascontiguousarray(m0)).reshape(mask.shape)
+    if map_folders.FITTED in others and pools and not pools.has_formula:
+        maps["model_spectra"] = rows(map_folders.FITTED)
+    maps |= _stored_regions(root, subject, pools)
     if pools:
-        table = read_table(root / map_folders.REGIONS)
-        own_rows: Any = table[table["subject"] == subject].to_dict("records")
-        maps["stored_summaries"] = [RegionSummary(**row) for row in own_rows]
         method = FIT_METHODS.get(config["targets"]["method"])
         maps["shares_voxels"] = bool(method and method.shares_voxels)
     own_files = [entry for entry in config["subjects"] if entry["subject"] == subject]
-    config = config | {"subjects": own_files or [{"subject": subject}]}
+    whole = [one for one in config["subjects"] if one["subject"] == split_repeat(subject)[0]]
+    columns = {"columns": whole[0]["columns"]} if whole and "columns" in whole[0] else {}
+    config = config | {"subjects": own_files or [{"subject": subject} | columns]}
     source = folder / STATUS_FILE
     return Maps(subject, grid, pools=pools, cautions=cautions, config=config, source=source, **maps)
+
+
+def _stored_regions(root: Path, subject: str, pools: SignalModel | None) -> dict[str, Any]:
+    """Return the fields of `Maps` that hold a subject's rows of the two region tables."""
+    if not (root / REGIONS).is_file():  # Earlier versions of `predict` wrote none.
+        return {}
+    summaries, spectra = read_summaries(root / REGIONS, subject), {}
+    if pools and (root / REGION_SPECTRA).is_file():
+        spectra = read_spectra(root / REGION_SPECTRA, subject, pools.pool_names)
+    return {"stored_summaries": summaries, "stored_results": results_of(summaries, spectra)}
 
 
 def _group_of(name: str, pools: SignalModel | None, names: list[str]) -> str:

@@ -3,18 +3,17 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torch import Tensor
-
 from cestlearn.core.cautions import CestWarning
-from cestlearn.core.scan import amplitude_names, headline_names
+from cestlearn.core.scan import amplitude_names, unit_of
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.scan_maps import ScanMaps
-from cestlearn.plot.slices import Slicer, label_map, map_gallery
+from cestlearn.plot.slices import Slicer, map_gallery
 from cestlearn.plot.spectra import example_spectra
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import scan_sections, table_section
+from cestlearn.report.regions import region_sections
 from cestlearn.report.scan_trust import scan_trust_section
-from cestlearn.report.tables import Table, parameter_table, region_means_table
+from cestlearn.report.tables import Table, parameter_table
 
 _SHARED_SHAPES = (
     "This method shares widths and centres between voxels, so it can hide local changes in them. "
@@ -25,42 +24,33 @@ _SHARED_SHAPES = (
 def write_scan_report(path: Path, result: ScanMaps) -> None:
     """Write the page of one scan's fitted or predicted maps."""
     maps, slicer = result.parameters, Slicer(result.grid)
-    headline = headline_names(maps.names)
+    model, needs = result.pools, result.pools.needs if result.pools else ()
+    headline, shown = result.headline_names, result.by_name
     sections = [
-        Section("Maps", slicer.caption, images=[embed(map_gallery(slicer, maps, headline))])
+        Section("Maps", slicer.caption, images=[embed(map_gallery(slicer, shown, headline))])
     ]
+    sections += region_sections(result)
     if result.trust:
         sections.append(scan_trust_section(slicer, result.trust, headline))
-    if result.pools and result.corrected and result.goodness:
-        spectra = example_spectra(result.pools, result.corrected, maps, result.goodness["residual"])
+    if model and model.has_formula and result.corrected and result.goodness:
+        spectra = example_spectra(model, result.corrected, maps, result.goodness["residual"])
         text = "The voxels at the 10th, 50th and 99th percentile of the residual."
         sections.append(Section("Example spectra", text, images=[embed(spectra)]))
     sections += _derived_sections(slicer, result)
-    if result.pools and result.labels is not None and result.labels.any():
-        contrasts = result.contrasts.names if result.contrasts else ()
-        shown = (*amplitude_names(maps.names), *(name for name in contrasts if "ppm" in name))
-        sections.append(_regions_section(result, result.labels, shown))
-    others = [name for name in maps.names if name not in headline]
+    others = [name for name in maps.names if name not in (*headline, *needs)]
     gallery = [embed(map_gallery(slicer, maps, others))] if others else []
     note = _SHARED_SHAPES if result.shares_voxels else ""
+    table = parameter_table(maps, model.unit if model else unit_of)
     sections += [
         *(scan_sections(result.quality) if result.quality else ()),
-        Section("All parameters", note, parameter_table(maps), gallery),
+        *([Section("All parameters", note, table, gallery)] if maps.names else ()),
         Section("Processing", items=result.steps),
     ]
-    title = f"{result.pools.title + ' fit' if result.pools else 'Predicted maps'}: {result.subject}"
-    write_page(path, title, [caution.text for caution in result.cautions], sections)
-
-
-def _regions_section(result: ScanMaps, labels: Tensor, names: Sequence[str]) -> Section:
-    slicer = Slicer(result.grid, labels != 0)
-    return Section(
-        "Regions",
-        "Mean ± standard deviation. regions.csv has every map. Check that the labels lie where you "
-        "drew them.",
-        region_means_table(result.region_summaries, names),
-        [embed(label_map(slicer, labels))],
+    kind = (
+        "Predicted maps" if not model else f"{model.title} fit" if model.parameters else "Contrasts"
     )
+    title = f"{kind}: {result.subject}"
+    write_page(path, title, [caution.text for caution in result.cautions], sections)
 
 
 def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
@@ -72,7 +62,7 @@ def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
             "of the model and of M0, and any gain from sharing between voxels.",
             images=[embed(map_gallery(slicer, fit.standard_errors, errors))],
         )
-    if fit.contrasts:
+    if fit.contrasts and fit.pools and fit.pools.parameters:
         yield Section(
             "Contrasts",
             "ld is the Lorentzian difference. MTRRex and AREX are taken at each pool's centre.",
@@ -89,15 +79,15 @@ def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
 def write_index(
     path: Path,
     title: str,
+    sections: Sequence[Section],
     medians: Table,
     qualities: Sequence[QualityRow],
     cautions: Sequence[CestWarning],
 ) -> None:
-    """Write the page that lists the subjects of a table, with a link to each one's report."""
-    text = "Medians over the mask. Each name leads to that subject's maps."
-    write_page(
-        path,
-        title,
-        cautions,
-        [Section("Subjects", text, medians, links_to_subjects=True), *table_section(qualities)],
+    """Write a study's page: its `sections`, then the subjects with a link to each one's report."""
+    text = (
+        "Each name leads to that scan's own report. The numbers are medians of the voxels in the "
+        "mask, which noise raises for a weak pool: quote the estimates above."
     )
+    subjects = Section("Subjects", text, medians, links_to_subjects=True)
+    write_page(path, title, cautions, [*sections, subjects, *table_section(qualities)])

@@ -43,3 +43,8 @@ def test_a_scan_without_its_time_is_refused(table):
     rows = ["r,a.nii,o.txt,0", "r,b.nii,o.txt,", "r,c.nii,o.txt,2"]
     with pytest.raises(InputError, match="has no day"):
         read_scans(table("subject,images,offsets,day", *rows))
+
+
+def test_a_column_that_flags_test_subjects_is_refused(table):
+    with pytest.raises(InputError, match="seems to mark test subjects"):
+        read_subjects(table("subject,images,offsets,is_test", "r,a.nii,o.txt,0", "s,b.nii,o.txt,1"))

@@ -1,0 +1,57 @@
+"""The bias of a region's amide estimate, and the calibration of its error, on simulated scans.
+
+python -m benchmarks.region_estimates [N_SEEDS]
+"""
+
+import sys
+import warnings
+
+import numpy as np
+
+import cestlearn
+from references.regions import Case
+
+CASES = {
+    "absent": Case(0),
+    "0.020": Case(0.02),
+    "0.003": Case(0.003),
+    "absent, B0 to 0.3 ppm": Case(0, b0_ppm=0.3),
+    "0.020, B0 to 0.3 ppm": Case(0.02, b0_ppm=0.3),
+    "absent, 30% fluid": Case(0, fluid_share=0.3),
+    "0.020, 30% fluid": Case(0.02, fluid_share=0.3),
+    "0.020, smoothed noise": Case(0.02, smoothing=1),
+    "absent, 25 voxels": Case(0, (5, 5)),
+    "0.020, 25 voxels": Case(0.02, (5, 5)),
+    "0.020, 4 voxels": Case(0.02, (2, 2)),
+    "absent, 1 voxel": Case(0, (1, 1)),
+    "0.020, 1 voxel": Case(0.02, (1, 1)),
+}
+
+
+def measure(case: Case, n_seeds: int) -> str:
+    """Fit the case with each seed's noise, and return its cells of the table."""
+    rows = []
+    for seed in range(n_seeds):
+        maps = cestlearn.fit_scan(cestlearn.load_scan(**case.scan(seed)), pools="five_pool_7t")
+        own = (row for row in maps.time_points[0].region_summaries if row.region == "label_1")
+        row = next(row for row in own if row.map == "amide_amplitude")
+        rows.append((row.mean, row.estimate, row.estimate_se, row.detected == "yes"))
+    means, estimates, se, detected = np.array(rows).T
+    errors = estimates - case.truth
+    return (
+        f"{means.mean() - case.truth:+.4f} | {errors.mean():+.4f} | {np.abs(errors).max():.4f} | "
+        f"{errors.std(ddof=1):.4f} | {np.sqrt(np.mean(se**2)):.4f} | "
+        f"{np.mean(np.abs(errors) < 1.96 * se):.0%} | {detected.mean():.0%}"
+    )
+
+
+def main(n_seeds: int = 100) -> None:
+    """Print the table of docs/regions.md."""
+    warnings.simplefilter("ignore", cestlearn.CestWarning)
+    print("| amide | bias of mean | bias of estimate | worst | SD | se | covered | detected |")
+    for name, case in CASES.items():
+        print(f"| {name} | {measure(case, n_seeds)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

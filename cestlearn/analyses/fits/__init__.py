@@ -1,0 +1,1 @@
+"""`compare` for the folders of `fit` and `predict`."""

@@ -1,0 +1,65 @@
+"""One slice of every scan of a study, with one colour scale for each map."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.plot.grid import Panel, Scale, map_grid
+from cestlearn.plot.labels import short_name
+from cestlearn.plot.slices import Slicer, style_of, unit_label
+
+PER_ROW = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Thumbnails:
+    """The slice of each quoted map that a study keeps of a scan."""
+
+    subject: str
+    panels: dict[str, Panel]
+    orientation: str
+
+
+def thumbnails_of(maps: ScanMaps, names: Sequence[str] = ()) -> Thumbnails | None:
+    """Cut the slice through a scan's regions, or its middle. A list of spectra has none."""
+    if not maps.grid.is_image:
+        return None
+    labelled = None if maps.labels is None or not maps.labels.any() else maps.labels != 0
+    slicer = Slicer(maps.grid, labelled)
+    # Labels that fill the mask would only trace its edge.
+    outlined = None if labelled is None or labelled.all() else slicer.plane(labelled.float()) == 1
+    panels = {
+        name: replace(slicer.panel(maps.by_name[name], Scale((0, 1))), outlined=outlined)
+        for name in names or maps.quoted_names
+        if name in maps.by_name
+    }
+    return Thumbnails(maps.subject, panels, slicer.orientation)
+
+
+def scan_mosaics(
+    scans: Sequence[Thumbnails], titles: Sequence[str], names: Sequence[str]
+) -> Iterator[Figure]:
+    """Draw a few scans as one figure with a row for each map, and many as a figure for each."""
+    rows = {name: _on_one_scale(scans, titles, name) for name in names}
+    if len(scans) <= PER_ROW:
+        untitled = [[replace(panel, title="") for panel in row] for row in rows.values()]
+        yield map_grid(untitled, titles, list(map(short_name, names)), side=180)
+        return
+    length = math.ceil(len(scans) / math.ceil(len(scans) / PER_ROW))
+    for name, row in rows.items():
+        wrapped = [row[first : first + length] for first in range(0, len(row), length)]
+        yield map_grid(wrapped, row_labels=[short_name(name)] * len(wrapped), side=130)
+
+
+def _on_one_scale(scans: Sequence[Thumbnails], titles: Sequence[str], name: str) -> list[Panel]:
+    blank = Panel(np.full((2, 2), np.nan), Scale((0, 1)))
+    panels = [scan.panels.get(name, blank) for scan in scans]
+    values = np.concatenate([panel.pixels.ravel() for panel in panels])
+    finite = torch.from_numpy(np.append(values[np.isfinite(values)], np.nan))
+    scale = Scale(*style_of(name, finite), unit_label(name))
+    return [replace(one, scale=scale, title=t) for one, t in zip(panels, titles, strict=True)]

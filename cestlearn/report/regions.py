@@ -1,0 +1,116 @@
+"""The regions in one scan's report: the values to quote, the labels and the mean spectra."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+
+from cestlearn.evaluation.metrics import WHOLE_MASK
+from cestlearn.evaluation.region_pairs import region_differences
+from cestlearn.evaluation.regions import Estimate, RegionResult
+from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.plot.colours import colours_of
+from cestlearn.plot.grid import Panel, Scale, map_grid
+from cestlearn.plot.labels import short_name
+from cestlearn.plot.regions import region_spectra
+from cestlearn.plot.slices import Slicer, value_range
+from cestlearn.report.page import Section, embed
+from cestlearn.report.tables import Table
+
+FITTED = (
+    "The pools' values come from fits of mean spectra, so noise does not raise them as it raises "
+    "the mean of a map. A pool is detected if it stands three times above its noise and the fit's "
+    "typical residual. The errors are those of noise, and leave out errors of the model."
+)
+PREDICTED = (
+    "The values are means of the predicted maps. Their errors are those of noise alone: the "
+    "model's own error, which the sd maps show, does not shrink in a mean. Only a fit can say "
+    "whether a pool is detected."
+)
+_MAX_SPECTRA, _PER_FIGURE, _MAX_NAMED = 12, 3, 20
+
+
+def region_sections(maps: ScanMaps) -> Iterator[Section]:
+    """Yield the table of a scan's estimates with its labels, and its regions' spectra."""
+    results, names = maps.region_results, maps.quoted_names
+    text = f"Estimate ± standard error; '{WHOLE_MASK}' is the whole mask. "
+    text += f"{FITTED if maps.pools else PREDICTED} regions.csv has every map."
+    images = []
+    if maps.labels is not None and maps.labels.any() and maps.grid.is_image:
+        text += " Check that the labels lie where you drew them."
+        images = [embed(_labels_on_anatomy(maps, maps.labels))]
+    yield Section("Regions", text, _estimates_table(maps.subject, results, names), images)
+
+    spectra = [
+        (f"{name} ({result.n_voxels:,} voxels)", result.spectrum)
+        for name, result in results.items()
+        if result.spectrum
+    ]
+    if spectra:
+        text = (
+            "The mean of each region's corrected spectra, with its fit. Noise averages out, "
+            "so a peak or a dip in the residual shows a pool that the model lacks."
+        )
+        if len(spectra) > _MAX_SPECTRA:
+            text += f" These are the first {_MAX_SPECTRA}; region_spectra.csv has them all."
+        shown = spectra[:_MAX_SPECTRA]
+        length = 2 if len(shown) == 4 else _PER_FIGURE
+        parts = (dict(shown[first : first + length]) for first in range(0, len(shown), length))
+        width = {1: 600, 2: 450}.get(min(length, len(shown)), 320)
+        yield Section(
+            "Region spectra", text, images=[embed(region_spectra(p, width)) for p in parts]
+        )
+
+
+def format_estimate(estimate: Estimate) -> str:
+    """Write a value with its standard error, and say if its pool is not detected."""
+    value, se, detected = estimate
+    if math.isnan(value):
+        return "n/a"
+    text = f"{value:.4f}" if math.isnan(se) else f"{value:.4f} ± {max(se, 1e-4):.4f}"
+    return f"{text} (not detected)" if detected == "no" else text
+
+
+def _estimates_table(
+    subject: str, results: Mapping[str, RegionResult], names: Sequence[str]
+) -> Table:
+    table = [["region", "voxels", *map(short_name, names)]]
+    for region, result in results.items():
+        cells = (format_estimate(result.estimates.get(name, Estimate())) for name in names)
+        table.append([region, str(result.n_voxels), *cells])
+    pairs: dict[str, dict[str, str]] = {}
+    for row in region_differences(subject, results):
+        text = format_estimate(Estimate(row.difference, row.difference_se))
+        has_share = math.isfinite(row.relative) and row.map.endswith("_amplitude")
+        pairs.setdefault(row.name, {})[row.map] = (
+            f"{text} ({row.relative:+.0%})" if has_share else text
+        )
+    return table + [[pair, "", *(own.get(n, "n/a") for n in names)] for pair, own in pairs.items()]
+
+
+def _labels_on_anatomy(maps: ScanMaps, labels: torch.Tensor) -> Figure:
+    """Draw the slice through the labels: the anatomy with their outline, and them by name."""
+    slicer, numbers = Slicer(maps.grid, labels != 0), labels[labels != 0].unique()
+    names = [name for name in maps.region_voxels if name != WHOLE_MASK]
+    ranks = torch.searchsorted(numbers, labels).float().masked_fill(labels == 0, torch.nan)
+    step = 1 + (len(names) - 1) // _MAX_NAMED
+    ticks = {float(rank): names[rank][:30] for rank in range(0, len(names), step)}
+    colours = ListedColormap(list(colours_of(names).values()))
+    coloured = slicer.panel(ranks, Scale((-0.5, len(names) - 0.5), colours, ticks=ticks), "regions")
+    anatomy = _anatomy(maps, slicer)
+    outlined = replace(anatomy, outlined=slicer.plane((labels != 0).float()) == 1)
+    low, high = anatomy.scale.limits
+    coloured = replace(coloured, underlay=(anatomy.pixels - low) / (high - low))
+    return map_grid([[outlined, coloured]], caption=slicer.caption, side=300)
+
+
+def _anatomy(maps: ScanMaps, slicer: Slicer) -> Panel:
+    """Return M0 in grey or, if the scan came normalised and M0 is flat, the first quoted map."""
+    name = maps.quoted_names[0]
+    values = maps.by_name[name]
+    if maps.m0 is not None and maps.m0[maps.grid.mask].nanmedian() > 2:
+        name, values = "M0", maps.m0[maps.grid.mask].float()
+    return slicer.panel(values, Scale(value_range(values), "gray", ticks={}), name)
