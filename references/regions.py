@@ -1,6 +1,7 @@
 """Noisy scans of known Lorentzian pools, against which region estimates are checked."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.ndimage
@@ -29,7 +30,7 @@ class Case:
         """The mean amide amplitude of the region, if that spans all rows or there is no fluid."""
         return self.amide * (1 - self.fluid_share)
 
-    def scan(self, seed: int) -> dict[str, np.ndarray]:
+    def scan(self, seed: int) -> dict[str, Any]:
         """Return the arguments of `load_scan`: raw images, with an M0 that is noisy too."""
         parameters = np.tile(TYPICAL, (30, 20, 1, 1))
         parameters[..., 4] = self.amide
@@ -49,4 +50,5 @@ class Case:
             "m0": 1000 * (1 + noise[..., 0]),
             "mask": np.ones((30, 20, 1)),
             "labels": labels,
+            "motion_correction": False,
         }

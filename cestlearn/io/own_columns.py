@@ -1,10 +1,13 @@
 """The user's own columns of a subjects table, which go with each scan into `regions.csv`."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.study_columns import INDIVIDUAL, time_columns
+from cestlearn.io.formats import FORMATS
 from cestlearn.io.scans import check_subject_name
 
 _Row = dict[str, str]
@@ -38,6 +41,14 @@ def scans_of(
         check_subject_name(name)
         shared = [{column: row[column] for column in constant if column in row} for row in rows]
         yield name, together, {INDIVIDUAL: subject} | _cells([*together, *shared], own)
+
+
+def is_path(cell: str, folder: Path) -> bool:
+    """Tell whether a cell of a table in `folder` names a file or a folder."""
+    first, *rest = re.split(r"[/\\]", cell)
+    is_folder = os.path.isdir(folder / first)  # noqa: PTH112  # Path's raises for a long note.
+    leads_somewhere = first in ("", "~") or first.endswith(":") or is_folder
+    return bool(rest and leads_somewhere) or any(k.suffix_of(Path(cell)) for k in FORMATS.values())
 
 
 def _cells(rows: Sequence[_Row], own: Sequence[str]) -> dict[str, str]:

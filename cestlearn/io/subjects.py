@@ -16,7 +16,7 @@ from cestlearn.core.errors import InputError, about, listed, suggest
 from cestlearn.core.paths import user_path
 from cestlearn.core.repeats import parse_repeats
 from cestlearn.io.formats import FORMATS
-from cestlearn.io.own_columns import scans_of
+from cestlearn.io.own_columns import is_path, scans_of
 from cestlearn.io.scans import ListedScan, SeriesFiles, SubjectFiles, check_subject_name
 from cestlearn.io.sources import has_header, require_source
 from cestlearn.io.workbooks import read_sheets
@@ -59,6 +59,9 @@ def read_subjects(
 def read_scans(path: Path) -> list[SubjectFiles]:
     """Read a table's scans with its own columns. A subject may have rows at several times."""
     with_rows, own = _read(path)
+    every_row = [row for rows in with_rows.values() for row in rows]
+    # A path may hold a patient's name, and must not stand beside the pseudonym in the results.
+    own = [n for n in own if not any(is_path(row.get(n, ""), path.parent) for row in every_row)]
     with about(path):
         scans: list[SubjectFiles] = [
             ListedScan(**vars(_subject(name, rows)), columns=columns)

@@ -9,6 +9,7 @@ from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.plot.slices import Slicer, map_gallery
 from cestlearn.plot.spectra import example_spectra
+from cestlearn.report.background import background_sections
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import scan_sections, table_section
 from cestlearn.report.regions import region_sections
@@ -36,6 +37,7 @@ def write_scan_report(path: Path, result: ScanMaps) -> None:
         spectra = example_spectra(model, result.corrected, maps, result.goodness["residual"])
         text = "The voxels at the 10th, 50th and 99th percentile of the residual."
         sections.append(Section("Example spectra", text, images=[embed(spectra)]))
+    sections += background_sections(result)
     sections += _derived_sections(slicer, result)
     others = [name for name in maps.names if name not in (*headline, *needs)]
     gallery = [embed(map_gallery(slicer, maps, others))] if others else []

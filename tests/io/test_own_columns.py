@@ -48,3 +48,9 @@ def test_a_scan_without_its_time_is_refused(table):
 def test_a_column_that_flags_test_subjects_is_refused(table):
     with pytest.raises(InputError, match="seems to mark test subjects"):
         read_subjects(table("subject,images,offsets,is_test", "r,a.nii,o.txt,0", "s,b.nii,o.txt,1"))
+
+
+def test_columns_of_paths_stay_out_of_the_results(table):
+    header = "subject,images,offsets,#origin,#anatomy,born"
+    (scan,) = read_scans(table(header, "r,a.nii,o.txt,C:/Quixote,q.nii.gz,1/2/03"))
+    assert scan.columns == {"born": "1/2/03"}
