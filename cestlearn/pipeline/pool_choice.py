@@ -11,19 +11,25 @@ from cestlearn.core.header import Header
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.io.pool_files import load_pools
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
-from cestlearn.physics.pools import WATER, PoolTable
+from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
 from cestlearn.physics.signal_model import SignalModel
-from cestlearn.pipeline.shared_widths import determines_mt, narrow_mt_share, with_shared_widths
+from cestlearn.pipeline.shared_widths import (
+    determines_mt,
+    undetermined_mt_share,
+    with_fixed_3t_mt,
+    with_shared_widths,
+)
 from cestlearn.settings.fit_methods import AUTO_POOLS, DEFAULT_POOLS
 from cestlearn.settings.scans import FitSettings
 
+_POOLS_3T = "four_pool_3t"
 _LOW_FIELD_T = 4.2
 """Below it, amide and amine cannot be told apart as the 7 T pools assume."""
 _LEFT_OUT_PPM = {"downfield": (-6, -2.3), "upfield": (1.5, 6)}
 """Each kind of one-sided scan has no offset in this range, where the other side's pools lie."""
 _MANY_VOXELS, _MOST_VOXELS = 0.2, 0.5
-"""The shares of voxels with narrow MT that change the table, and that refuse a later scan."""
+"""The shares of voxels with undetermined MT that change the table, and refuse a later scan."""
 
 
 def suitable_preset(header: Header, offsets_ppm: Tensor) -> str:
@@ -33,7 +39,7 @@ def suitable_preset(header: Header, offsets_ppm: Tensor) -> str:
         if not ((offsets_ppm > low) & (offsets_ppm < high)).any():
             return f"{name}_{'3t' if is_low else '7t'}"
     # If the offsets only touch a pool, the fit refuses: to ignore the pool would bias the others.
-    return "four_pool_3t" if is_low else DEFAULT_POOLS
+    return _POOLS_3T if is_low else DEFAULT_POOLS
 
 
 def _field_t(header: Header) -> float:
@@ -70,6 +76,8 @@ class PoolChoice:
             self.settings = self.settings.model_copy(update={"pools": name})
             self._table = PRESETS[name]
             progress.say(f"  Pools: {name}, chosen for {field} and these offsets")
+            if name == _POOLS_3T:
+                self._change_table(with_fixed_3t_mt(PRESETS[name], levels[0].offsets_ppm))
         elif name != self.settings.pools:
             raise InputError(
                 f"the pools {name} suit '{scan.subject}', at {field}, but the earlier scans have "
@@ -91,24 +99,27 @@ class PoolChoice:
     def _share_widths(self, level: Spectra, knows_field: bool) -> None:
         """Fix the widths at the scan's own. An unknown field keeps the preset unless that fails."""
         preset, backend = PRESETS[DEFAULT_POOLS], self.settings.backend
-        if knows_field or narrow_mt_share(level, preset, backend) >= _MANY_VOXELS:
-            self._table = table = with_shared_widths(level, preset, backend)
-            if table != preset:
-                self.steps.append(_describe_widths(table))
-                progress.say(f"  {self.steps[-1]}")
+        if knows_field or undetermined_mt_share(level, preset, backend) >= _MANY_VOXELS:
+            self._change_table(with_shared_widths(level, preset, backend))
+
+    def _change_table(self, table: PoolTable) -> None:
+        if table != self._table:
+            self._table = table
+            self.steps.append(_describe_widths(table))
+            progress.say(f"  {self.steps[-1]}")
 
     def _check_free_widths(self, scan: Scan, level: Spectra) -> None:
         """Refuse a later scan that the free widths of the first would fail."""
         share = 0.0
         with suppress(InputError):
-            share = narrow_mt_share(level, PRESETS[DEFAULT_POOLS], self.settings.backend)
+            share = undetermined_mt_share(level, PRESETS[DEFAULT_POOLS], self.settings.backend)
         if share > _MOST_VOXELS:
             remedy = "Fit this scan separately"
             if not _field_t(scan.series[0].header):
                 remedy = "Give `frequency_mhz`, or fit this scan separately"
             raise InputError(
-                f"with the pools of the earlier scans, MT takes over the signal of NOE in "
-                f"'{scan.subject}'. {remedy}, so that it gets pools which prevent this."
+                f"with the pools of the earlier scans, MT cannot be told from NOE or the baseline "
+                f"in '{scan.subject}'. {remedy}, so that it gets pools which suit it."
             )
 
     def _main_level(self, levels: list[Spectra]) -> Spectra:
@@ -118,9 +129,9 @@ class PoolChoice:
 
 
 def _describe_widths(table: PoolTable) -> str:
-    widths = [f"{pool.name} {pool.width.start:g}" for pool in table.pools if pool.name != WATER]
-    baseline = "" if table.baseline.is_free else ", and the baseline is 1"
+    widths = [f"{pool.name} {pool.width.start:g}" for pool in table.pools if not pool.width.is_free]
+    baseline = "" if table.baseline.is_free else "; the baseline is 1"
     return (
-        "The offsets miss the wings of MT, so all voxels share the widths measured on the first "
-        f"scan (in ppm: {', '.join(widths)}){baseline}"
+        "The offsets miss the wings of MT, so all voxels and scans share these widths in ppm: "
+        f"{', '.join(widths)}{baseline}"
     )

@@ -32,6 +32,8 @@ _GUIDING_WIDTHS_PPM = {"mt": Parameter(25, _MIN_MT_WIDTH_PPM, 100), "amine": Par
 """Amine's upper bound is that of five_pool_kale. A broader line takes signal from amide."""
 _WING_PPM = (15, 60)
 _FAR_PPM = 30
+_BEYOND_PEAKS_PPM = 4.9
+_MT_WIDTH_3T_PPM = 50.0
 _MIN_MT_AMPLITUDE = 0.02
 _MIN_PEAK_AMPLITUDE = 0.005
 _AT_ONE = Parameter.fixed(1.0)
@@ -45,11 +47,31 @@ def determines_mt(offsets_ppm: Tensor) -> bool:
     return bool(on_wing.any() and distance.max() >= _FAR_PPM)
 
 
-def narrow_mt_share(level: Spectra, table: PoolTable, backend: str) -> float:
-    """Return the share of a sample of voxels in which `table` makes MT implausibly narrow."""
+def undetermined_mt_share(level: Spectra, table: PoolTable, backend: str) -> float:
+    """Return the share of a sample of voxels in which `table` makes MT implausibly narrow.
+
+    It is 1 if the offsets cannot tell the typical voxel's MT from the baseline.
+    """
     fit = _fit(_sample(level, _N_SINGLE_VOXELS), level.offsets_ppm, table, backend)
-    is_narrow = (fit["mt_width"] < _MIN_MT_WIDTH_PPM) & (fit["mt_amplitude"] >= _MIN_MT_AMPLITUDE)
-    return float(is_narrow.float().mean())
+    widths_ppm = fit["mt_width"][fit["mt_amplitude"] >= _MIN_MT_AMPLITUDE]
+    typical_ppm = max(table.parameters["mt_width"].start, float(widths_ppm.median()))
+    if len(widths_ppm) > len(fit.status) / 2 and _is_flat(typical_ppm, level.offsets_ppm):
+        return 1.0
+    return int((widths_ppm < _MIN_MT_WIDTH_PPM).sum()) / len(fit.status)
+
+
+def with_fixed_3t_mt(table: PoolTable, offsets_ppm: Tensor) -> PoolTable:
+    """Return a 3 T table with the baseline and MT's width fixed, if the offsets call for that.
+
+    The peaks at 3 T are too broad for a short scan to measure MT's width. If it ends within them,
+    no width helps, and `table` is returned as it is.
+    """
+    is_short = _is_flat(table.parameters["mt_width"].start, offsets_ppm)
+    if not is_short or offsets_ppm.abs().max() < _BEYOND_PEAKS_PPM:
+        return table
+    width = Parameter.fixed(_MT_WIDTH_3T_PPM)
+    pools = (replace(pool, width=width) if pool.name == "mt" else pool for pool in table.pools)
+    return replace(table, baseline=_AT_ONE, pools=tuple(pools))
 
 
 def with_shared_widths(level: Spectra, table: PoolTable, backend: str) -> PoolTable:
@@ -83,9 +105,13 @@ def with_shared_widths(level: Spectra, table: PoolTable, backend: str) -> PoolTa
         width = Parameter.fixed(round(typical[f"{pool.name}_width"], 2))
         return pool if pool.name == WATER else replace(pool, width=width)
 
-    # Within a quarter of its width, MT is too flat to be told from the baseline.
-    baseline = table.baseline if reach_ppm >= typical["mt_width"] / 4 else _AT_ONE
+    baseline = _AT_ONE if _is_flat(typical["mt_width"], offsets_ppm) else table.baseline
     return replace(table, baseline=baseline, pools=tuple(map(shared, (*table.pools, *peaks))))
+
+
+def _is_flat(width_ppm: float, offsets_ppm: Tensor) -> bool:
+    """Whether a line changes too little over the offsets to be told from the baseline."""
+    return float(offsets_ppm.max() - offsets_ppm.min()) < width_ppm / 2
 
 
 def _kept_apart(pool: Pool) -> Pool:

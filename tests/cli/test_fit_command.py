@@ -168,7 +168,7 @@ def test_likely_mistakes_draw_a_caution_or_are_refused(run, refusal):
     within = abs(FRAME_OFFSETS) <= 20  # No frame is brighter, so it may be M0.
     assert "listed at -20 ppm" in cautions("--m0-frames", 1, frames=within)
     narrow = (abs(FRAME_OFFSETS) <= 4.5) | (FRAME_OFFSETS == -300)
-    assert "mt pool from the baseline" in cautions(frames=narrow)
+    assert "mt pool from the baseline" in cautions("--pools=five_pool_7t", frames=narrow)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from cestlearn.core.scan import Spectra
 from cestlearn.physics.presets import PRESETS
 from cestlearn.pipeline.pool_choice import PoolChoice
 from cestlearn.settings.scans import FitSettings
+from cestlearn.simulation.subjects import simulate_subject
 from references import measured, short_scans
 from references.scans import TYPICAL
 from references.scipy_fit import lorentzians
@@ -79,10 +80,25 @@ def test_only_offsets_on_a_wing_and_beyond_it_leave_the_widths_free(far, is_shar
     assert (fit(five_lorentzians(offsets), offsets).pools != PRESET) == is_shared
 
 
-def test_a_scan_within_5_ppm_gets_its_mt_from_a_baseline_of_1():
+@pytest.mark.parametrize("mhz", [300, None])
+def test_a_scan_within_5_ppm_gets_its_mt_from_a_baseline_of_1(mhz):
     offsets, parameters = OFFSETS[abs(OFFSETS) <= 5], np.r_[1, TYPICAL[1:]]
-    mt = fit(five_lorentzians(offsets, parameters), offsets)["mt_amplitude"]
+    mt = fit(five_lorentzians(offsets, parameters), offsets, mhz)["mt_amplitude"]
     assert np.percentile(mt, [5, 95]) == pytest.approx([0.15, 0.15], rel=0.1)
+
+
+def test_a_short_3t_scan_gives_the_noe_and_mt_of_a_whole_one():
+    generator = np.random.default_rng(0)
+    scan, _ = simulate_subject(
+        "a", generator, shape=(16, 20, 1), noise=0.003, protocol="deepcest_3t"
+    )
+    series = scan.series[0]
+    frames, offsets = series.signal.numpy()[:, None, None], series.offsets_ppm.numpy()
+    near = (abs(offsets) <= 8) | (offsets == -300)
+    whole, short = fit(frames, offsets, 123.26), fit(frames[..., near], offsets[near], 123.26)
+    assert whole.pools == PRESETS["four_pool_3t"]
+    for name in ("noe_amplitude", "mt_amplitude"):
+        assert np.nanmedian(short[name]) == pytest.approx(np.nanmedian(whole[name]), rel=0.12)
 
 
 def test_a_phantom_without_mt_keeps_its_free_widths():
@@ -114,7 +130,7 @@ def test_the_first_usable_scan_of_a_run_sets_the_widths_for_all():
 
 def test_a_later_scan_that_free_widths_would_fail_is_refused():
     assert choose(five_lorentzians(), five_lorentzians(), frequency_mhz=None) == PRESET
-    with pytest.raises(InputError, match=r"MT takes over.*`frequency_mhz`"):
+    with pytest.raises(InputError, match=r"MT cannot be told.*`frequency_mhz`"):
         choose(five_lorentzians(), simulated_rat(), frequency_mhz=None)
 
 
