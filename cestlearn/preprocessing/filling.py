@@ -46,8 +46,7 @@ def _weights(offsets_ppm: Values, wanted_ppm: float) -> Values | None:
     gap = np.abs(offsets_ppm - wanted_ppm).min()
     if inside != wanted_ppm and gap > _MAX_GAP_PPM / 3 and abs(inside) < _FLAT_PPM:
         return None
-    if abs(wanted_ppm) <= _SOLUTES_PPM:
-        return np.array(sample_weights(offsets_ppm)(inside)) if gap <= _MAX_GAP_PPM else None
-    # The broad line of MT is nearly straight over the logarithm of the offset.
-    places = np.arcsinh(offsets_ppm)
-    return np.array([np.interp(np.arcsinh(inside), places, unit) for unit in np.eye(len(places))])
+    if abs(wanted_ppm) <= _SOLUTES_PPM and gap > _MAX_GAP_PPM:
+        return None
+    # Far from water the samples thin out, and MT is smooth over the logarithm of the offset.
+    return np.array(sample_weights(3 * np.arcsinh(offsets_ppm / 3))(3 * np.arcsinh(inside / 3)))

@@ -201,9 +201,11 @@ def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) ->
     at_zero = offsets_ppm[~is_m0] == 0
     if len(frames) == 0 or at_zero.all():
         return
-    brightness = (frames[:, at_zero] / frames[:, ~at_zero].amax(dim=1, keepdim=True)).median(dim=0)
-    numbers = ((~is_m0).nonzero()[at_zero, 0] + 1)[brightness.values > 0.9].tolist()
-    if numbers:
+    brightness = (frames / frames[:, ~at_zero].amax(dim=1, keepdim=True)).median(dim=0).values
+    numbers = ((~is_m0).nonzero()[at_zero, 0] + 1)[brightness[at_zero] > 0.9].tolist()
+    beside = brightness[~at_zero & (offsets_ppm[~is_m0].abs() <= 0.3)]
+    is_off_resonance = len(beside) > 0 and beside.min() > 0.8
+    if numbers and not is_off_resonance:
         raise InputError(
             f"frame {numbers[0]} is listed at 0 ppm but is not saturated. If it is an M0 frame, "
             "list it as -300 ppm, or name it with `m0_frames`."

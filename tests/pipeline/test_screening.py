@@ -171,7 +171,7 @@ def test_a_whole_scan_off_resonance_needs_its_b0_map():
     frames = images(FRAMES, b0=1.5)
     with pytest.raises(InputError, match=r"water dip is at 1\.5 ppm.*B0 map"):
         fit(frames, FRAMES)
-    maps = fit(frames, FRAMES, b0_map=np.full((8, 8, 1), 1.5))
+    maps = fit(frames, FRAMES, b0_map=np.full((8, 8, 1), 1.5), b0_map_unit="ppm")
     assert amplitudes(maps) == pytest.approx([0.05, 0.1, 0.1], abs=0.004)
 
 
