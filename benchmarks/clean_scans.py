@@ -3,10 +3,12 @@
 Run `python -m benchmarks.clean_scans [SCANS_PER_PROTOCOL] [SEED]` from the repository's root.
 """
 
+import io
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import redirect_stderr
 from typing import Any
 
 import nibabel
@@ -15,7 +17,6 @@ import torch
 
 import cestlearn
 from cestlearn import ExchangingPool, Tissue
-from cestlearn.core import progress
 from cestlearn.simulation.noise import add_noise
 from cestlearn.simulation.protocols import PROTOCOLS
 from cestlearn.simulation.subjects import simulate_subject
@@ -142,7 +143,7 @@ def count(title: str, cases: Iterator[Case]) -> None:
 
 def main(per_protocol: int = 200, seed: int = 0) -> None:
     warnings.simplefilter("ignore", cestlearn.CestWarning)
-    with progress.silenced():
+    with redirect_stderr(io.StringIO()):
         if FOLDER.is_dir():
             count("measured", measured())
         for protocol in PROTOCOLS:

@@ -18,6 +18,7 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.protocol import list_offsets, match_offsets
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.core.status import Status, blank_failed, first_failure, flag
+from cestlearn.core.tensors import some_rows
 from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
 from cestlearn.preprocessing.b1 import correct_b1
 from cestlearn.preprocessing.denoising import denoise_pca
@@ -28,6 +29,7 @@ from cestlearn.preprocessing.wassr import wassr_shift
 
 _B0_DISAGREEMENT_PPM = 0.1
 _MUCH_RINGING = 0.2
+_VOXELS_FOR_THE_DIP = 10_000
 _NARROW_DIP = 0.6
 """Beside a narrow dip, at ±1.5 ppm, Z is back at this share of its top."""
 
@@ -158,7 +160,8 @@ def _correct_b0(
         status = first_failure(level.status, b0_map_status(shift))
         usable = status == Status.OK
         usable &= ~rings(level.z, level.offsets_ppm, usable)
-        _compare_with_dip(level.z[usable], level.offsets_ppm, shift[usable], from_wassr)
+        some = some_rows(usable.nonzero()[:, 0], _VOXELS_FOR_THE_DIP)
+        _compare_with_dip(level.z[some], level.offsets_ppm, shift[some], from_wassr)
     z = apply_shift(level.z, level.offsets_ppm, shift.masked_fill(status != Status.OK, 0))
     return replace(level, z=z, status=status), shift
 
