@@ -69,8 +69,10 @@ def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
         )
         parser.set_defaults(spell=_with_overrides)
 
-    parser = add_command("compare", "gather runs and sweeps into one table and report", _compare)
-    parser.add_argument("folders", nargs="+", type=user_path, metavar="DIR", help="runs or sweeps")
+    parser = add_command("compare", "set runs, sweeps or folders of fit side by side", _compare)
+    parser.add_argument(
+        "folders", nargs="+", type=user_path, metavar="DIR", help="runs, sweeps or fits"
+    )
     add_options(parser, "out overwrite")
 
 
@@ -167,6 +169,7 @@ def _launch_folds(job: Job) -> None:
 
 def _compare(folders: list[Path], **keywords: Any) -> Iterator[Outcome]:
     output = take_settings(RunOutput, keywords)
+    from cestlearn.analyses.fits import run as fits
     from cestlearn.experiments import gather
 
-    yield gather.run(folders, output)
+    yield (fits if any(map(fits.holds_maps, folders)) else gather).run(folders, output)
