@@ -27,6 +27,7 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.fit_speed
 	$(BIN)/python -m benchmarks.command_speed
+	$(BIN)/python -m benchmarks.viewer_speed
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.kale_speed
 	$(BIN)/python -m benchmarks.path_speed
@@ -35,5 +36,6 @@ bench: install
 	$(BIN)/python -m benchmarks.measured_strokes
 	$(BIN)/python -m benchmarks.measured_rats
 	$(BIN)/python -m benchmarks.interval_coverage
+	$(BIN)/python -m benchmarks.pool_tradeoff
 	$(BIN)/python -m benchmarks.motion_accuracy
 	$(BIN)/python -m benchmarks.simulator_accuracy

@@ -14,10 +14,15 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
+def in_notebook() -> bool:
+    """Tell whether this code runs in a notebook's kernel."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
 def bar(description: str, total: int, unit: str) -> "tqdm[Any]":
     """Open a progress bar, which stays hidden in a log."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    hidden = False if hasattr(shell, "kernel") else None  # A notebook is no terminal to tqdm.
+    hidden = False if in_notebook() else None  # A notebook is no terminal to tqdm.
     return tqdm(desc=description, total=total, unit=unit, leave=False, disable=hidden)
 
 
