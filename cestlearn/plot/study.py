@@ -125,10 +125,11 @@ def _draw(
     for column, own in enumerate(each):
         values[list(map(individuals.index, own)), column] = [one.value for one in own.values()]
     if len(individuals) > 1:
-        spread = np.linspace(-0.3, 0.3, len(individuals))[:, None] * room + np.append(x, np.nan)
+        beside = np.linspace(-0.4, -0.15, len(individuals))[:, None]
+        spread = beside * room + np.append(x, np.nan)
         style = "o-" if joined else "o"
         axes.plot(
-            spread.ravel(), values.ravel(), style, color=colour, ms=3, lw=0.5, alpha=0.45, mew=0
+            spread.ravel(), values.ravel(), style, color=colour, ms=4, lw=0.5, alpha=0.55, mew=0
         )
     ends = [(mean.ci_low, mean.ci_high, np.nan) for mean in means]
     if not study.has_replicates:
