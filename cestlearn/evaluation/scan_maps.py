@@ -24,7 +24,7 @@ from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSummary, summarise_regions
 from cestlearn.physics.signal_model import SignalModel
 
-STATUS = "status"
+STATUS, B1_MAP = "status", "b1_map"
 _VOXELS_PER_BATCH = 8192
 
 
@@ -83,7 +83,17 @@ class ScanMaps:
     def by_name(self) -> dict[str, Tensor]:
         """Every map (n_voxels,) by its name. The status is `parameters.status`."""
         groups = (self.parameters, *self.derived)
-        return {name: values for group in groups for name, values in group.by_name.items()}
+        maps = {name: values for group in groups for name, values in group.by_name.items()}
+        return maps if self.b1_map is None else maps | {B1_MAP: self.b1_map}
+
+    @cached_property
+    def measured(self) -> dict[str, Tensor]:
+        """The maps that regions have values for: all but the clusters, and a B1 map if given."""
+        maps = {name: values for name, values in self.by_name.items() if name != "clusters"}
+        b1_map = maps.get(B1_MAP, self.quality.maps.get(B1_MAP) if self.quality else None)
+        if b1_map is not None:
+            maps[B1_MAP] = b1_map.float().masked_fill(~self.parameters.usable, torch.nan)
+        return maps
 
     @property
     def derived(self) -> list[ParameterMaps]:
@@ -143,8 +153,7 @@ class ScanMaps:
         """The statistics of each map's voxels in each region, which need no fit."""
         if self.stored_summaries:
             return list(self.stored_summaries)
-        measured = {name: values for name, values in self.by_name.items() if name != "clusters"}
-        return list(summarise_regions(self.subject, measured, self.region_voxels))
+        return list(summarise_regions(self.subject, self.measured, self.region_voxels))
 
     @property
     def region_summaries(self) -> list[RegionSummary]:
@@ -165,7 +174,6 @@ class ScanMaps:
 
     @property
     def quoted_names(self) -> tuple[str, ...]:
-        """The maps that reports quote by region: the pools, and the contrasts at one offset."""
-        contrasts = self.contrasts.names if self.contrasts else ()
-        pools = amplitude_names(self.parameters.names)
-        return (*pools, *(n for n in contrasts if n.endswith("ppm"))) or self.parameters.names
+        """The maps that reports quote by region: pools, contrasts at one offset and WASABI's B1."""
+        others = (name for name in self.by_name if name.endswith("ppm") or name == B1_MAP)
+        return (*amplitude_names(self.parameters.names), *others) or self.parameters.names

@@ -12,7 +12,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.evaluation.metrics import flagged_share
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.region_pairs import region_differences
-from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.scan_maps import B1_MAP, ScanMaps
 from cestlearn.evaluation.study import ScanValues, Study
 from cestlearn.io.label_names import write_label_names
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
@@ -42,7 +42,7 @@ from cestlearn.report.tables import Table, median_table
 from cestlearn.settings.scans import Output
 
 GROUPS, DIFFERENCES = "groups.csv", "region_differences.csv"
-LABELS, M0, B1_MAP = "region_labels", "m0", "b1_map"
+LABELS, M0 = "region_labels", "m0"
 CORRECTED, FITTED, DIFFERENCE = "corrected_spectra", "fitted_spectra", "ld_spectra"
 SPECTRA_OFFSETS = "spectra_offsets.txt"
 
@@ -164,6 +164,7 @@ def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> Sequence
         write_offsets(folder / "ld_offsets.txt", maps.corrected.offsets_ppm)
     if save_spectra:
         write_image(folder / f"{CORRECTED}.nii.gz", maps.spectra.z, grid)
-        write_image(folder / f"{FITTED}.nii.gz", maps.fitted, grid)
+        if maps.model_spectra is not None or (maps.pools and maps.pools.has_formula):
+            write_image(folder / f"{FITTED}.nii.gz", maps.fitted, grid)
         write_offsets(folder / SPECTRA_OFFSETS, maps.spectra.offsets_ppm)
     return maps.voxel_summaries

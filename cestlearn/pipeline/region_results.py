@@ -70,7 +70,7 @@ class _Scan:
 
     @staticmethod
     def of(maps: ScanMaps, spectra: Spectra | None) -> "_Scan":
-        values = np.hstack([group.values.numpy() for group in (maps.parameters, *maps.derived)])
+        values = torch.column_stack(list(maps.measured.values())).numpy()
         z = spectra.z.numpy() if spectra else None
         neighbours = Neighbours(maps.grid.mask.numpy(), maps.parameters.usable.numpy(), z)
         labels = torch.zeros(len(values)) if maps.labels is None else maps.labels
@@ -134,7 +134,7 @@ def _result(
     counts, means, errors = map(np.array, zip(*map(scan.means, groups), strict=True))
     estimates = {
         name: _combined(counts[:, column], means[:, column], errors[:, column])
-        for column, name in enumerate(maps.by_name)
+        for column, name in enumerate(maps.measured)
     }
     sizes = np.array([len(group) for group in groups])
     if model and (model.can_refit or not model.has_formula):

@@ -15,7 +15,7 @@ from cestlearn.core.status import Status
 from cestlearn.core.study_columns import split_repeat
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
 from cestlearn.evaluation.regions import results_of
-from cestlearn.evaluation.scan_maps import STATUS
+from cestlearn.evaluation.scan_maps import B1_MAP, STATUS
 from cestlearn.io.arrays import read_array
 from cestlearn.io.label_names import read_label_names
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
@@ -110,8 +110,8 @@ def _read(
         maps["corrected"] = Spectra(rows(map_folders.CORRECTED), offsets_ppm, status)
     if map_folders.DIFFERENCE in others:
         maps["difference_spectra"] = rows(map_folders.DIFFERENCE)
-    if map_folders.B1_MAP in others:
-        maps["b1_map"] = rows(map_folders.B1_MAP)
+    if B1_MAP in others:
+        maps["b1_map"] = rows(B1_MAP)
     if map_folders.LABELS in others:
         maps["labels"] = rows(map_folders.LABELS).long()
         maps["label_names"] = read_label_names(folder / f"{map_folders.LABELS}{_ENDING}")
@@ -145,7 +145,7 @@ def _stored_regions(root: Path, subject: str, pools: SignalModel | None) -> dict
 def _group_of(name: str, pools: SignalModel | None, names: list[str]) -> str:
     """Return the field of `Maps` that holds an image, or "" for one that is no map."""
     spectra = (map_folders.CORRECTED, map_folders.FITTED, map_folders.DIFFERENCE)
-    if name in (STATUS, map_folders.LABELS, map_folders.M0, map_folders.B1_MAP, *spectra):
+    if name in (STATUS, map_folders.LABELS, map_folders.M0, B1_MAP, *spectra):
         return ""
     if pools is None:
         is_sd = name.endswith("_sd") and name.removesuffix("_sd") in names

@@ -1,8 +1,8 @@
 """One slice of every scan of a study, with one colour scale for each map."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -34,26 +34,32 @@ def thumbnails_of(maps: ScanMaps, names: Sequence[str] = ()) -> Thumbnails | Non
     # Labels that fill the mask would only trace its edge.
     outlined = None if labelled is None or labelled.all() else slicer.plane(labelled.float()) == 1
     panels = {
-        name: replace(slicer.panel(maps.by_name[name], Scale((0, 1))), outlined=outlined)
+        name: replace(slicer.panel(maps.measured[name], Scale((0, 1))), outlined=outlined)
         for name in names or maps.quoted_names
-        if name in maps.by_name
+        if name in maps.measured
     }
     return Thumbnails(maps.subject, panels, slicer.orientation)
 
 
 def scan_mosaics(
-    scans: Sequence[Thumbnails], titles: Sequence[str], names: Sequence[str]
+    scans: Sequence[Thumbnails], titles: Sequence[str], names: Sequence[str], together: int = 1
 ) -> Iterator[Figure]:
-    """Draw a few scans as one figure with a row for each map, and many as a figure for each."""
+    """Draw a few scans as one figure with a row for each map, and many map by map.
+
+    A row then ends after a multiple of `together` scans, such as one subject's time points.
+    """
     rows = {name: _on_one_scale(scans, titles, name) for name in names}
     if len(scans) <= PER_ROW:
         untitled = [[replace(panel, title="") for panel in row] for row in rows.values()]
         yield map_grid(untitled, titles, list(map(short_name, names)), side=180)
         return
-    length = math.ceil(len(scans) / math.ceil(len(scans) / PER_ROW))
+    length = PER_ROW - PER_ROW % together if together <= PER_ROW else PER_ROW
     for name, row in rows.items():
         wrapped = [row[first : first + length] for first in range(0, len(row), length)]
-        yield map_grid(wrapped, row_labels=[short_name(name)] * len(wrapped), side=130)
+        # In one grid, the colour bar of a short last row would push the columns apart.
+        for _, alike in groupby(wrapped, key=len):
+            part = list(alike)
+            yield map_grid(part, row_labels=[short_name(name)] * len(part), side=130)
 
 
 def _on_one_scale(scans: Sequence[Thumbnails], titles: Sequence[str], name: str) -> list[Panel]:

@@ -76,7 +76,7 @@ def _charts(
     _add_room(figure, 18 * ((len(series) - 1) // n_columns), room_below)
     steps = np.diff(np.unique(places))
     room = (steps.min() if len(steps) else 1) * (0.25 if joined else 0.8) / len(series)
-    for axes, name in zip(charts, names, strict=True):
+    for column, (axes, name) in enumerate(zip(charts, names, strict=True)):
         for number, (label, cells) in enumerate(series.items()):
             x = places + room * (number - (len(series) - 1) / 2)
             own = [(*cell, name) for cell in cells]
@@ -84,7 +84,8 @@ def _charts(
         if any(cells[0][2] in study.pairs for cells in series.values()):
             axes.axhline(0, color="#999999", lw=0.8, zorder=0)
         set_title(axes, name)
-        axes.set_ylabel(unit_label(name), size=FONT_SIZE)
+        if column % per_row == 0 or unit_label(name) != unit_label(names[column - 1]):
+            axes.set_ylabel(unit_label(name), size=FONT_SIZE)
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.tick_params(labelsize=FONT_SIZE)
         axes.ticklabel_format(axis="y", style="plain", useOffset=False)

@@ -110,7 +110,7 @@ def _labels_on_anatomy(maps: ScanMaps, labels: torch.Tensor) -> Figure:
 def _anatomy(maps: ScanMaps, slicer: Slicer) -> Panel:
     """Return M0 in grey or, if the scan came normalised and M0 is flat, the first quoted map."""
     name = maps.quoted_names[0]
-    values = maps.by_name[name]
+    values = maps.measured[name]
     if maps.m0 is not None and maps.m0[maps.grid.mask].nanmedian() > 2:
         name, values = "M0", maps.m0[maps.grid.mask].float()
     return slicer.panel(values, Scale(value_range(values), "gray", ticks={}), name)

@@ -64,7 +64,8 @@ def _maps_section(study: Study, thumbnails: Sequence[Thumbnails]) -> Iterator[Se
     if len(shown) < len(thumbnails):
         text += f" These are the first {len(shown)} of {len(thumbnails)} scans."
     titles = [_title(study, scans[one.subject]) for one in shown]
-    yield Section("Maps", text, images=list(map(embed, scan_mosaics(shown, titles, names))))
+    figures = scan_mosaics(shown, titles, names, together=len(study.times))
+    yield Section("Maps", text, images=list(map(embed, figures)))
 
 
 def _title(study: Study, scan: ScanValues) -> str:

@@ -20,7 +20,8 @@ def format_share(share: float, digits: int = 0) -> str:
 
 def median_table(scan: ScanMaps) -> Table:
     """Return one row with the count of voxels that have values, and the headline maps' medians."""
-    maps, shown = scan.parameters, scan.headline_names
+    asymmetries = (name for name in scan.by_name if name.startswith("mtr_asym"))
+    maps, shown = scan.parameters, list(dict.fromkeys([*scan.headline_names, *asymmetries]))
     medians = [format_number(float(scan.by_name[name].nanmedian()), ".4f") for name in shown]
     voxels = f"{int(maps.usable.sum())} of {len(maps.status)}"
     return [["subject", "voxels", *map(short_name, shown)], [scan.subject, voxels, *medians]]
