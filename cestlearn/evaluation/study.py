@@ -34,6 +34,7 @@ class ScanValues:
     """The same for each region minus its other side."""
     quoted_names: Sequence[str] = ()
     predicted: bool = False
+    has_pools: bool = True
 
     @classmethod
     def of(cls, maps: ScanMaps) -> Self:
@@ -44,7 +45,9 @@ class ScanValues:
             estimate = Estimate(row.difference, row.difference_se)
             differences.setdefault(row.name, {})[row.map] = estimate
         names, predicted = maps.quoted_names, maps.pools is None
-        return cls(maps.subject, maps.study_columns, regions, differences, names, predicted)
+        has_pools = any(name.endswith("_amplitude") for name in names)
+        columns = maps.study_columns
+        return cls(maps.subject, columns, regions, differences, names, predicted, has_pools)
 
 
 @dataclass(frozen=True)

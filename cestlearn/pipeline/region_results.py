@@ -137,7 +137,7 @@ def _result(
         for column, name in enumerate(maps.measured)
     }
     sizes = np.array([len(group) for group in groups])
-    if model and (model.can_refit or not model.has_formula):
+    if model:
         estimates |= _fitted_estimates(maps, model, groups, [fit for _, fit in fits])
     if not spectra:
         return RegionResult(len(rows), estimates)

@@ -96,7 +96,9 @@ def _read(
 
     pools = stored_model(config["pool_table"]) if "pool_table" in config else None
     status, groups = rows(STATUS), dict[str, list[str]]()
+    regions = _stored_regions(root, subject, pools)
     order = [*pools.map_names, B0_SHIFT] if pools else []
+    order += dict.fromkeys(row.map for row in regions.get("stored_summaries", ()))
     for name in sorted(names, key=lambda name: [*order, name].index(name)):
         groups.setdefault(_group_of(name, pools, names), []).append(name)
     others = groups.pop("", [])
@@ -120,7 +122,7 @@ def _read(
         maps["stored_m0"] = torch.from_numpy(np.ascontiguousarray(m0)).reshape(mask.shape)
     if map_folders.FITTED in others and pools and not pools.has_formula:
         maps["model_spectra"] = rows(map_folders.FITTED)
-    maps |= _stored_regions(root, subject, pools)
+    maps |= regions
     if pools:
         method = FIT_METHODS.get(config["targets"]["method"])
         maps["shares_voxels"] = bool(method and method.shares_voxels)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from cestlearn.plot.labels import short_name
 from cestlearn.plot.slices import Slicer, style_of, unit_label
 
 PER_ROW = 8
+_FEW = 6
+"""Up to this many panels of several maps, with their colour bars, share a row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,11 @@ def scan_mosaics(
     A row then ends after a multiple of `together` scans, such as one subject's time points.
     """
     rows = {name: _on_one_scale(scans, titles, name) for name in names}
+    if (per_row := _FEW // max(len(scans), 2)) > 1:
+        titled = [[replace(p, title=f"{short_name(n)}\n{p.title}") for p in rows[n]] for n in rows]
+        parts = (titled[first : first + per_row] for first in range(0, len(titled), per_row))
+        yield map_grid([list(chain(*part)) for part in parts], side=180)
+        return
     if len(scans) <= PER_ROW:
         untitled = [[replace(panel, title="") for panel in row] for row in rows.values()]
         yield map_grid(untitled, titles, list(map(short_name, names)), side=180)
@@ -63,7 +70,8 @@ def scan_mosaics(
 
 
 def _on_one_scale(scans: Sequence[Thumbnails], titles: Sequence[str], name: str) -> list[Panel]:
-    blank = Panel(np.full((2, 2), np.nan), Scale((0, 1)))
+    some = next(panel for scan in scans for panel in scan.panels.values())
+    blank = replace(some, pixels=np.full_like(some.pixels, np.nan), outlined=None)
     panels = [scan.panels.get(name, blank) for scan in scans]
     values = np.concatenate([panel.pixels.ravel() for panel in panels])
     finite = torch.from_numpy(np.append(values[np.isfinite(values)], np.nan))

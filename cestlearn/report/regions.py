@@ -12,6 +12,7 @@ from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.region_pairs import region_differences
 from cestlearn.evaluation.regions import Estimate, RegionResult
 from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.study import ScanValues
 from cestlearn.plot.colours import colours_of
 from cestlearn.plot.grid import Panel, Scale, map_grid
 from cestlearn.plot.labels import short_name
@@ -20,12 +21,12 @@ from cestlearn.plot.slices import Slicer, value_range
 from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table
 
-FITTED = (
+_FITTED = (
     "The pools' values come from fits of mean spectra, so noise does not raise them as it raises "
     "the mean of a map. A pool is detected if it stands three times above its noise and the fit's "
     "typical residual. The errors are those of noise, and leave out errors of the model."
 )
-PREDICTED = (
+_PREDICTED = (
     "The values are means of the predicted maps. Their errors are those of noise alone: the "
     "model's own error, which the sd maps show, does not shrink in a mean. Only a fit can say "
     "whether a pool is detected."
@@ -37,7 +38,7 @@ def region_sections(maps: ScanMaps) -> Iterator[Section]:
     """Yield the table of a scan's estimates with its labels, and its regions' spectra."""
     results, names = maps.region_results, maps.quoted_names
     text = f"Estimate ± standard error; '{WHOLE_MASK}' is the whole mask. "
-    text += f"{FITTED if maps.pools else PREDICTED} regions.csv has every map."
+    text += f"{how_estimated(ScanValues.of(maps))} regions.csv has every map."
     images = []
     if maps.labels is not None and maps.labels.any() and maps.grid.is_image:
         text += " Check that the labels lie where you drew them."
@@ -63,6 +64,13 @@ def region_sections(maps: ScanMaps) -> Iterator[Section]:
         yield Section(
             "Region spectra", text, images=[embed(region_spectra(p, width)) for p in parts]
         )
+
+
+def how_estimated(scan: ScanValues) -> str:
+    """Say where a scan's region values come from, and what their errors cover."""
+    if scan.predicted:
+        return _PREDICTED
+    return _FITTED if scan.has_pools else "The values are means, and the errors those of noise."
 
 
 def format_estimate(estimate: Estimate) -> str:

@@ -12,7 +12,7 @@ from cestlearn.plot.labels import short_name
 from cestlearn.plot.scan_mosaic import PER_ROW, Thumbnails, scan_mosaics
 from cestlearn.plot.study import group_chart, time_chart
 from cestlearn.report.page import Section, embed
-from cestlearn.report.regions import FITTED, PREDICTED, format_estimate
+from cestlearn.report.regions import format_estimate, how_estimated
 from cestlearn.report.tables import Table
 
 _MAX_SCANS_DRAWN, _MAX_REGIONS_DRAWN, _MAX_LINES, _MAX_TIME_FIGURES = 48, 16, 6, 4
@@ -36,7 +36,7 @@ def study_sections(
             text += f" The groups are those of the column '{study.group_column}'."
         if has_files:
             text += " groups.csv has every map."
-    kinds = dict.fromkeys(PREDICTED if scan.predicted else FITTED for scan in study.scans)
+    kinds = dict.fromkeys(map(how_estimated, study.scans))
     whole = f"{text} '{WHOLE_MASK}' is the whole mask. {' '.join(kinds)}"
     sections.append(_values_section(study, "Regions", whole, study.regions))
     if study.pairs:
