@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
 from cestlearn.fitting.backends.kmeans import SplitGroups
-from cestlearn.fitting.formulas import solve_formula, solve_step_in_torch
+from cestlearn.fitting.formulas import solve_formula
 from cestlearn.fitting.jacobians import sum_of_squares
 from cestlearn.fitting.restart import limits_with, snap, solve_with_restart
 from cestlearn.fitting.solver import Solution
@@ -127,6 +127,6 @@ def load_backend(name: str, device: torch.device) -> Backend:
     ) -> Solution:
         if model.is_lorentzian:
             return fits.solve(z, offsets, model, limits)
-        return solve_formula(solve_step_in_torch, z, offsets, model, limits)
+        return solve_formula(fits.solve_step, z, offsets, model, limits)
 
     return Backend(solve, fits.batch_size, kmeans.split_groups)

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.fitting import solver
-from cestlearn.fitting.backends.torch_backend import least_squares
-from cestlearn.fitting.jacobians import linearised, sum_of_squares
+from cestlearn.fitting.jacobians import sum_of_squares
 from cestlearn.fitting.stages import Step, steps_of
 from cestlearn.physics.signal_model import SignalModel
 
@@ -36,26 +35,7 @@ def solve_formula(
     for step in steps_of(model, offsets_ppm):
         own = model.without(limits, *step.absent)
         found = solve_step(z[:, step.used], offsets_ppm[step.used], model, step, own)
-        limits[:, 0, step.columns] = found.parameters
+        limits[:, 0, step.columns] = found.parameters.clamp(*limits[:, 1:, step.columns].unbind(1))
         iterations, converged = iterations + found.iterations, converged & found.converged
     cost = sum_of_squares(limits[:, 0], z, offsets_ppm, model)
     return solver.Solution(limits[:, 0].clone(), cost, iterations, converged & cost.isfinite())
-
-
-def solve_step_in_torch(
-    z: Tensor, offsets_ppm: Tensor, model: SignalModel, step: Step, limits: Tensor
-) -> solver.Solution:
-    """Fit one step's parameters with Jacobians from autodiff, or from the model."""
-    derive = linearised(model, offsets_ppm, step.names, limits[:2, 0])
-    columns = torch.tensor(step.columns, device=z.device)
-    start, lower, upper = limits[:, :, columns].unbind(1)
-    return least_squares(
-        lambda point, rows: derive(rows.index_copy(1, columns, point)),
-        z,
-        start,
-        lower,
-        upper,
-        solver.MAX_ITERATIONS,
-        known=limits[:, 0],
-        in_graph=False,  # A formula may copy from the host.
-    )

@@ -16,7 +16,7 @@ from cestlearn.physics.signal_model import WATER, SignalModel
 
 Solve = Callable[[Tensor, Tensor, SignalModel, Tensor | None], Solution]
 
-_AT_BOUND = 1e-5
+_AT_BOUND, _SHARE_OF_RANGE = 1e-5, 1e-3
 _CLEARLY_BETTER = 0.999
 
 
@@ -65,9 +65,11 @@ def limits_with(model: SignalModel, known: Tensor) -> Tensor:
     return limits
 
 
-def snap(parameters: Tensor, *bounds: Tensor) -> Tensor:
+def snap(parameters: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """Move parameters onto a bound that they nearly touch, as the solver only approaches it."""
-    for bound in bounds:
-        close = (parameters - bound).abs() <= _AT_BOUND * bound.abs().clamp_min(1)
+    # A parameter may be tiny throughout, as a semisolid's T2 in seconds is.
+    most = torch.where(lower < upper, _SHARE_OF_RANGE * (upper - lower), torch.inf)
+    for bound in (lower, upper):
+        close = (parameters - bound).abs() <= (_AT_BOUND * bound.abs().clamp_min(1)).minimum(most)
         parameters = torch.where(close, bound, parameters)
     return parameters

@@ -1,5 +1,6 @@
 """The steps in which a signal model is fitted. Most models have one."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,8 @@ class Step(NamedTuple):
     """The parameters that it fits."""
     columns: list[int]
     """Their places in a parameter array."""
+    units: list[float]
+    """What the solver counts them in: 1, or a power of 2 for those with a very short range."""
     used: Tensor
     """The offsets that it fits them to."""
     absent: tuple[str, ...]
@@ -38,5 +41,8 @@ def steps_of(model: SignalModel, offsets_ppm: Tensor) -> list[Step]:
         absent = tuple(pool for pool, name in model.strengths.items() if name in later)
         if names := tuple(name for name in model.free_names if name in stage.parameters):
             columns = [model.columns.index(name) for name in names]
-            steps.append(Step(names, columns, outside(offsets_ppm, stage.exclude_ppm), absent))
+            spans = (model.parameters[name].upper - model.parameters[name].lower for name in names)
+            units = [min(1.0, 2.0 ** math.ceil(math.log2(16 * span))) for span in spans]
+            used = outside(offsets_ppm, stage.exclude_ppm)
+            steps.append(Step(names, columns, units, used, absent))
     return steps

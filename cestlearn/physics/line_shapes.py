@@ -61,9 +61,9 @@ def _value_and_slope(x: Tensor) -> tuple[Tensor, Tensor]:
     low, high = _LOG_RANGE
     step = (high - low) / _N_INTERVALS
     place = (x.abs().clamp(math.exp(low), math.exp(high)).log() - low) / step
-    interval = place.detach().nan_to_num(0).floor().clamp(0, _N_INTERVALS - 1)
+    interval = torch.where(place > 0, place, 0).clamp_max(_N_INTERVALS - 1).floor()  # Also for NaN.
     past = (place - interval) * step
-    a, b, c, d = _spline().to(x)[:, interval.long()]
+    a, b, c, d = (torch.take(row, interval.long()) for row in _spline().to(x))
     return ((a * past + b) * past + c) * past + d, (3 * a * past + 2 * b) * past + c
 
 

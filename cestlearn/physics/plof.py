@@ -208,9 +208,9 @@ PRESETS = {
     # Our own.
     "plof_muscle": Plof(
         {
-            "amide": _peak((1, 0.4, 2), (3.5, 3.3, 3.8)),
-            "phosphocreatine": _peak((0.5, 0.2, 1.2), (2.6, 2.45, 2.8)),
-            "creatine": _peak((0.8, 0.3, 2), (1.95, 1.8, 2.1)),
+            "amide": _peak((1, 0.6, 2), (3.5, 3.3, 3.8)),
+            "phosphocreatine": _peak((0.5, 0.3, 1.2), (2.6, 2.45, 2.8)),
+            "creatine": _peak((0.8, 0.4, 2), (1.95, 1.8, 2.1)),
         },
         peak_windows_ppm=((1.2, 4.6),),
     ),

@@ -78,3 +78,61 @@ def test_presets_and_sources_need_no_large_library():
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic", "torch", "numpy", "nibabel"} & set(loaded)
+
+
+def test_a_file_starts_from_a_preset_and_drops_changes_and_adds_pools():
+    Path("pools.yaml").write_text(
+        """
+        preset: five_pool_7t
+        baseline: 1
+        pools:
+          Amine: null
+          mt: {width: {min: 30}}
+          amide: {centre: 3.5, shape: Gaussian}
+          PCr: {amplitude: {start: 0.01, min: 0, max: 0.2}, width: 0.5, center: 2.6}
+        """
+    )
+    table, preset = load_pools("pools.yaml"), PRESETS["five_pool_7t"]
+    changed = {n: p for n, p in table.parameters.items() if preset.parameters.get(n, p) != p}
+    assert table.pool_names == ("water", "amide", "noe", "mt", "PCr")
+    assert changed == {
+        "baseline": Parameter.fixed(1),
+        "amide_center": Parameter.fixed(3.5),
+        "mt_width": Parameter(30, 30, 100),
+    }
+    assert table.pools[1].shape == "gaussian" and load_pools(pool_mapping(table)) == table
+
+
+@pytest.mark.parametrize("name", ["plof_brain", "plof_muscle"])
+def test_plof_comes_back_from_its_file(name):
+    Path("pools.yaml").write_text(yaml.safe_dump(pool_mapping(name), sort_keys=False))
+    assert load_pools("pools.yaml") == load_pools({"preset": name}) == load_pools(name)
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"preset": "five_pool_7"}, "Did you mean 'five_pool_7t'"),
+        ({"pools": {"amin": None}}, "no pool amin to drop. Did you mean 'amine'"),
+        ({"pools": {"amid": {"width": 1}}}, "no pool amid, and a new pool needs all"),
+        ({"pools": {"mt": {"shape": "gauss"}}}, "Did you mean 'gaussian'"),
+        ({"pools": {"mt": {"gaussian_share": 0.5}}}, "needs 'shape: pseudo_voigt'"),
+        ({"pools": {"mt": {"width": {"mni": 1}}}}, "mt_width has no key 'mni'"),
+        ({"model": "plof"}, "has 'model: lines'"),
+        ({"preset": "plof_brain", "fit_range_ppm": 8}, "fit_range_ppm must be a pair"),
+        ({"preset": "plof_brain", "peak_windows_ppm": [[3, 5]]}, "guanidine at 2 ppm lies outside"),
+        ({"preset": "plof_brain", "background": {"slop": 0}}, "Did you mean 'slope'"),
+        ({"preset": "plof_brain", "pools": {"amide": {"amplitude": 1}}}, "amide has no key"),
+    ],
+)
+def test_doubtful_changes_to_a_preset_are_refused(document, message):
+    with pytest.raises(InputError, match=message):
+        load_pools({"preset": "five_pool_7t"} | document)
+
+
+def test_a_pool_file_runs_no_code():
+    Path("own.py").write_text("open('ran', 'w')")
+    Path("pools.yaml").write_text("model: own.py:Model")
+    with pytest.raises(InputError, match="a pool file runs no code"):
+        load_pools("pools.yaml")
+    assert not Path("ran").exists()

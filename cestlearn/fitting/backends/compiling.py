@@ -1,7 +1,7 @@
 """How the Numba kernels are compiled.
 
 Numba keeps the result beside the source or, in a read-only install, in the user's cache folder.
-It watches only the entry point's file: after an edit to `lanes` or `solver`, touch `numba_*.py`.
+It watches only the entry point's file: after an edit to what that imports, touch `numba_*.py`.
 """
 
 from collections.abc import Callable

@@ -10,6 +10,8 @@ from torch import Tensor
 from cestlearn.core import devices
 from cestlearn.fitting import solver
 from cestlearn.fitting.backends import cuda_graphs
+from cestlearn.fitting.jacobians import linearised
+from cestlearn.fitting.stages import Step
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.signal_model import SignalModel
@@ -66,6 +68,28 @@ def solve(
     model = partial(spectrum_and_jacobian, offsets_ppm=offsets_ppm, table=table)
     start, lower, upper = limits.unbind(1)
     return least_squares(model, z, start, lower, upper, solver.MAX_ITERATIONS)
+
+
+def solve_step(
+    z: Tensor, offsets_ppm: Tensor, model: SignalModel, step: Step, limits: Tensor
+) -> solver.Solution:
+    """Fit one step of any other model, with Jacobians from autodiff or from the model."""
+    derive = linearised(model, offsets_ppm, step.names, limits[:2, 0])
+    columns, units = torch.tensor(step.columns, device=z.device), z.new_tensor(step.units)
+
+    def in_units(point: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        spectra, jacobian = derive(rows.index_copy(1, columns, point * units))
+        return spectra, jacobian.mul_(units[:, None])
+
+    start, lower, upper = (limits[:, :, columns] / units).unbind(1)
+    # A formula may copy from the host, which a CUDA graph cannot.
+    found = least_squares(
+        in_units, z, start, lower, upper, solver.MAX_ITERATIONS, limits[:, 0], in_graph=False
+    )
+    # A formula whose slope is not finite stalls, which is no minimum.
+    hessian = _linearise(in_units, found.parameters, z, limits[:, 0])[0]
+    converged = found.converged & hessian.isfinite().all(dim=(1, 2))
+    return found._replace(parameters=found.parameters * units, converged=converged)
 
 
 @torch.no_grad()
