@@ -7,10 +7,10 @@ import copy
 import functools
 import hashlib
 import io
-import pickle
 import pkgutil
 from contextlib import contextmanager
 
+import cloudpickle
 import pytest
 import torch
 
@@ -79,7 +79,7 @@ def remembered(patch):
         patch.setattr(name, _once(name, pkgutil.resolve_name(name)))
 
 
-class _ByContent(pickle.Pickler):
+class _ByContent(cloudpickle.Pickler):
     """Pickles a tensor as its values. Its own pickle names its address in memory."""
 
     def persistent_id(self, value):

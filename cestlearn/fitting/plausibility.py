@@ -3,6 +3,8 @@
 from cestlearn.core.cautions import caution
 from cestlearn.fitting.result import Fit
 
+_CLEAR_MT, _NARROW_MT_PPM = 0.02, 20.0
+
 
 def check_plausibility(fit: Fit, low_power: bool = True) -> None:
     """Caution about amplitudes on a bound, a pool too broad for the scan, or mirrored offsets."""
@@ -26,6 +28,12 @@ def check_plausibility(fit: Fit, low_power: bool = True) -> None:
                 "the baseline. Do not rely on its maps, or hold the baseline constant in a pool "
                 "file."
             )
+    has_mt = "mt_width" in fit.table.free_names and medians.get("mt", 0) > _CLEAR_MT
+    if has_mt and "noe" in medians and fit["mt_width"].nanmedian() < _NARROW_MT_PPM:
+        caution(
+            f"MT is under {_NARROW_MT_PPM:g} ppm wide in most voxels, so it has probably taken "
+            "over the signal of NOE. Use `pools='auto'`, or fix MT's width in a pool file."
+        )
     has_both = low_power and {"amide", "noe"} <= medians.keys()
     if has_both and medians["amide"] > medians["noe"] and _is_darker_at_amide(fit):
         caution(

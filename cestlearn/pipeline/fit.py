@@ -38,6 +38,7 @@ from cestlearn.pipeline.maps import Maps, MapsOverTime
 from cestlearn.pipeline.pool_choice import PoolChoice
 from cestlearn.pipeline.quality import assess
 from cestlearn.pipeline.scans import LoadedScan, load_time_point
+from cestlearn.pipeline.screening import screen_scan
 from cestlearn.preprocessing.consistency import check_coverage
 from cestlearn.preprocessing.pipeline import Corrected
 from cestlearn.settings.fit_methods import MODEL_KINDS
@@ -79,6 +80,7 @@ def fit_job(request: FitRequest) -> MappingJob:
 
 def _fit(scan: LoadedScan, pools: PoolChoice, wanted: Contrasts) -> Maps:
     reading = scan.request.reading
+    scan = screen_scan(scan, reading)
     levels = normalise_scan(scan, reading)
     pools.choose(scan, levels)
     settings, model = pools.settings, pools.table
@@ -187,7 +189,10 @@ def _common_fields(
         "label_names": scan.label_names,
         "steps": [
             *scan.provenance.steps,
-            *(f"Frame {number} skipped" for number in scan.series[0].skipped),
+            *(
+                f"Frame {number} skipped"
+                for number in getattr(scan.request.reading, "skip_frames", ())
+            ),
             *corrected.steps,
             step,
             *contrasts.notes,

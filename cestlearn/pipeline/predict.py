@@ -24,6 +24,7 @@ from cestlearn.pipeline.mapping import MappingJob
 from cestlearn.pipeline.maps import Maps, MapsOverTime
 from cestlearn.pipeline.quality import assess
 from cestlearn.pipeline.scans import LoadedScan
+from cestlearn.pipeline.screening import screen_scan
 from cestlearn.pipeline.shortened import load_for_model, mark_short_series
 from cestlearn.report.savings import sensitivity_sentences
 from cestlearn.settings.scans import Predicting, Reading
@@ -52,7 +53,7 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
     reading, notes = reading_for(card, request.reading), sensitivity_sentences(model.sensitivity)
 
     def predict(scan: LoadedScan) -> Maps:
-        scan = mark_short_series(scan, reading, model, card)
+        scan = screen_scan(mark_short_series(scan, reading, model, card), reading, fill=True)
         levels = normalise_scan(scan, reading)
         with about(f"{scan.series[0].source} does not suit {name}"):
             card.conditions.joined(Conditions.of(scan))

@@ -28,6 +28,7 @@ from cestlearn.pipeline.conventional import (
     warm_up,
 )
 from cestlearn.pipeline.quality import assess, write_quality
+from cestlearn.pipeline.screening import screen_scan
 from cestlearn.settings.analyses import ClusteringSweep
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.scans import FitSettings
@@ -46,6 +47,7 @@ def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
         for member in progress.each(dataset.members, "Sweeping the clustering", "subject"):
             with cautions_about(member.subject):
                 scan, _ = dataset.scan(member, dataset.reading, targets.b1_ut)
+                scan = screen_scan(scan, dataset.reading)
                 levels = normalise_scan(scan, dataset.reading)
                 qualities.append(assess(scan, levels, dataset.reading.m0_frames))
                 spectra = correct_scan(scan, levels, targets, water).spectra

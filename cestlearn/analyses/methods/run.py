@@ -38,6 +38,7 @@ from cestlearn.pipeline.conventional import (
 from cestlearn.pipeline.derived import difference_maps, difference_of, r_squared_against
 from cestlearn.pipeline.pool_choice import PoolChoice
 from cestlearn.pipeline.quality import assess, write_quality
+from cestlearn.pipeline.screening import screen_scan
 from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.scans import CONTRAST_PPM, FitSettings
@@ -76,6 +77,7 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
         for number, member in enumerate(progress.each(dataset.members, "Comparing", "subject")):
             with cautions_about(member.subject):
                 scan, truth = dataset.scan(member, reading, plain.b1_ut)
+                scan = screen_scan(scan, reading)
                 levels, reference = normalise_scan(scan, reading), {}
                 pools.choose(scan, levels)
                 table = pools.table

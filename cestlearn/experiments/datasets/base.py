@@ -21,6 +21,7 @@ from cestlearn.models.card import ModelCard
 from cestlearn.pipeline.conventional import normalise_scan
 from cestlearn.pipeline.predict import reading_for
 from cestlearn.pipeline.quality import assess
+from cestlearn.pipeline.screening import screen_scan
 from cestlearn.preprocessing.normalisation import plan_of
 from cestlearn.settings.data_sources import DataSource
 from cestlearn.settings.experiments import Experiment
@@ -133,6 +134,7 @@ def _subject(
     protocol: ScanProtocol | None,
     owner: str,
 ) -> Subject:
+    scan = screen_scan(scan, reading, fill=True)
     levels = normalise_scan(scan, reading)
     protocol = protocol or ScanProtocol.of(scan, levels)
     with about(f"{scan.series[0].source}: subject '{scan.subject}' differs from {owner}"):
