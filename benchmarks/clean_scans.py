@@ -130,7 +130,7 @@ def count(title: str, cases: Iterator[Case]) -> None:
     for name, images, offsets, options in cases:
         try:
             steps = cestlearn.fit_scan(images, offsets, pools="none", **options).steps
-            harms = {"with a frame left out": [s for s in steps if "left out" in s.lower()]}
+            harms = {"with a frame left out": [s for s in steps if s.startswith(("Frame", "Left"))]}
             harms["moved"] = [step for step in steps if step.startswith("Motion")]
         except cestlearn.InputError as error:
             harms = {"refused": [str(error)]}

@@ -15,7 +15,7 @@ from cestlearn.preprocessing.smooth_spectrum import nearest_sum, smooth_shapes
 
 _MIN_OFFSETS = 12
 _MIN_MISFIT, _MISFIT_RATIO = 0.004, 3.0
-_MAX_JITTER = 0.1
+_MAX_JITTER = 0.06
 _ANYWAY = "If the list is right, use `order_check=False`."
 _NOE_PPM = (3.0, 3.5, 4.0, 4.7)
 _MIN_NOE, _MIN_MT = 0.015, 0.035
