@@ -23,9 +23,8 @@ def responses(label: str, split: Split, probed: Sequence[tuple[Model, Part]]) ->
     if subject.lesion_maker is None or not probed:
         return
     maker, names = subject.lesion_maker, subject.targets.names
-    shown_maps = [
-        i for i, n in enumerate(names) if n.endswith("_amplitude") or n in maker.contrasts
-    ]
+    tested = (*maker.contrasts, *(names[column] for column in maker.amplitude_columns))
+    shown_maps = [i for i, n in enumerate(names) if n.endswith("_amplitude") or n in tested]
     found = torch.stack([_change_in_maps(model, part) for model, part in probed]).sum(dim=0)
     fitted = torch.stack([part.probe_changes[1] for _, part in probed]).sum(dim=0)
     n_voxels = sum(part.n_probed for _, part in probed)

@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 PEAK_QUANTITIES = ("rate", "width", "center")
 BACKGROUND = {
-    "rate": Parameter(10, 0, 500),
+    "rate": Parameter(10, 0, 100),
     "width": Parameter(0.5, 0.02, 20),
     "constant": Parameter(1, 0.01, 100),
     "slope": Parameter(0, -10, 10),
     "floor": Parameter(0.02, 0, 0.6),
 }
-"""C0 to C3 and the floor."""
+"""C0 to C3 and the floor. C0 is about the R2 of water."""
 FIT_RANGE_PPM = (0.0, 10.0)
 _UNITS = {"rate": "1/s", "constant": "1/s", "slope": "1/s per ppm", "floor": "fraction of M0"}
 _MHZ_PER_T = 42.577

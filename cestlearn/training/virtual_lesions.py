@@ -80,22 +80,29 @@ class LesionMaker:
         return len(self.table.target_names) + len(self.contrasts)
 
     @property
-    def pools(self) -> list[str]:
-        """The names of the pools that lesions change: those with an amplitude map, but water."""
-        model, strengths = self.table, self.table.strengths
+    def strengths(self) -> dict[str, str]:
+        """The pools that lesions change, each with its parameter: the fitted ones, but water.
+
+        In a formula that names no pools, each parameter that may fall to 0 stands for one.
+        """
+        model, free = self.table, self.table.free_names
+        if not model.strengths:
+            return {name: name for name in free if model.parameters[name].lower == 0}
         # A table may call water by another name, but it is always the deepest line at 0 ppm.
         central = [pool for pool, (at, _) in model.windows.items() if abs(at) < _WATER_WITHIN_PPM]
-        water = max(central, key=lambda pool: model.parameters[strengths[pool]].start, default=None)
-        return [
-            p
-            for p, name in strengths.items()
-            if p not in (WATER, water) and name in model.free_names
-        ]
+        water = max(central, key=lambda p: model.parameters[model.strengths[p]].start, default=None)
+        return {p: n for p, n in model.strengths.items() if p not in (WATER, water) and n in free}
+
+    @property
+    def pools(self) -> list[str]:
+        """The names of those pools."""
+        return list(self.strengths)
 
     @property
     def amplitude_columns(self) -> list[int]:
         """The columns of those pools' amplitudes in `y`."""
-        return [self.table.target_names.index(f"{pool}_amplitude") for pool in self.pools]
+        names = (f"{pool}_amplitude" if self.table.strengths else pool for pool in self.pools)
+        return [self.table.target_names.index(name) for name in names]
 
     def random_change(self, y: Tensor, n_copies: int, generator: torch.Generator) -> Change:
         """Draw independent, uniform changes that suit voxels like those of `y`."""
@@ -205,7 +212,7 @@ class LesionMaker:
         `measured` spectrum's R is scaled.
         """
         model, scaled = self.table, parameters.clone()
-        scaled[:, [model.columns.index(model.strengths[p]) for p in self.pools]] *= pools / water
+        scaled[:, [model.columns.index(name) for name in self.strengths.values()]] *= pools / water
         fitted = included(offsets_ppm, model)
         before, after = (
             torch.where(fitted, model.spectrum(one, offsets_ppm), measured)

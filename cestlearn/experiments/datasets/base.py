@@ -147,6 +147,11 @@ def _subject(
     if truth is not None:
         references["truth"] = targets.truth(scan, truth, reading)
     maker = lesion_maker(protocol, scan, targets)
+    if not maker.pools:
+        caution(
+            "The signal model has no pool but water, so there are no virtual lesions, and the "
+            "learned maps can hide a lesion."
+        )
     how = (reading.normalisation, reading.m0_frames)
     return Subject(
         name=scan.subject,
