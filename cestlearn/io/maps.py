@@ -67,10 +67,15 @@ def read_b0_map(
             raise InputError(f"{source}: to convert it to ppm, give the scanner's `frequency_mhz`.")
         shift = shift / (per_hz * frequency_mhz)
     typical = float(shift[shift != 0].abs().nanmedian())
-    if typical > MAX_B0_SHIFT_PPM / 2:
+    if typical > MAX_B0_SHIFT_PPM:
         raise InputError(
             f"{source}: its typical shift is {typical:.3g}, too large for ppm. If the map is in "
             "Hz, add `b0_map_unit='hz'`. A B1 map goes with `b1_map`."
+        )
+    if unit is None and typical > MAX_B0_SHIFT_PPM / 2:
+        raise InputError(
+            f"{source}: its typical shift is {typical:.3g}, which is large for ppm. State its unit "
+            "with `b0_map_unit='ppm'` or `b0_map_unit='hz'`. A B1 map goes with `b1_map`."
         )
     return shift
 

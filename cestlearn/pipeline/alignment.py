@@ -9,6 +9,7 @@ from torch import Tensor
 from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError, listed
 from cestlearn.core.scan import Track
+from cestlearn.io.drawn_on import FrameName
 from cestlearn.io.space import Space
 from cestlearn.pipeline import user_files
 from cestlearn.pipeline.levels import SeriesImages
@@ -52,7 +53,8 @@ def align(
     poses = [STILL] * len(files)
     if can_track(space.shape):
         # A file that serves all repeats may have been made on one that is not chosen.
-        every = any(file.repeat is None for file in files) or (time_point and not files)
+        every = any(file.repeat is None or file.drawn_on for file in files)
+        every |= time_point and not files
         runs = runs_of(levels, reading.m0_frames, skipped, every)
         motion = track_runs(runs, space.voxel_size, time_point and every)
         aligned = replace(aligned, tracks=_tracks(levels, runs, motion, STILL))
@@ -82,18 +84,26 @@ def _places(
 ) -> tuple[Place, list[Place]]:
     """Return the place that the frames are moved to, and the one that each file fits."""
     reference = user_files.place_of(runs, motion, motion.base, runs[motion.base].reference)
-    named = reading.mask_frame and _named_place(runs, motion, reading.mask_frame)
+    named = None
+    if number := reading.mask_frame:
+        repeat_number, frame = divmod(number - 1, runs[0].frames.shape[3])
+        if not (named := user_files.named_place(runs, motion, FrameName(frame, repeat_number))):
+            raise InputError(f"`mask_frame` is {number}, but the scan has no such frame.")
     found, placer = dict[UserFile, Place](), None
-    for repeat in dict.fromkeys(file.repeat for file in files):
-        group = [file for file in files if file.repeat == repeat]
+    for file in files:
+        if named and file.repeat is None:
+            found[file] = named
+        elif file.drawn_on and (place := user_files.named_place(runs, motion, file.drawn_on)):
+            found[file] = place
+    for repeat in dict.fromkeys(file.repeat for file in files if file not in found):
+        group = [file for file in files if file.repeat == repeat and file not in found]
         among = [n for n, run in enumerate(runs) if repeat in (None, run.repeat)]
-        among.sort(key=lambda n: (n != motion.base, not (runs[n].chosen or time_point)))
-        places = user_files.places_of(runs, motion, among)
-        own = user_files.place_of(runs, motion, among[0], runs[among[0]].reference)
+        among.sort(key=lambda n: n != motion.base)
+        likely = [n for n in among if runs[n].chosen or time_point]
+        places = user_files.places_of(runs, motion, likely, [n for n in among if n not in likely])
+        own = user_files.place_of(runs, motion, likely[0], runs[likely[0]].reference)
         apart = motion.apart(torch.stack([place.pose for place in places]), own.pose)
-        if named and repeat is None:
-            found |= dict.fromkeys(group, named)
-        elif apart.max() < user_files.SAME_POSE_VOXELS:
+        if apart.max() < user_files.SAME_POSE_VOXELS:
             found |= dict.fromkeys(group, own)
         else:
             placer = placer or user_files.Placer(
@@ -102,15 +112,6 @@ def _places(
             found |= zip(group, placer.place(group, places), strict=True)
     leader = min(files, key=lambda file: file.repeat is None, default=None)
     return found[leader] if leader else named or reference, [found[file] for file in files]
-
-
-def _named_place(runs: Sequence[Run], motion: Motion, number: int) -> Place:
-    """Return the place of a frame that counts from 1 through the lowest B1 level's repeats."""
-    repeat, frame = divmod(number - 1, runs[0].frames.shape[3])
-    for index, run in enumerate(runs):
-        if (run.level, run.repeat) == (0, repeat):
-            return user_files.place_of(runs, motion, index, frame)
-    raise InputError(f"`mask_frame` is {number}, but the scan has no such frame. Count from 1.")
 
 
 def _moved_to(
@@ -138,7 +139,8 @@ def _moved_to(
         levels.append(replace(level, stack=stack, m0=moved(m0) if m0 else None))
     tracks = [replace(t, has_moved=touched) for t in _tracks(levels, runs, motion, target.pose)]
     if not touched:
-        return replace(aligned, tracks=tracks)
+        step = f"The maps lie on {target.name}"
+        return replace(aligned, tracks=tracks, steps=[*aligned.steps, step])
     step = f"Motion of {_largest(tracks)} corrected, to {target.name}"
     return Aligned(levels, aligned.skipped, tracks, left_view, [*aligned.steps, step])
 

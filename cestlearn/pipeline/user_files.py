@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.regridding import Kind
+from cestlearn.io.drawn_on import FrameName, read_drawn_on
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.sources import Source, short_name
 from cestlearn.io.space import Space
@@ -34,6 +35,8 @@ class UserFile:
     """(x, y, z, n), where only a series has several."""
     repeat: int | None = None
     """The repeat that it was made for, counted from 0, or None if it serves all."""
+    drawn_on: FrameName | None = None
+    """The frame that its sidecar names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +56,15 @@ def read_user_files(files: SubjectFiles, space: Space, n_repeats: int) -> list[U
     found = []
     drawn: list[tuple[Source | None, Kind]] = [(files.labels, "labels"), (files.mask, "mask")]
     for source, kind in drawn:
-        volumes = space.volumes(source, kind, n_repeats).split(1, dim=3) if source else ()
-        for repeat, volume in enumerate(volumes):
-            found.append(UserFile(source or "", kind, volume, repeat if len(volumes) > 1 else None))
+        if source is None:
+            continue
+        volumes = space.volumes(source, kind, n_repeats).split(1, dim=3)
+        frames = read_drawn_on(source, len(volumes))
+        # One image that is only copied for each repeat cannot follow a subject that moves.
+        if len(set(frames)) == 1 and all(torch.equal(one, volumes[0]) for one in volumes[1:]):
+            found.append(UserFile(source, kind, volumes[0], None, frames[0]))
+        else:
+            found += [UserFile(source, kind, one, n, frames[n]) for n, one in enumerate(volumes)]
     maps = [files.t1_map, *(s.b0_map for s in files.series), files.b1_map, files.b1_readout_map]
     for source in dict.fromkeys(filter(None, maps)):
         found.append(UserFile(source, "values", space.volumes(source, "values")))
@@ -65,21 +74,29 @@ def read_user_files(files: SubjectFiles, space: Space, n_repeats: int) -> list[U
 def place_of(runs: Sequence[Run], motion: Motion, index: int, frame: int) -> Place:
     """Return the place of a frame, counted from 0, of the run `index`."""
     run = runs[index]
-    name = "the M0 image" if run.offsets_ppm is None else f"frame {frame + 1}"
-    if any(other.repeat for other in runs):
-        name += f" of repeat {run.repeat + 1}"
-    if run.level:
-        name += f" at B1 level {run.level + 1}"
+    name = FrameName(frame, run.repeat, run.level, run.offsets_ppm is None)
     usual = frame in (0, run.reference) or bool(run.is_m0[frame])
-    return Place(motion.courses[index].poses[frame], name, usual)
+    return Place(motion.courses[index].poses[frame], name.text(any(r.repeat for r in runs)), usual)
 
 
-def places_of(runs: Sequence[Run], motion: Motion, among: Sequence[int]) -> list[Place]:
-    """List the distinct poses of the runs `among`, starting with the first one's first frame."""
+def named_place(runs: Sequence[Run], motion: Motion, name: FrameName) -> Place | None:
+    """Return the place of a frame, or None if the runs have no such frame."""
+    for index, run in enumerate(runs):
+        same = name[1:] == (run.repeat, run.level, run.offsets_ppm is None)
+        if same and 0 <= name.frame < run.frames.shape[3]:
+            return place_of(runs, motion, index, name.frame)
+    return None
+
+
+def places_of(
+    runs: Sequence[Run], motion: Motion, likely: Sequence[int], unlikely: Sequence[int]
+) -> list[Place]:
+    """List the distinct poses of some runs, starting with the first `likely` one's first frame."""
     every = [
-        place_of(runs, motion, index, frame)
-        for index in among
+        replace(place, usual=place.usual and index in likely)
+        for index in (*likely, *unlikely)
         for frame in runs[index].kept.nonzero()[:, 0].tolist()
+        for place in [place_of(runs, motion, index, frame)]
     ]
     every.sort(key=lambda place: not place.usual)
     poses, radius = torch.stack([place.pose for place in every]), STILL_VOXELS

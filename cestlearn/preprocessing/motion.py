@@ -101,8 +101,8 @@ class Tracker:
         limits = self._reference.coarseness[:, None] * self._still * 0.6
         unsettled = self._exceeds(scale_steps, scale_errors, limits) | errors.isinf()
         may_have_moved = bool((bright & unsettled).any())
-        if may_have_moved and self._normalised:
-            # Most normalised frames are too plain to register, so a few decide for all.
+        if may_have_moved and not self._has_strong_anatomy:
+            # Such frames are mostly too plain to register, so a few decide for all.
             some = _spread(bright & unsettled, self.length(steps))
             poses, errors_of_some = self._reference.locate(frames[..., some])
             found = steps_of(poses)
@@ -126,22 +126,28 @@ class Tracker:
             unlike = self._unlike(frames, offsets_ppm, unlike & ~clear, pose_of(steps), 0.5)
         return Track(name, steps, self.length(steps), measured, unlike, moved)
 
+    @property
+    def _has_strong_anatomy(self) -> bool:
+        return not self._normalised and self._detail.strength > _STRONG_DETAIL
+
     def _confirms(self, frames: Tensor, steps: Tensor, displaced: Tensor) -> bool:
-        """Say whether moving one of the `displaced` frames back restores the fine detail.
+        """Say whether moving the `displaced` frames back restores the fine detail.
 
         Strong anatomy needs no such proof, since shading cannot outweigh it.
         """
         if not displaced.any() or self._detail.strength < _FAINT_DETAIL:
             return False
-        if self._detail.strength > _STRONG_DETAIL and not self._normalised:
+        if self._has_strong_anatomy:
             return True
+        proofs = 0.0
         for number in _spread(displaced, self.length(steps)):
             frame = Detail(frames[..., number].where(self._shown, torch.nan), self._voxel_size)
             before, after = self._detail.matches(frame, [STILL, pose_of(steps[number, None])[0]])
             as_strong = 0.5 < frame.strength / self._detail.strength < 2
             if as_strong and after > 0.6 and after - before > max(0.25 * (1 - before), 0.01):
-                return True
-        return False
+                # Smooth noise can match a little by chance, but hardly in two frames.
+                proofs += 1 if after > 0.85 else 0.5
+        return proofs >= 1
 
     def _unlike(
         self,

@@ -1,6 +1,7 @@
 """Frames, repeats, masks and maps end up in one pose, and a still subject is not touched."""
 
 from functools import cache
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.ndimage import binary_erosion
 
 import cestlearn
 from cestlearn import InputError
+from cestlearn.io.drawn_on import write_drawn_on
 from references import measured
 from references.tumour_slice import (
     AMIDE,
@@ -118,6 +120,27 @@ def test_labels_and_masks_for_each_repeat(choice):
         np.testing.assert_array_equal(one.mask[..., 0], mask[..., number] > 0)
     with pytest.raises(InputError, match="one for each of the 3 repeats"):
         cestlearn.load_scan(*repeats(True, poses), repeats=choice, labels=labels[..., :2])
+
+
+@pytest.mark.parametrize("n_images", [1, 3])
+def test_regions_that_are_drawn_on_maps_lie_there_in_the_next_fit(n_images):
+    images, offsets = repeats(normalised=True)
+    before = cestlearn.load_scan(images, offsets, repeats="each").time_points
+    boxes = np.zeros((40, 40, n_images))
+    for number in range(n_images):
+        boxes[15 + number : 21, 5:20, number] = 1
+    np.save("boxes.npy", boxes)
+    write_drawn_on(Path("boxes.npy"), [scan.provenance.steps for scan in before])
+    after = cestlearn.load_scan(images, offsets, repeats="each", labels="boxes.npy").time_points
+    for number, (first, second) in enumerate(zip(before, after, strict=True)):
+        np.testing.assert_array_equal(first.series[0].signal, second.series[0].signal)
+        np.testing.assert_array_equal(second.labels, boxes[first.mask[..., 0], number % n_images])
+
+
+def test_labels_that_are_copied_for_each_repeat_count_as_one_image():
+    copies = np.stack([tumour_labels(MOVED)] * 3, axis=-1)
+    scan = cestlearn.load_scan(*repeats(normalised=True), repeats="each", labels=copies)
+    assert_ring_and_core(scan.time_points[0], normalised=True)
 
 
 def test_motion_within_a_normalised_series_is_undone():
