@@ -14,6 +14,8 @@ from cestlearn.core.errors import InputError
 from cestlearn.io.sources import Source, sidecar_of, stem_of
 from cestlearn.io.text import read_text
 
+LIE_ON = "The maps lie on"
+"""How a step of the log starts that names their frame."""
 _KEY = "drawn_on"
 _FRAME = r"(frame|M0 image) (\d{1,6})(?: of repeat (\d{1,6}))?(?: at B1 level (\d{1,6}))?"
 
@@ -34,12 +36,23 @@ class FrameName(NamedTuple):
         return f"{words} at B1 level {self.level + 1}" if self.level else words
 
 
-def write_drawn_on(regions: Path, steps: Sequence[Sequence[str]]) -> Path:
-    """Write the sidecar of regions that were drawn on maps, from the `steps` of each time point."""
-    pattern = f"^(?:Motion of .* corrected, to|The maps lie on) ({_FRAME})$"
-    found = [re.search(pattern, "\n".join(lines), re.MULTILINE) for lines in steps]
-    path = regions.parent / f"{stem_of(str(regions))}.json"
-    content = {"cestlearn_sidecar": 1, _KEY: [match and match[1] for match in found]}
+def frame_in_log(steps: Sequence[str]) -> str | None:
+    """Return the frame that maps lie on from their `steps`, or None if the subject lay still."""
+    pattern = f"^(?:Motion of .* corrected, to|{LIE_ON}) ({_FRAME})$"
+    match = re.search(pattern, "\n".join(steps), re.MULTILINE)
+    return match[1] if match else None
+
+
+def frame_beside(image: Path) -> str | None:
+    """Return the frame that the sidecar of a single image names, if it has one."""
+    (name,) = read_drawn_on(str(image), 1)
+    return name.text(name.repeat > 0) if name else None
+
+
+def write_drawn_on(image: Path, frames: Sequence[str | None]) -> Path:
+    """Write the sidecar that names the frame of each image in a file, and return its path."""
+    path = image.parent / f"{stem_of(str(image))}.json"
+    content = {"cestlearn_sidecar": 1, _KEY: list(frames)}
     path.write_text(json.dumps(content, indent=1), encoding="utf-8")
     return path
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError, listed
 from cestlearn.core.scan import Track
-from cestlearn.io.drawn_on import FrameName
+from cestlearn.io.drawn_on import LIE_ON, FrameName
 from cestlearn.io.space import Space
 from cestlearn.pipeline import user_files
 from cestlearn.pipeline.levels import SeriesImages
@@ -139,7 +139,7 @@ def _moved_to(
         levels.append(replace(level, stack=stack, m0=moved(m0) if m0 else None))
     tracks = [replace(t, has_moved=touched) for t in _tracks(levels, runs, motion, target.pose)]
     if not touched:
-        step = f"The maps lie on {target.name}"
+        step = f"{LIE_ON} {target.name}"
         return replace(aligned, tracks=tracks, steps=[*aligned.steps, step])
     step = f"Motion of {_largest(tracks)} corrected, to {target.name}"
     return Aligned(levels, aligned.skipped, tracks, left_view, [*aligned.steps, step])

@@ -11,7 +11,7 @@ from scipy.ndimage import binary_erosion
 
 import cestlearn
 from cestlearn import InputError
-from cestlearn.io.drawn_on import write_drawn_on
+from cestlearn.io.drawn_on import frame_in_log, write_drawn_on
 from references import measured
 from references.tumour_slice import (
     AMIDE,
@@ -130,7 +130,7 @@ def test_regions_that_are_drawn_on_maps_lie_there_in_the_next_fit(n_images):
     for number in range(n_images):
         boxes[15 + number : 21, 5:20, number] = 1
     np.save("boxes.npy", boxes)
-    write_drawn_on(Path("boxes.npy"), [scan.provenance.steps for scan in before])
+    write_drawn_on(Path("boxes.npy"), [frame_in_log(scan.provenance.steps) for scan in before])
     after = cestlearn.load_scan(images, offsets, repeats="each", labels="boxes.npy").time_points
     for number, (first, second) in enumerate(zip(before, after, strict=True)):
         np.testing.assert_array_equal(first.series[0].signal, second.series[0].signal)
