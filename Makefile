@@ -3,7 +3,7 @@ ARGS ?= data.n_pool_lesions=1
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint docs bench
 
 install: $(INSTALLED)
 
@@ -23,6 +23,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 bench: install
 	$(BIN)/python -m benchmarks.fit_speed

@@ -49,7 +49,9 @@ nav:
       - scanner-files.md
       - choosing-pools.md
       - fit-methods.md
+      - signal-models.md
       - contrasts.md
+      - motion.md
       - quality.md
   - Train models:
       - experiments.md

@@ -1,25 +1,20 @@
 """Run each page's `sh` and `python` examples in order. A first line can name a file."""
 
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.io
+from markdown.extensions.toc import slugify
 
 from cestlearn.preprocessing.wasabi import Pulse
+from references.manual import PAGES, examples, run_examples
 from references.measured import ROOT
 from references.scanners import FREQUENCY_MHZ, DicomWriter, write_bruker
 from references.scans import FRAME_OFFSETS, OFFSETS, raw_images
 from references.wasabi import WASABI_PPM, rotated
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def examples(page):
-    return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def write_scanner_files():
@@ -50,27 +45,19 @@ def test_examples_run(page, run, monkeypatch, own_tables):
     )
     if page.name == "scanner-files.md":
         write_scanner_files()
-    namespace = {}
-    for language, text in examples(page):
-        if language == "python" and not re.match(r"# \S+\.py\n", text):
-            exec(text, namespace)
-        elif language != "sh":
-            first_line, _, content = text.partition("\n")
-            path = Path(first_line.removeprefix("# "))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content, "utf-8")
-        else:
-            for line in text.replace("\\\n", "").splitlines():
-                words = shlex.split(line, comments=True)
-                if words[:1] == ["export"]:
-                    monkeypatch.setenv(*words[1].split("="))
-                elif words:
-                    assert words[0] == "cestlearn" or (ROOT / words[1]).is_file()
-                    run(words[1].removesuffix(".py"), *words[2:])
+    run_examples(page, run, monkeypatch.setenv)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [slugify(heading, "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
