@@ -9,6 +9,8 @@ __version__ = "0.8.0"
 _HOMES = {
     "pipeline.scans": "load_scan load_scans LoadedScan ScanOverTime",
     "pipeline.fit": "fit_scan",
+    "pipeline.exchange_api": "fit_bloch_mcconnell",
+    "fitting.exchange_fit": "ExchangeFit",
     "pipeline.predict": "predict_scan",
     "pipeline.maps": "Maps MapsOverTime",
     "pipeline.stored_maps": "load_maps",

@@ -113,12 +113,12 @@ def fit_corrected_spectra(
         result.maps,
         fit.table,
         goodness=result.quality,
-        standard_errors=_as_maps(standard_error_maps(result), status),
-        clusters=_as_maps(clusters, status),
+        standard_errors=as_maps(standard_error_maps(result), status),
+        clusters=as_maps(clusters, status),
         quality=quality,
         shares_voxels=settings.fit_method.shares_voxels,
         t1_s=None if t1_s is None else torch.as_tensor(t1_s).expand(len(status)),
-        **_common_fields(
+        **common_fields(
             scan,
             result.corrected,
             contrasts,
@@ -156,7 +156,7 @@ def contrasts_alone(
         contrasts = spectral_contrasts(z, offsets_ppm, subtract, wanted)
     check_failures(status)
     shift_ppm = corrected.b0_shift_ppm
-    fields = _as_maps({} if shift_ppm is None else {B0_SHIFT: shift_ppm.cpu()}, status)
+    fields = as_maps({} if shift_ppm is None else {B0_SHIFT: shift_ppm.cpu()}, status)
     if not contrasts.maps:
         if fields is None:
             raise InputError(f"without pools there is nothing to map. {contrasts.notes[-1]}")
@@ -169,18 +169,18 @@ def contrasts_alone(
         model,
         quality=assess(scan, levels, scan.request.reading.m0_frames, fields),
         shares_voxels=settings.fit_method.shares_voxels,
-        **_common_fields(scan, corrected, contrasts, status, "No pools are fitted"),
+        **common_fields(scan, corrected, contrasts, status, "No pools are fitted"),
     )
 
 
-def _common_fields(
+def common_fields(
     scan: LoadedScan, corrected: Corrected, contrasts: ContrastMaps, status: Tensor, step: str
 ) -> dict[str, Any]:
     """Return the fields of `Maps` that do not depend on the model. `step` describes the fit."""
     difference, files = contrasts.difference_spectra, scan.request.source
     has_own_b1 = getattr(files, "wasabi", None) and not getattr(files, "b1_map", None)
     return {
-        "contrasts": _as_maps(contrasts.maps, status),
+        "contrasts": as_maps(contrasts.maps, status),
         "corrected": corrected.spectra.to("cpu"),
         "unsmoothed": corrected.unsmoothed.to("cpu"),
         "difference_spectra": None if difference is None else blank_failed(difference, status),
@@ -200,7 +200,8 @@ def _common_fields(
     }
 
 
-def _as_maps(maps: dict[str, Tensor], status: Tensor) -> ParameterMaps | None:
+def as_maps(maps: dict[str, Tensor], status: Tensor) -> ParameterMaps | None:
+    """Join maps (n_voxels,) into a group that is NaN where `status` is not OK, or None if empty."""
     if not maps:
         return None
     values = torch.column_stack(list(maps.values()))

@@ -161,5 +161,12 @@ MODEL_KINDS = Registry(
         presets=f"{_PHYSICS}.described_model:PRESETS",
         fit_scan="cestlearn.pipeline.fit:contrasts_alone",
     ),
+    ModelKind(
+        "bloch_mcconnell",
+        f"{_PHYSICS}.exchange_model:BlochMcConnell",
+        parse=f"{_IO}.exchange_files:parse_exchange",
+        mapping=f"{_IO}.exchange_files:exchange_mapping",
+        fit_scan="cestlearn.pipeline.exchange_maps:fit_exchange",
+    ),
     ModelKind(OWN_MODEL, f"{_PHYSICS}.described_model:DescribedModel"),
 )
