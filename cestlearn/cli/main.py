@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from cestlearn import __version__
-from cestlearn.cli import experiments, scans, view
+from cestlearn.cli import experiments, plot, scans, view
 from cestlearn.cli.options import as_option, respell
 from cestlearn.cli.plugins import load_plugins
 from cestlearn.core.cautions import CestWarning, collect_cautions
@@ -67,6 +67,7 @@ def _parse(arguments: list[str]) -> dict[str, Any]:
 
     scans.add_commands(add_command)
     view.add_commands(add_command)
+    plot.add_commands(add_command)
     experiments.add_commands(add_command)
     # Only a parser without subcommands lets options stand between positional arguments.
     if arguments and arguments[0] in commands.choices:

@@ -12,9 +12,10 @@ from torch import Tensor
 from cestlearn.core.scan import Spectra
 from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.region_noise import Neighbours, Rows
-from cestlearn.evaluation.regions import Curves, Estimate, RegionResult, RegionSpectrum
+from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSpectrum
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.evaluation.tissue_groups import tissue_groups
+from cestlearn.fitting.curves import spectrum_with_fit
 from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.mean_spectra import MeanFit, MeanSpectrum, fit_means
 from cestlearn.physics.signal_model import SignalModel
@@ -23,7 +24,7 @@ from cestlearn.preprocessing.noise import noise_of
 _DETECTED = 3.0
 """A pool is detected if its amplitude is this many times the noise and the misfit together."""
 _SD_PER_MEDIAN_MAGNITUDE = 1.4826
-_POINTS, _KNEE_PPM, _VOXELS_FOR_CURVES = 300, 2.5, 300
+_VOXELS_FOR_CURVES = 300
 
 
 def region_results(maps: ScanMaps) -> dict[str, RegionResult]:
@@ -146,19 +147,12 @@ def _result(
         parameters, weights = torch.stack([fit.parameters for _, fit in fits]), sizes / len(rows)
     else:
         parameters = torch.from_numpy(scan.parameters(rows)) if model else torch.empty(1, 0)
-        weights = np.full(len(parameters), 1 / len(parameters))
-    z, offsets = spectra.z.numpy()[rows], spectra.offsets_ppm
-    ends = (offsets[[0, -1]] / _KNEE_PPM).asinh().tolist()
-    fine = _KNEE_PPM * torch.linspace(*ends, _POINTS).sinh()[1:-1]
-    at = (offsets, torch.cat([offsets, fine]).unique())
-    spectrum = RegionSpectrum(
-        z.mean(axis=0, dtype=float),
-        z.std(axis=0, ddof=1, dtype=float) if len(z) > 1 else np.full(len(offsets), np.nan),
-        *(_curves(model, parameters, weights, each, offsets) for each in at),
+        weights = np.ones(len(parameters))
+    z, fitted = (
+        spectra.z.numpy()[rows],
+        None if maps.model_spectra is None else maps.model_spectra[rows],
     )
-    if maps.model_spectra is not None and not (model and model.has_formula):
-        given = Curves(offsets.numpy(), maps.model_spectra[rows].mean(dim=0).numpy(), {})
-        spectrum = replace(spectrum, curves=given, smooth=given)
+    spectrum = spectrum_with_fit(z, spectra.offsets_ppm, model, parameters, weights, fitted)
     if model and fits:
         noise_sd = math.hypot(
             *(w * one.noise_sd for w, (one, _) in zip(weights, fits, strict=True))
@@ -199,23 +193,6 @@ def _combined(sizes: NDArray, values: NDArray, errors: NDArray) -> Estimate:
     weights, errors = sizes[known] / sizes[known].sum(), errors[known]
     se = np.linalg.norm(weights * np.nan_to_num(errors)) if np.isfinite(errors).any() else np.nan
     return Estimate(float(weights @ values[known]), float(se))
-
-
-def _curves(
-    model: SignalModel | None,
-    parameters: Tensor,
-    weights: NDArray,
-    at_ppm: Tensor,
-    measured: Tensor,
-) -> Curves:
-    """Average the curves of several parameter arrays, over the span of the fitted offsets."""
-    if not (model and model.has_formula):
-        return Curves(at_ppm.numpy(), np.full(len(at_ppm), np.nan), {})
-    fitted, offsets = measured[included(measured, model)], at_ppm.float()
-    curves = [model.spectrum(parameters, offsets)[:, None], model.parts(parameters, offsets)]
-    mean = np.tensordot(weights, torch.cat(curves, dim=1).numpy(), axes=1)
-    mean[:, ((at_ppm < fitted.min()) | (at_ppm > fitted.max())).numpy()] = np.nan
-    return Curves(at_ppm.numpy(), mean[0], dict(zip(model.pool_names, mean[1:], strict=True)))
 
 
 def _detections(

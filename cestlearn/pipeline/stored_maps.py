@@ -41,7 +41,7 @@ def load_maps(folder: str | Path) -> Maps | MapsOverTime:
     parent = folder.parent
     root = parent if (parent / MANIFEST).is_file() and not (folder / MANIFEST).is_file() else folder
     manifest = read_manifest(root)
-    if manifest["command"] not in ("fit", "predict"):
+    if manifest["command"] not in ("fit", "predict", "wasabi"):
         raise InputError(
             f"{root} holds the results of {manifest['command']}. Name a folder of fit or predict."
         )
@@ -72,6 +72,13 @@ def load_maps(folder: str | Path) -> Maps | MapsOverTime:
         return read(*names)
     in_time = sorted(names, key=lambda name: (len(name), name))
     return MapsOverTime(subject, tuple(map(read, in_time)), config)
+
+
+def scan_folders(folder: Path) -> dict[str, Path]:
+    """Return the folder of each scan by its name, within a folder of maps or one subject's."""
+    files = read_manifest(folder)["files"] if (folder / MANIFEST).is_file() else [STATUS_FILE]
+    inner = [folder / Path(name).parent for name in files if Path(name).name == STATUS_FILE]
+    return {path.name: path for path in sorted(inner, key=lambda path: (len(path.name), path.name))}
 
 
 def _read(

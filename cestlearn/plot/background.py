@@ -9,11 +9,11 @@ from torch import Tensor
 from cestlearn.core.scan import ParameterMaps, Spectra
 from cestlearn.core.tensors import some_rows
 from cestlearn.physics.signal_model import SignalModel
+from cestlearn.plot.colours import pool_colours
 from cestlearn.plot.figures import add_legend, set_title, stacked_charts
 
 _POINTS, _MOST_VOXELS = 200, 2000
-_SHADE, _FIT, _BACKGROUND = "#eeeeee", "#777777", "#d62728"
-_PEAK_COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#9467bd", "#8c564b", "#17becf")
+_SHADE, _FIT, _BACKGROUND = "#eeeeee", "#777777", "#000000"
 
 
 def background_figure(
@@ -43,10 +43,10 @@ def background_figure(
         bottom.plot(fine, background - fit, color=_FIT, lw=1.2)
         parts = model.parts(own, fine).mean(dim=0)
         peaks = [
-            bottom.plot(
-                fine, part, color=_PEAK_COLOURS[n % len(_PEAK_COLOURS)], lw=1.2, label=pool
-            )[0]
-            for n, (pool, part) in enumerate(zip(model.pool_names, parts, strict=True))
+            bottom.plot(fine, part, color=colour, lw=1.2, label=pool)[0]
+            for (pool, colour), part in zip(
+                pool_colours(model.pool_names).items(), parts, strict=True
+            )
         ]
         for window in model.stages[0].exclude_ppm:
             for axes in (top, bottom):

@@ -1,8 +1,21 @@
 """What figures and tables call maps, B1 levels and errors."""
 
 import math
+import re
+from typing import Any
 
 from cestlearn.core.scan import is_position
+
+_PRINTED: dict[str, Any] = {
+    r"_(se|sd)$": lambda found: f", {found[1].upper()}",
+    r"^mtr_asym_(.+)ppm": r"MTRasym at \1 ppm",
+    r"^ld_(.+)ppm": lambda found: f"Lorentzian difference at {found[1].replace('-', '−')} ppm",
+    r"mtr_rex\b": "MTRRex",
+    r"^b1_map": "relative B1",
+    r"^r_squared": "R²",
+    r"_center\b": " centre",
+    r"(?<![^\W_])(noe|mt|arex|[bmt][012])(?![^\W_])": lambda found: found[1].upper(),
+}
 
 
 def level_name(b1_ut: float | None) -> str:
@@ -30,3 +43,10 @@ def format_error(target: str, error: float) -> str:
     if is_position(target) and not math.isnan(error):
         return f"{error:.3f} ppm"
     return format_number(error, ".1%")
+
+
+def printed_name(name: str) -> str:
+    """Return what a paper calls a map, as in "NOE amplitude" or "MTRasym at 3.5 ppm"."""
+    for pattern, words in _PRINTED.items():
+        name = re.sub(pattern, words, name)
+    return name.replace("_", " ")

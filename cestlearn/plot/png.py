@@ -12,10 +12,12 @@ import numpy as np
 from isal import isal_zlib
 from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.font_manager import FontProperties, findfont
 from matplotlib.path import Path
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
+
+from cestlearn.plot.figures import letter_step
 
 _PLAIN_LETTERS = frozenset([*map(chr, range(32, 127)), *"µ°±²×−"])
 """These stand side by side without joining, so that they can be drawn one by one."""
@@ -44,9 +46,7 @@ def png_of(figure: Figure) -> bytes:
 @cache
 def _letter(font_file: str, letter: str) -> tuple[Path, float]:
     """Return a letter's outline and the step to the next letter, for a font of size 1."""
-    font = get_font(font_file)
-    font.set_size(100, 72)
-    step = font.load_char(ord(letter)).linearHoriAdvance / 2**16 / 100
+    step = letter_step(font_file, letter)
     if letter == " ":
         return Path([(0, 0)], [Path.MOVETO]), step
     return TextPath((0, 0), letter, 1, FontProperties(fname=font_file)), step

@@ -34,7 +34,9 @@ def thumbnails_of(maps: ScanMaps, names: Sequence[str] = ()) -> Thumbnails | Non
     labelled = None if maps.labels is None or not maps.labels.any() else maps.labels != 0
     slicer = Slicer(maps.grid, labelled)
     # Labels that fill the mask would only trace its edge.
-    outlined = None if labelled is None or labelled.all() else slicer.plane(labelled.float()) == 1
+    outlined = None
+    if maps.labels is not None and labelled is not None and not labelled.all():
+        outlined = np.nan_to_num(slicer.plane(maps.labels.float()))
     panels = {
         name: replace(slicer.panel(maps.measured[name], Scale((0, 1))), outlined=outlined)
         for name in names or maps.quoted_names

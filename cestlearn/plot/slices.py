@@ -1,6 +1,5 @@
 """Slices of maps, with the colours, limits and units that suit each map."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -18,11 +17,13 @@ from cestlearn.core.status import Status
 from cestlearn.core.tensors import quantiles_of, some_rows
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
 from cestlearn.evaluation.scan_maps import STATUS
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.plot.grid import Panel, Scale, gallery
 
 _VOXELS_FOR_LIMITS = 40_000
-_DIRECTIONS = ("right", "anterior", "superior")
-_IN_UNITS_OF_Z = re.compile(r".*_amplitude|baseline|residual|noise|(ld|mtr_asym)_.*ppm")
+_DIRECTIONS = (("left", "right"), ("posterior", "anterior"), ("inferior", "superior"))
+_OBLIQUE = 0.5
+"""A direction also names each axis that it follows half as far as its main one, from 27°."""
 _FLAGGED_IN_RED = LinearSegmentedColormap.from_list(
     "flagged", [(0, "#08203c"), (0.5, "#6f9fc8"), (0.5, "#e8262d"), (1, "#ffe14d")]
 )
@@ -33,11 +34,18 @@ class Slicer:
 
     By default it is the slice with the median voxel of the mask, or of `focus` (n_voxels,).
     Slices are turned as the affine says, so that right, anterior or superior is on the right and
-    at the top. Arrays without a position are shown as MATLAB shows them.
+    at the top. `radiological` puts the subject's right on the left. Arrays without a position are
+    shown as MATLAB shows them. `crop_to` is a mask (x, y, z) to crop to in place of the grid's.
     """
 
     def __init__(
-        self, grid: Grid, focus: Tensor | None = None, index: int | None = None, whole: bool = False
+        self,
+        grid: Grid,
+        focus: Tensor | None = None,
+        index: int | None = None,
+        whole: bool = False,
+        radiological: bool = False,
+        crop_to: NDArray[np.bool_] | None = None,
     ):
         self.grid, mask = grid, grid.mask.numpy()
         self.axis = mask.shape.index(1) if mask.shape[2] > 1 and 1 in mask.shape else 2
@@ -47,18 +55,32 @@ class Slicer:
             along = places[self.axis] if focus is None else places[self.axis][focus.numpy()]
             index = int(np.bincount(along).cumsum().searchsorted(len(along) / 2))
         self.index = index
-        self._window = [np.s_[:] if whole else np.s_[n.min() : n.max() + 1] for n in places]
-        self._window[self.axis] = np.s_[index : index + 1]
+        kept = places if crop_to is None else crop_to.nonzero()
+        self.window = [
+            np.s_[0:length] if whole else np.s_[n.min() : n.max() + 1]
+            for n, length in zip(kept, mask.shape, strict=True)
+        ]
+        self.window[self.axis] = np.s_[index : index + 1]
 
+        placement = grid.placement if grid.placement and grid.placement.is_known else None
         first, second = (axis for axis in range(3) if axis != self.axis)
-        self._up, self._across = (first, second) if grid.placement is None else (second, first)
-        self._signs, self.orientation = {self._up: -1 if grid.placement is None else 1}, ""
-        if grid.placement and grid.placement.space_code:
-            world, signs = io_orientation(grid.placement.affine).T.astype(int)
+        self._up, self._across = (first, second) if placement is None else (second, first)
+        self._signs, self.orientation = {self._up: -1 if placement is None else 1}, ""
+        self.sides: tuple[str, str] | None = None
+        """The letters of the picture's left and right edge, if the header gives a position."""
+        if placement and placement.space_code:
+            world, signs = io_orientation(placement.affine).T.astype(int)
             self._across, self._up = sorted((first, second), key=lambda axis: world[axis])
             self._signs = dict(enumerate(signs))
-            right, top = (_DIRECTIONS[world[axis]] for axis in (self._across, self._up))
-            self.orientation = f"By the header, {top} is at the top and {right} on the right."
+            if radiological and world[self._across] == 0:
+                self._signs[self._across] *= -1
+            right, top = (
+                self._signs[n] * placement.affine[:3, n] for n in (self._across, self._up)
+            )
+            self.sides = _letters(-right), _letters(right)
+            self.orientation = (
+                f"By the header, {_words(top)} is at the top and {_words(right)} on the right."
+            )
 
         rows = np.full(mask.shape, -1)
         rows[places] = np.arange(len(places[0]))
@@ -78,7 +100,11 @@ class Slicer:
 
     def cut(self, volume: NDArray) -> NDArray:
         """Return the slice of a volume (x, y, z) as (rows, columns) from the top left."""
-        plane = volume[tuple(self._window)].transpose(self.axis, self._up, self._across)[0]
+        return self.turn(volume[tuple(self.window)])
+
+    def turn(self, block: NDArray) -> NDArray:
+        """Return the part (x, y, z) of a volume that lies in `window` as (rows, columns)."""
+        plane = block.transpose(self.axis, self._up, self._across)[0]
         return plane[:: -self._signs[self._up], :: self._signs.get(self._across, 1)]
 
     def plane(self, values: Tensor) -> NDArray[np.float32]:
@@ -87,29 +113,39 @@ class Slicer:
 
     def panel(self, values: Tensor, scale: Scale, title: str = "") -> Panel:
         """Return the slice of a map (n_voxels,) as a panel for `map_grid` or `gallery`."""
-        return Panel(self.plane(values), scale, title, self.pixel_aspect)
+        return Panel(self.plane(values), scale, title, self.pixel_aspect, sides=self.sides)
 
 
-def map_panel(slicer: Slicer, name: str, values: Tensor) -> Panel:
-    """Return the slice of a map (n_voxels,) under its name, with a colour bar of its own."""
+def _words(direction: NDArray) -> str:
+    """Name a direction (3,) in the scanner: "right", or "right-anterior" if it is oblique."""
+    shares = np.abs(direction) / np.abs(direction).max()
+    axes = (n for n in np.argsort(-shares, kind="stable") if shares[n] >= _OBLIQUE)
+    return "-".join(_DIRECTIONS[n][int(direction[n] > 0)] for n in axes)
+
+
+def _letters(direction: NDArray) -> str:
+    return "".join(word[0].upper() for word in _words(direction).split("-"))
+
+
+def scale_of(name: str, values: Tensor, model: SignalModel | None = None) -> Scale:
+    """Return the colours, limits and unit that suit a map (n_voxels,), which `model` may name."""
     ticks = {0.0: "no", 1.0: "yes"} if name == OUTLIER else None
-    return slicer.panel(values, Scale(*style_of(name, values), unit_label(name), ticks), name)
+    return Scale(*style_of(name, values), unit_label(name, model), ticks)
+
+
+def map_panel(slicer: Slicer, name: str, values: Tensor, model: SignalModel | None = None) -> Panel:
+    """Return the slice of a map (n_voxels,) under its name, with a colour bar of its own."""
+    return slicer.panel(values, scale_of(name, values, model), name)
 
 
 def map_gallery(
-    slicer: Slicer, maps: ParameterMaps | Mapping[str, Tensor], names: Sequence[str]
+    slicer: Slicer,
+    maps: ParameterMaps | Mapping[str, Tensor],
+    names: Sequence[str],
+    model: SignalModel | None = None,
 ) -> Figure:
-    """Draw one slice of each named map."""
-    return gallery([map_panel(slicer, name, maps[name]) for name in names])
-
-
-def label_map(slicer: Slicer, labels: Tensor) -> Figure:
-    """Draw one slice of the labels (n_voxels,), with a colour for each."""
-    present = np.unique(labels.numpy())
-    count, ranks = len(present), torch.from_numpy(present.searchsorted(labels.numpy()))
-    ticks = {float(rank): str(int(present[rank])) for rank in range(0, count, (count + 11) // 12)}
-    scale = Scale((-0.5, count - 0.5), colormaps["turbo"].resampled(count), ticks=ticks)
-    return gallery([slicer.panel(ranks.float(), scale, "label")])
+    """Draw one slice of each named map. A `model` knows the units of its own."""
+    return gallery([map_panel(slicer, name, maps[name], model) for name in names])
 
 
 @lru_cache(maxsize=4)
@@ -125,7 +161,8 @@ def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
     if symmetric:
         high = max(-low, high)
         low = -high
-    margin = 0 if high - low > 1e-4 else 1e-3
+    size = max(abs(low), abs(high))  # Maps range from 0.00001 s to 10,000 per second.
+    margin = 0 if high - low > 1e-4 * size else 0.01 * size or 1e-3
     return float(low - margin), float(high + margin)
 
 
@@ -143,12 +180,12 @@ def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], str | Colo
     return value_range(values, signed), "RdBu_r" if signed else "viridis"
 
 
-def unit_label(name: str) -> str:
+def unit_label(name: str, model: SignalModel | None = None) -> str:
     """Return the unit of any map, or "" if it has none or none is known."""
     name = name.removesuffix("_sd").removesuffix("_se")
     if name.endswith("_arex"):
         return "1/s"
-    return unit_of(name) if unit_of(name) == "ppm" or _IN_UNITS_OF_Z.fullmatch(name) else ""
+    return (model.unit(name) if model else "") or unit_of(name)
 
 
 def title_of(name: str) -> str:

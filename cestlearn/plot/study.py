@@ -12,24 +12,29 @@ from matplotlib.ticker import MaxNLocator
 from cestlearn.evaluation.study import Cell, Study, numbers_of
 from cestlearn.plot.axes_grid import wrapped_axes
 from cestlearn.plot.colours import colours_of
-from cestlearn.plot.figures import FONT_SIZE, set_title
+from cestlearn.plot.figures import FONT_SIZE, Page, set_title, shortened
+from cestlearn.plot.labels import printed_name
 from cestlearn.plot.slices import unit_label
 
-_PAGE = 1130
-"""The width in pixels that a row of charts may take."""
+_SCREEN, _MARGINS, _BETWEEN = Page(1250), 120, 75
+"""Lengths in pixels. The margins are those of `axes_grid`."""
 _MAX_TICKS = 8
 
 
-def group_chart(study: Study, regions: Sequence[str], names: Sequence[str]) -> Figure:
+def group_chart(
+    study: Study, regions: Sequence[str], names: Sequence[str], page: Page = _SCREEN
+) -> Figure:
     """Draw a chart for each map, with the regions along x and a colour for each group."""
-    width = int(np.clip(len(regions) * max(55, 30 * len(study.groups)), 200, _PAGE - 90))
+    width = _width(max(len(regions) * max(55, 30 * len(study.groups)), 200), len(names), page)
     labels = [textwrap.fill(name, 24, max_lines=2, placeholder="…") for name in regions]
     is_tilted = max(map(len, "\n".join(labels).splitlines())) * 7 > width / len(regions)
     series = {
         group: [(group, study.times[0], region) for region in regions] for group in study.groups
     }
     places = np.arange(len(regions), dtype=float)
-    figure, charts = _charts(study, series, places, names, width, 50 * is_tilted, joined=False)
+    figure, charts = _charts(
+        study, series, places, names, width, 50 * is_tilted, page, joined=False
+    )
     style = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_tilted else {}
     for axes in charts:
         axes.set_xticks(places, labels, parse_math=False, **style)
@@ -37,7 +42,9 @@ def group_chart(study: Study, regions: Sequence[str], names: Sequence[str]) -> F
     return figure
 
 
-def time_chart(study: Study, regions: Sequence[str], names: Sequence[str]) -> Figure:
+def time_chart(
+    study: Study, regions: Sequence[str], names: Sequence[str], page: Page = _SCREEN
+) -> Figure:
     """Draw a chart for each map over time, with a colour for each group and region."""
     numbers = numbers_of(study.times)
     places = np.array(numbers or range(len(study.times)), dtype=float)
@@ -46,7 +53,9 @@ def time_chart(study: Study, regions: Sequence[str], names: Sequence[str]) -> Fi
         for region in regions
         for group in study.groups
     }
-    figure, charts = _charts(study, series, places, names, 210, 0, joined=True)
+    figure, charts = _charts(
+        study, series, places, names, _width(210, len(names), page), 0, page, joined=True
+    )
     for axes in charts:
         axes.set_xlabel(study.time_column or "", size=FONT_SIZE, parse_math=False)
         if numbers is None:
@@ -58,6 +67,16 @@ def time_chart(study: Study, regions: Sequence[str], names: Sequence[str]) -> Fi
     return figure
 
 
+def _per_row(width: int, page: Page) -> int:
+    return max(1, (page.width - _MARGINS + _BETWEEN) // (width + _BETWEEN))
+
+
+def _width(wanted: int, n_charts: int, page: Page) -> int:
+    """Return the width of each chart, which is `wanted` as far as the page allows."""
+    room = (page.width - _MARGINS + _BETWEEN) // min(_per_row(wanted, page), n_charts) - _BETWEEN
+    return room if page.is_filled else min(wanted, room)
+
+
 def _charts(
     study: Study,
     series: Mapping[str, Sequence[tuple[str, str, str]]],
@@ -65,15 +84,15 @@ def _charts(
     names: Sequence[str],
     width: int,
     room_below: int,
+    page: Page,
     joined: bool,
 ) -> tuple[Figure, list[Axes]]:
     """Draw each series, which is a group, time and region for each of the `places` along x."""
     has_legend, colours = any(series), colours_of(list(series))
-    per_row = max(1, (_PAGE + 75) // (width + 75))
-    gaps = (75, 75 + room_below)
-    figure, charts = wrapped_axes(len(names), per_row, (width, 170), gaps=gaps, legend=has_legend)
+    per_row, gaps = _per_row(width, page), (_BETWEEN, _BETWEEN + room_below)
+    figure, charts = wrapped_axes(len(names), per_row, (width, 170), gaps=gaps)
     n_columns = max(1, int(figure.bbox.width // (50 + 7 * max(map(len, series)))))
-    _add_room(figure, 18 * ((len(series) - 1) // n_columns), room_below)
+    _add_room(figure, has_legend * (30 + 19 * ((len(series) - 1) // n_columns)), room_below)
     steps = np.diff(np.unique(places))
     room = (steps.min() if len(steps) else 1) * (0.25 if joined else 0.8) / len(series)
     for column, (axes, name) in enumerate(zip(charts, names, strict=True)):
@@ -83,7 +102,7 @@ def _charts(
             _draw(axes, study, own, x, room, colours[label], joined)
         if any(cells[0][2] in study.pairs for cells in series.values()):
             axes.axhline(0, color="#999999", lw=0.8, zorder=0)
-        set_title(axes, name)
+        set_title(axes, shortened(printed_name(name), width + 30))
         if column % per_row == 0 or unit_label(name) != unit_label(names[column - 1]):
             axes.set_ylabel(unit_label(name), size=FONT_SIZE)
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))

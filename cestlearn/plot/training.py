@@ -70,7 +70,7 @@ def coefficients(
                 style = "C0.-" if index == 0 else "C1o"
                 axes.plot(x, y, style, markersize=3.5, linewidth=0.8, label=label)
             axes.set_ylabel(short_name(name))
-        set_title(column[0], level_name(b1_ut))
+        set_title(column[0], "" if b1_ut is None else level_name(b1_ut))
         column[-1].set_xlabel(x_label)
     add_legend(column[0], column[0].lines[1:])
     return figure
@@ -87,7 +87,8 @@ def retained_offsets(
         axes, ppm, kept = next(rows), list(offsets.values()), [i for i in offsets if i in retained]
         axes.plot(ppm, mean_input[list(offsets)], ".-", color="0.7", label="acquired")
         axes.plot([offsets[column] for column in kept], mean_input[kept], "C1o", label="retained")
-        axes.set(ylabel=f"mean Z, {level_name(b1_ut)}", ylim=(0, 1.1))
+        label = "mean Z" if b1_ut is None else f"mean Z, {level_name(b1_ut)}"
+        axes.set(ylabel=label, ylim=(0, 1.1))
         if folds:
             axes, counts = next(rows), [sum(i in inputs for inputs in folds) for i in offsets]
             axes.vlines(ppm, 0, counts, "C0")

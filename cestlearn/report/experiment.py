@@ -13,7 +13,7 @@ from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
 from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.sensitivity import Response
-from cestlearn.evaluation.splits import SPLIT_NAMES
+from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
@@ -30,6 +30,13 @@ from cestlearn.report.trust import trust_sections
 
 _MAPS_PER_SPLIT = 6
 _MAX_DRAWN_TARGETS = 10
+SUBJECT_ROLES = {
+    Split.LEFT_OUT: "left-out subject",
+    Split.BLOCKED: "held-out blocks of the subject",
+    Split.TEST: "test subject",
+    Split.TRAINED_ON: "training subject",
+}
+"""What headings call a subject of each split, before its name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +142,7 @@ def maps_section(
 ) -> Section:
     """Show one slice of a subject's maps of `names`, beside their references."""
     slicer = Slicer(comparison.grid)
-    heading = f"Maps of {comparison.subject} ({SPLIT_NAMES[comparison.split]})"
+    heading = f"Maps of the {SUBJECT_ROLES[comparison.split]} {comparison.subject}"
     figure = draw(slicer, comparison, names)
     return Section(heading, slicer.caption, images=[embed(figure)], folded=folded)
 

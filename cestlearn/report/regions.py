@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -109,7 +110,7 @@ def _labels_on_anatomy(maps: ScanMaps, labels: torch.Tensor) -> Figure:
     colours = ListedColormap(list(colours_of(names).values()))
     coloured = slicer.panel(ranks, Scale((-0.5, len(names) - 0.5), colours, ticks=ticks), "regions")
     anatomy = _anatomy(maps, slicer)
-    outlined = replace(anatomy, outlined=slicer.plane((labels != 0).float()) == 1)
+    outlined = replace(anatomy, outlined=np.nan_to_num(slicer.plane(labels.float())))
     low, high = anatomy.scale.limits
     coloured = replace(coloured, underlay=(anatomy.pixels - low) / (high - low))
     return map_grid([[outlined, coloured]], caption=slicer.caption, side=300)

@@ -8,7 +8,7 @@ from cestlearn.core.scan import amplitude_names, unit_of
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.plot.slices import Slicer, map_gallery
-from cestlearn.plot.spectra import example_spectra
+from cestlearn.plot.spectrum_figures import example_spectra
 from cestlearn.report.background import background_sections
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import scan_sections, table_section
@@ -28,19 +28,24 @@ def write_scan_report(path: Path, result: ScanMaps) -> None:
     model, needs = result.pools, result.pools.needs if result.pools else ()
     headline, shown = result.headline_names, result.by_name
     sections = [
-        Section("Maps", slicer.caption, images=[embed(map_gallery(slicer, shown, headline))])
+        Section("Maps", slicer.caption, images=[embed(map_gallery(slicer, shown, headline, model))])
     ]
     sections += region_sections(result)
     if result.trust:
         sections.append(scan_trust_section(slicer, result.trust, headline))
-    if model and model.has_formula and result.corrected and result.goodness:
-        spectra = example_spectra(model, result.corrected, maps, result.goodness["residual"])
-        text = "The voxels at the 10th, 50th and 99th percentile of the residual."
+    if result.corrected and result.goodness:
+        spectra = example_spectra(result)
+        text = (
+            "Three voxels, ranked by their residual within this scan, which does not say that any "
+            "fit is good. In a good one, the residual is noise without a pattern. Indices count "
+            "from 0."
+        )
         sections.append(Section("Example spectra", text, images=[embed(spectra)]))
     sections += background_sections(result)
     sections += _derived_sections(slicer, result)
-    others = [name for name in maps.names if name not in (*headline, *needs)]
-    gallery = [embed(map_gallery(slicer, maps, others))] if others else []
+    fixed = [n for n, one in model.parameters.items() if not one.is_free] if model else []
+    others = [name for name in maps.names if name not in (*headline, *needs, *fixed)]
+    gallery = [embed(map_gallery(slicer, maps, others, model))] if others else []
     note = _SHARED_SHAPES if result.shares_voxels else ""
     table = parameter_table(maps, model.unit if model else unit_of)
     sections += [
@@ -62,7 +67,7 @@ def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
             "Standard errors",
             "How well each voxel's own spectrum determines its amplitudes. They leave out errors "
             "of the model and of M0, and any gain from sharing between voxels.",
-            images=[embed(map_gallery(slicer, fit.standard_errors, errors))],
+            images=[embed(map_gallery(slicer, fit.standard_errors, errors, fit.pools))],
         )
     if fit.contrasts and fit.pools and fit.pools.parameters:
         yield Section(

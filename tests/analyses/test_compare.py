@@ -40,7 +40,7 @@ def test_the_models_are_those_of_ordinary_runs(compared, trained):
     )
     assert len(load_model(compared / "models/deepcest_short.safetensors").inputs) == 18
     drawn = figures(compared / "report.html").keys()
-    assert {"Summary", "Robustness", "Maps of tumour_1 (test)"} <= drawn
+    assert {"Summary", "Robustness", "Maps of the test subject tumour_1"} <= drawn
 
 
 def test_one_of_its_models_is_scored_on_other_subjects(

@@ -52,7 +52,7 @@ def test_curves_agree_with_a_training_run_and_are_drawn(cohort, trained, run):
     assert {
         "Errors (test)",
         "Inputs at each size: rowLASSO",
-        "tumour_1 (test): rowLASSO",
+        "rowLASSO in the test subject tumour_1",
     } <= figures("run/report.html").keys()
 
 

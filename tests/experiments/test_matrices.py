@@ -54,7 +54,9 @@ def test_a_generated_file_in_the_authors_layout(run):
     inputs = model.card.protocol.inputs
     assert (inputs[1].kind, inputs[56].offset_ppm, inputs[56].b1_ut) == ("b1_readout_map", -100, 1)
     drawn = figures("run/report.html")
-    assert "Maps of test_set (test)" in drawn and not any("of train_set" in name for name in drawn)
+    assert "Maps of the test subject test_set" in drawn and not any(
+        "train_set" in name for name in drawn
+    )
 
 
 @pytest.mark.parametrize("kind", ["v5", "v7.3", "npy"])

@@ -23,16 +23,16 @@ def test_every_voxel_of_a_large_slice_is_drawn_in_its_place():
 
 
 def test_a_colour_bar_has_the_colour_of_each_value_beside_its_label():
-    figure = gallery([Panel(np.full((4, 4), 0.03), Scale((-0.01, 0.043)))])
+    figure = gallery([Panel(np.full((4, 4), 0.02), Scale((-0.01, 0.043)))])
     picture, bar = drawn(figure)
     top = figure.axes[0].images[1].get_extent()[3]
     colours = {}
     for text in figure.texts:
-        value = float(text.get_text().removeprefix("- ").replace("−", "-"))
+        value = float(text.get_text().replace("−", "-"))
         colours[value] = bar[min(int(text.get_position()[1] - top), len(bar) - 1), 0]
         expected = colormaps["viridis"]((value + 0.01) / 0.053)[:3]
         np.testing.assert_allclose(colours[value], expected, atol=0.015)
-    np.testing.assert_allclose(colours[0.03], picture[0, 0], atol=0.015)
+    np.testing.assert_allclose(colours[0.02], picture[0, 0], atol=0.015)
 
 
 def test_neighbours_with_one_scale_share_a_bar_and_nothing_overlaps():

@@ -11,7 +11,7 @@ from cestlearn.plot.png import png_of
 
 def ours_and_matplotlibs(figure):
     png = io.BytesIO()
-    figure.savefig(png, format="png")
+    figure.savefig(png, format="png", dpi=100)
     return [imread(io.BytesIO(data)) for data in (png_of(figure), png.getvalue())]
 
 

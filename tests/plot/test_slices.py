@@ -60,3 +60,7 @@ def test_units():
     }
     for unit, names in units.items():
         assert [unit_label(name) for name in names] == [unit] * len(names)
+
+
+def test_limits_follow_a_map_of_tiny_values():
+    assert value_range(torch.linspace(8e-6, 12e-6, 1000)) == pytest.approx((8e-6, 12e-6), rel=0.01)

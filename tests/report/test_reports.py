@@ -10,8 +10,8 @@ def test_the_training_report_has_the_papers_views(trained):
     images = figures(trained / "report.html")
     assert {
         "Prediction against fit (left out in turn)",
-        "Maps of healthy_1 (left out in turn)",
-        "Maps of tumour_1 (test)",
+        "Maps of the left-out subject healthy_1",
+        "Maps of the test subject tumour_1",
         "Coefficients",
         "Retained offsets",
     } <= images.keys()

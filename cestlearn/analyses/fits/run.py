@@ -20,7 +20,7 @@ from cestlearn.io.output_folders import MANIFEST, REPORT, Outcome, read_manifest
 from cestlearn.io.region_tables import REGIONS, Row, summary_rows, write_rows
 from cestlearn.io.writers import STATUS_FILE, write_records
 from cestlearn.pipeline.maps import Maps
-from cestlearn.pipeline.stored_maps import load_maps
+from cestlearn.pipeline.stored_maps import load_maps, scan_folders
 from cestlearn.report.page import Section, write_page
 from cestlearn.settings.scans import Output
 
@@ -37,7 +37,7 @@ def holds_maps(folder: Path) -> bool:
 
 def run(folders: Sequence[Path], output: Output) -> Outcome:
     """Compare the maps in `folders`, and write regions.csv, agreement.csv and a report."""
-    runs = {name: _scans_in(folder) for name, folder in _named(folders).items()}
+    runs = {name: scan_folders(folder) for name, folder in _named(folders).items()}
     if all(len(scans) == 1 for scans in runs.values()):  # Such a scan is named after its file.
         runs = {name: {"": next(iter(scans.values()))} for name, scans in runs.items()}
     shared = [name for name in next(iter(runs.values())) if all(name in s for s in runs.values())]
@@ -89,13 +89,6 @@ def _named(folders: Sequence[Path]) -> dict[str, Path]:
     while len({path.parts[-depth:] for path in paths}) < len(paths):
         depth += 1
     return {"/".join(path.parts[-depth:]): path for path in paths}
-
-
-def _scans_in(folder: Path) -> dict[str, Path]:
-    """Return the folder of each scan by its name."""
-    files = read_manifest(folder)["files"] if (folder / MANIFEST).is_file() else [STATUS_FILE]
-    inner = [folder / Path(name).parent for name in files if Path(name).name == STATUS_FILE]
-    return {path.name: path for path in sorted(inner, key=lambda path: (len(path.name), path.name))}
 
 
 def _match(run: str, maps: Maps, first: Maps) -> bool:

@@ -14,7 +14,7 @@ from cestlearn.evaluation.splits import SPLIT_NAMES
 from cestlearn.plot import training as plots
 from cestlearn.plot.labels import format_error, short_name
 from cestlearn.report.errors import region_table
-from cestlearn.report.experiment import drawn_names, maps_section, method_section
+from cestlearn.report.experiment import SUBJECT_ROLES, drawn_names, maps_section, method_section
 from cestlearn.report.page import Section, embed
 from cestlearn.report.sensitivity import MEANING, lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table
@@ -102,7 +102,7 @@ def _examples(report: PathReport, names: Sequence[str]) -> Iterator[Section]:
         scores = [entry for entry in whole_mask(report.scores) if entry.subject == whole.subject]
         maps = maps_section(comparison, names) if whole.grid.is_image else Section("")
         yield Section(
-            f"{whole.subject} ({SPLIT_NAMES[whole.split]}): {STYLES[method][1]}",
+            f"{STYLES[method][1]} in the {SUBJECT_ROLES[whole.split]} {whole.subject}",
             maps.text,
             images=[*maps.images, embed(plots.scatter([comparison], scores, names))],
             folded=len(report.retained) > 2,
