@@ -118,7 +118,7 @@ def _subjects_of_run(run: Path, files: _Files) -> Iterator[Subject]:
     model = stored_model(config["pool_table"]) if "pool_table" in config else None
 
     def time_point(scan: str) -> TimePoint:
-        paths = scans[scan]
+        paths, whole = scans[scan], split_repeat(scan)[0]
         labels = paths.pop(LABELS, None) or paths.pop("labels", None)
         offsets = {n: o for n, path in paths.items() if (o := files.offsets_ppm(path)) is not None}
         cautions = manifest.get("cautions", ())
@@ -131,7 +131,7 @@ def _subjects_of_run(run: Path, files: _Files) -> Iterator[Subject]:
             model,
             files.reader(labels) if labels else None,
             read_label_names(labels),
-            [entry["text"] for entry in cautions if entry["subject"] in (scan, None)],
+            [entry["text"] for entry in cautions if entry["subject"] in (scan, whole, None)],
         )
 
     subjects: dict[str, list[TimePoint]] = {}

@@ -7,6 +7,7 @@ from cestlearn.report.viewer.session import Session, Tool
 STORED_LABELS = "the labels that came with the maps"
 SLICE_TARGETS = ("the next slice", "the previous slice", "all slices")
 TIME_TARGETS = ("the next time point", "all later time points", "all time points")
+NEXT_SUBJECT = "the next subject"
 
 
 def add(session: Session) -> str:
@@ -63,11 +64,14 @@ def mirror(session: Session) -> str:
 def copy_targets(session: Session) -> list[str]:
     """Return the places that a region of this subject can be copied to."""
     slices = SLICE_TARGETS if session.planes.n_slices > 1 else ()
-    return [*slices, *(TIME_TARGETS if len(session.subject.time_points) > 1 else ())]
+    times = TIME_TARGETS if len(session.subject.time_points) > 1 else ()
+    return [*slices, *times, *([NEXT_SUBJECT] if len(session.subjects) > 1 else [])]
 
 
 def copy(session: Session, target: str) -> str:
     """Copy the active region to one of `copy_targets`. To a single one, the view goes along."""
+    if target == NEXT_SUBJECT:
+        return _copy_to_next_subject(session)
     drawing, index, time = session.drawing, session.index, session.time
     slices, times = range(session.planes.n_slices), range(len(session.subject.time_points))
     choices = (slices[index + 1 :][:1], slices[:index][-1:], slices)
@@ -83,6 +87,23 @@ def copy(session: Session, target: str) -> str:
         session.time = places[0] if len(places) == 1 else time
     note = f"{drawing.names[session.active]} is copied to {target}."
     return f"{note} {session.overlap_note(session.active)}".strip()
+
+
+def _copy_to_next_subject(session: Session) -> str:
+    """Copy by the place in the picture, since the positions of two sessions do not compare."""
+    titles, source = list(session.subjects), session.drawing
+    name, mask = source.names[session.active], source.labels[session.time] == session.active
+    later = titles[titles.index(session.subject.title) + 1 :]
+    if not later:
+        raise InputError("this is the last subject, so there is none to copy the region to.")
+    target = session.workspace.drawing(session.subjects[later[0]])
+    if target.labels.shape[1:] != mask.shape:
+        raise InputError(f"the images of {later[0]} have another size. Draw its region anew.")
+    number = target.take(name, mask)
+    session.show_subject(later[0])
+    session.region = number
+    note = f"{name} is copied to the same place in the picture of {later[0]}. Check it, and save."
+    return f"{note} {session.overlap_note(number)}".strip()
 
 
 def openable(session: Session) -> list[str]:

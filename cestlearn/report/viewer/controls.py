@@ -119,7 +119,7 @@ class RegionControls(_Widgets):
         self.open = add(
             models.Select, "open", partial(actions.open_labels, session), title="Open", width=100
         )
-        self.file = add(models.TextInput, "file", lambda _: None, title="File name", width=150)
+        self.file = add(models.TextInput, "file", lambda _: None, title="File name", width=210)
         self.save = add(models.Button, "save", self._save, label="Save")
         self.replace = add(models.Button, "replace", self._replace, label="Replace")
         self.replace.button_type = "danger"

@@ -156,6 +156,14 @@ class Drawing:
             for target in targets:
                 _fill(self.labels[target], source, number)
 
+    def take(self, name: str, mask: Mask) -> int:
+        """Make a stack of masks the region of this name at every time, and return its number."""
+        with self.step():
+            number = self._number_of(name) or self.add(name)
+            for stack in self.labels:
+                _fill(stack, mask, number)
+        return number
+
     def move(self, number: int, right: int, up: int, times: Sequence[int]) -> None:
         """Shift a region in all of its slices by whole pixels."""
         with self.step():
@@ -215,8 +223,10 @@ class Drawing:
         return twin, left_out
 
     def _twin_of(self, number: int) -> int | None:
-        wanted = self.names[number] + MIRROR_SUFFIX
-        return next((other for other, name in self.names.items() if name == wanted), None)
+        return self._number_of(self.names[number] + MIRROR_SUFFIX)
+
+    def _number_of(self, wanted: str) -> int | None:
+        return next((number for number, name in self.names.items() if name == wanted), None)
 
 
 def _fill(labels: NDArray[np.int32], mask: Mask, number: int) -> None:

@@ -143,6 +143,23 @@ def test_regions_are_carried_through_slices_and_time_points(open_session):
         actions.open_labels(open_session("plain"), "rat.nii.gz")
 
 
+def test_a_region_is_carried_to_the_next_subject(open_session):
+    session = open_session("plain")
+    box(session)
+    actions.rename(session, "cortex")
+    actions.copy(session, "the next subject")
+    assert session.subject.name == "rat" and session.drawing.names == {1: "cortex"}
+    assert voxels(session, time=2) == block([3, 4, 5], range(6, 12))
+    assert session.workspace.unsaved == ["plain", "rat"]
+    with pytest.raises(InputError, match="last subject"):
+        actions.copy(session, "the next subject")
+
+    session.show_subject("flipped")
+    box(session)
+    with pytest.raises(InputError, match="another size"):
+        actions.copy(session, "the next subject")
+
+
 def test_a_region_does_not_move_off_the_image(open_session):
     session = open_session()
     box(session, left=0)
