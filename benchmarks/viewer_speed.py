@@ -67,9 +67,9 @@ def report(name, costs):
 
 
 def use(user):
-    """Time clicks and new slices, which each bring a new spectrum, and then slices with regions."""
+    """Time clicks and new slices, which each bring a new spectrum, and then drawing."""
     user.page.evaluate(_STOPWATCH)
-    x, y = SHAPE[0] / 2, SHAPE[1] / 2
+    x, y = SHAPE[0] / 2 + 0.5, SHAPE[1] / 2  # A click on an edge may not change the voxel.
     time.sleep(1)  # Nobody clicks sooner.
     report("a click", [answer(user, lambda n=n: user.click((x + n, y))) for n in range(TURNS)])
     keys = ["ArrowRight", "ArrowLeft"] * (TURNS // 2)

@@ -14,6 +14,7 @@ _HOMES = {
     "pipeline.predict": "predict_scan",
     "pipeline.maps": "Maps MapsOverTime",
     "pipeline.stored_maps": "load_maps",
+    "pipeline.view": "view",
     "experiments.api": "train evaluate Run",
     "experiments.simulate": "simulate",
     "experiments.export": "export",

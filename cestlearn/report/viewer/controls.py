@@ -6,6 +6,7 @@ from typing import Any
 
 from bokeh import models
 
+from cestlearn.core.study_columns import split_repeat
 from cestlearn.report.viewer import actions, label_files
 from cestlearn.report.viewer.session import Session, Tool
 
@@ -63,7 +64,7 @@ class ViewControls(_Widgets):
                 ("frame", setter("frame", lambda number: number - 1), 1),
             )
         )
-        self.slice.title, self.time.title, self.frame.title = "Slice index", "Time point", "Frame"
+        self.slice.title = "Slice index"
 
     def show(self) -> None:
         """Set the widgets to the session's state."""
@@ -73,6 +74,9 @@ class ViewControls(_Widgets):
         self.underlay.update(options=session.underlays, value=session.underlay)
         _set_slider(self.slice, session.index, session.planes.n_slices)
         _set_slider(self.time, session.time, len(session.subject.time_points))
+        repeat = split_repeat(session.point.name)[1]  # An earlier repeat may have no maps.
+        is_other = repeat not in (None, str(session.time + 1))
+        self.time.title = f"Time point (repeat {repeat})" if is_other else "Time point"
         n_frames = session.point.frames(session.name).shape[3]
         frame = min(session.frame, n_frames - 1)
         _set_slider(self.frame, frame, n_frames)

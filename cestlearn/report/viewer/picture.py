@@ -78,6 +78,8 @@ class Picture:
         self.map_glyph = models.Image(**whole, color_mapper=self._colours)
         plot.add_glyph(self._anatomy, models.Image(**whole, color_mapper=self._grey))
         plot.add_glyph(self._map, self.map_glyph)
+        # The dark rim keeps every colour visible on every map.
+        plot.add_glyph(self._outlines, models.MultiLine(line_color="black", line_width=3.5))
         plot.add_glyph(self._outlines, models.MultiLine(line_color="colour", line_width="width"))
         for colour, width in (("black", 4), ("white", 2)):
             ring = models.Scatter(size=14, fill_color=None, line_color=colour, line_width=width)
@@ -178,7 +180,7 @@ class Picture:
             xs=[points[:, 0].copy() for points in edges],
             ys=[points[:, 1].copy() for points in edges],
             colour=list(map(texts.region_colour, numbers)),
-            width=[3 if number == session.region else 1.5 for number in numbers],
+            width=[3 if number == session.region else 2 for number in numbers],
         )
         cursor = [planes.centre_of(session.voxel)] if session.voxel else []
         put(self._cursor, x=[x for x, _ in cursor], y=[y for _, y in cursor])

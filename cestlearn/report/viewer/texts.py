@@ -14,7 +14,7 @@ STYLE = """
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: 1px 8px 1px 0; text-align: left; white-space: nowrap; }
 th { border-bottom: 1px solid #bbb; } tr:nth-child(even) td { background: #f4f4f4; }
-p { overflow-wrap: anywhere; } p { margin: 2px 0; }
+td:first-child { white-space: normal; } p { overflow-wrap: anywhere; } p { margin: 2px 0; }
 .chosen td { font-weight: bold; } .problem { color: #b00020; } .hint { color: #555; }
 .bar { position: relative; height: 12px; margin: 0 14px 18px; } .unit { text-align: center; }
 .bar span { position: absolute; top: 16px; transform: translateX(-50%); font-size: 12px; }
@@ -22,7 +22,7 @@ p { overflow-wrap: anywhere; } p { margin: 2px 0; }
     border-left: 1px solid; }
 """
 _REGION_COLOURS = (
-    *("#ff2d55", "#00c2e0", "#ff9500", "#d65cff", "#3ddc5a"),
+    *("#ff2d55", "#19d3ff", "#ff9500", "#d65cff", "#3ddc5a"),
     *("#ff8ac2", "#4d7dff", "#c9a800", "#b5651d", "#8fa3ad"),
 )
 _HINTS = {
@@ -109,7 +109,8 @@ def region_table(session: Session) -> str:
         voxels = session.drawing.voxels(number, session.time)
         count, *values = readings.statistics(session.point, session.name, session.frame, voxels)
         size = f"{count}" if count == len(voxels[0]) else f"{count} of {len(voxels[0])}"
-        cells = [_mark(region_colour(number)) + escape(name), size, *map(_number, values)]
+        breakable = escape(name).replace("_", "_<wbr>")
+        cells = [_mark(region_colour(number)) + breakable, size, *map(_number, values)]
         rows.append((number == session.region, cells))
     if not rows:
         return paragraph("Choose Polygon or Circle, and draw a region in the picture.", "hint")
