@@ -40,5 +40,8 @@ bench: install
 	$(BIN)/python -m benchmarks.measured_rats
 	$(BIN)/python -m benchmarks.interval_coverage
 	$(BIN)/python -m benchmarks.pool_tradeoff
+	$(BIN)/python -m benchmarks.signal_models
+	$(BIN)/python -m benchmarks.exchange_speed
+	$(BIN)/python -m benchmarks.exchange_measured
 	$(BIN)/python -m benchmarks.motion_accuracy
 	$(BIN)/python -m benchmarks.simulator_accuracy

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid
 from cestlearn.core.study_columns import split_repeat
-from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
+from cestlearn.evaluation.scan_maps import STATUS
 from cestlearn.io.arrays import read_array
+from cestlearn.io.drawn_on import frame_beside, frame_in_log
 from cestlearn.io.images import Image
 from cestlearn.io.label_names import read_label_names
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
@@ -22,6 +23,7 @@ from cestlearn.io.pool_files import stored_model
 from cestlearn.io.sidecars import read_sidecar
 from cestlearn.io.sources import parsing
 from cestlearn.pipeline.map_folders import CORRECTED, DIFFERENCE, FITTED, LABELS, SPECTRA_OFFSETS
+from cestlearn.pipeline.maps import Maps
 from cestlearn.report.viewer.contents import M0, Subject, TimePoint
 
 _ENDING = ".nii.gz"
@@ -132,6 +134,7 @@ def _subjects_of_run(run: Path, files: _Files) -> Iterator[Subject]:
             files.reader(labels) if labels else None,
             read_label_names(labels),
             [entry["text"] for entry in cautions if entry["subject"] in (scan, whole, None)],
+            frame_beside(paths[STATUS]) if STATUS in paths else None,
         )
 
     subjects: dict[str, list[TimePoint]] = {}
@@ -146,7 +149,7 @@ def _subjects_of_run(run: Path, files: _Files) -> Iterator[Subject]:
 def subjects_of_maps(all_maps: Sequence[Any]) -> list[Subject]:
     """Return a subject for each result of `fit_scan`, `predict_scan` or `load_maps`."""
     for maps in all_maps:
-        if not isinstance(getattr(maps, "time_points", [None])[0], ScanMaps):
+        if not isinstance(getattr(maps, "time_points", [None])[0], Maps):
             raise InputError(
                 f"the viewer cannot show a {type(maps).__name__}. Give a folder of results, or "
                 "what `fit_scan`, `predict_scan` or `load_maps` returns."
@@ -157,7 +160,7 @@ def subjects_of_maps(all_maps: Sequence[Any]) -> list[Subject]:
     return [Subject(maps.subject, list(map(_in_memory, maps.time_points))) for maps in all_maps]
 
 
-def _in_memory(maps: ScanMaps) -> TimePoint:
+def _in_memory(maps: Maps) -> TimePoint:
     grid: Grid = maps.grid
 
     def reader(make: Callable[[], Any]) -> Callable[[], Image]:
@@ -170,13 +173,19 @@ def _in_memory(maps: ScanMaps) -> TimePoint:
     if maps.corrected:
         readers[CORRECTED] = reader(partial(grid.to_volume, maps.corrected.z))
         offsets[CORRECTED] = maps.corrected.offsets_ppm.numpy()
+    measured = list(offsets)
+    if maps.corrected and maps.model_spectra is not None:
+        readers[FITTED] = reader(partial(grid.to_volume, maps.model_spectra))
+        offsets[FITTED] = offsets[CORRECTED]
     return TimePoint(
         maps.subject,
         readers,
         offsets,
-        list(offsets),
+        measured,
+        FITTED if FITTED in offsets else None,
         model=maps.pools,
         labels=None if maps.labels is None else reader(partial(grid.to_volume, maps.labels, 0)),
         label_names=maps.label_names,
         cautions=[caution.text for caution in maps.cautions],
+        lies_on=frame_in_log(maps.steps) or (maps.source and frame_beside(maps.source)),
     )

@@ -46,6 +46,8 @@ class TimePoint:
     labels: Reader | None = None
     label_names: Mapping[int, str] = field(default_factory=dict)
     cautions: Sequence[str] = ()
+    lies_on: str | None = None
+    """The frame that the maps lie on, if the subject moved."""
 
     @cached_property
     def first(self) -> Image:

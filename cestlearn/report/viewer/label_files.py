@@ -9,6 +9,7 @@ import torch
 
 from cestlearn.core.errors import InputError, OutputError, listed
 from cestlearn.io.arrays import read_array
+from cestlearn.io.drawn_on import write_drawn_on
 from cestlearn.io.label_names import names_file, read_label_names, write_label_names
 from cestlearn.io.maps import MAX_LABELS
 from cestlearn.io.writers import write_volume
@@ -46,14 +47,19 @@ def saved_maps(folder: Path) -> dict[str, Path]:
 
 
 def save(drawing: Drawing, path: Path, replace: bool = False) -> None:
-    """Write the label map on the subject's grid, and the table of its names beside it."""
-    volumes = drawing.volumes()
+    """Write the label map on the subject's grid, and the table of its names beside it.
+
+    If the subject moved, a sidecar names the frame that the maps, and so the regions, lie on.
+    """
+    volumes, frames = drawing.volumes(), [point.lies_on for point in drawing.subject.time_points]
+    if volumes.ndim == 3 and len(set(frames)) > 1:  # Each frame needs a volume of its own.
+        volumes = np.stack([volumes] * len(frames), axis=3)
     names = {n: drawing.names[n] for n in np.unique(volumes).tolist() if n}
     if not names:
         raise InputError("there is nothing to save. Draw a region first.")
-    table = names_file(path)
+    table, sidecar = names_file(path), path.with_name(f"{path.name.removesuffix(ENDING)}.json")
     assert table is not None
-    if not replace and (taken := [file.name for file in (path, table) if file.exists()]):
+    if not replace and (taken := [file.name for file in (path, table, sidecar) if file.exists()]):
         raise ExistingFileError(
             f"{path.parent} already holds {listed(taken)}. Press Replace, or give another name."
         )
@@ -62,6 +68,8 @@ def save(drawing: Drawing, path: Path, replace: bool = False) -> None:
     try:
         write_volume(draft, torch.from_numpy(volumes), drawing.subject.placement)
         write_label_names(draft, names).replace(table)
+        if any(frames) or sidecar.exists():
+            write_drawn_on(draft, frames).replace(sidecar)
         draft.replace(path)
     finally:
         for file in path.parent.glob(f"{draft.name.removesuffix(ENDING)}.*"):

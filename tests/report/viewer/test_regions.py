@@ -12,6 +12,7 @@ from skimage.measure import points_in_poly
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Grid, Placement
+from cestlearn.io.drawn_on import FrameName, read_drawn_on, write_drawn_on
 from cestlearn.report.viewer import actions, label_files, shapes
 from cestlearn.report.viewer.planes import Planes
 from cestlearn.report.viewer.session import Tool
@@ -225,7 +226,7 @@ def test_an_outline_runs_along_the_edges_of_the_pixels():
     assert edges == [[2, 2, 2, 6], [2, 2, 6, 2], [2, 6, 6, 6], [6, 2, 6, 6]]
 
 
-@pytest.mark.parametrize("existing", ["mine.nii.gz", "mine.tsv"])
+@pytest.mark.parametrize("existing", ["mine.nii.gz", "mine.tsv", "mine.json"])
 def test_saving_replaces_nothing_unasked(open_session, existing):
     session, path = open_session(), Path("drawn", existing)
     box(session)
@@ -236,6 +237,18 @@ def test_saving_replaces_nothing_unasked(open_session, existing):
     assert path.read_text() == "precious" and session.workspace.unsaved == ["plain"]
     actions.save(session, "mine", replace=True)
     assert path.read_bytes() != b"precious" and not session.workspace.unsaved
+
+
+def test_regions_record_the_frames_that_the_maps_lie_on(open_session, tmp_path):
+    write_results("moved", {f"rat_repeat_{n}": AFFINES["plain"] for n in (1, 2)}, ["rat"])
+    for number in (1, 2):
+        status = Path(f"moved/rat_repeat_{number}/status.nii.gz")
+        write_drawn_on(status, [f"frame 7 of repeat {number}"])
+    session = open_session("rat", folder=tmp_path / "moved")
+    box(session)
+    actions.save(session, "mine")
+    assert nibabel.load("drawn/mine.nii.gz").shape == (*SHAPE, 2)
+    assert read_drawn_on("drawn/mine.nii.gz", 2) == [FrameName(6, 0), FrameName(6, 1)]
 
 
 def test_a_failed_save_keeps_the_earlier_file(open_session, monkeypatch):
