@@ -1,9 +1,8 @@
 """The bias of a region's amide estimate, and the calibration of its error, on simulated scans.
 
-python -m benchmarks.region_estimates [N_SEEDS]
+python -m benchmarks.region_estimates
 """
 
-import sys
 import warnings
 
 import numpy as np
@@ -45,13 +44,16 @@ def measure(case: Case, n_seeds: int) -> str:
     )
 
 
-def main(n_seeds: int = 100) -> None:
+def main() -> None:
     """Print the table of docs/regions.md."""
     warnings.simplefilter("ignore", cestlearn.CestWarning)
-    print("| amide | bias of mean | bias of estimate | worst | SD | se | covered | detected |")
+    print(
+        "| amide | seeds | bias of mean | bias of estimate | worst | SD | se | covered | detected |"
+    )
     for name, case in CASES.items():
-        print(f"| {name} | {measure(case, n_seeds)} |", flush=True)
+        n_seeds = 100 if name in ("absent", "0.020") else 25
+        print(f"| {name} | {n_seeds} | {measure(case, n_seeds)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -25,6 +25,8 @@ from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSummary, 
 from cestlearn.physics.signal_model import SignalModel
 
 STATUS, B1_MAP = "status", "b1_map"
+EXCHANGE = ("_fraction", "_exchange_rate")
+"""The endings of the maps that a fit of exchange is made for."""
 _VOXELS_PER_BATCH = 8192
 
 
@@ -169,11 +171,12 @@ class ScanMaps:
     def headline_names(self) -> tuple[str, ...]:
         """The maps that a summary shows. Without pools, the contrasts are among them."""
         has_pools = not self.pools or self.pools.parameters
-        own = headline_names(self.parameters.names)
+        exchange = (name for name in self.parameters.names if name.endswith(EXCHANGE))
+        own = tuple(dict.fromkeys((*headline_names(self.parameters.names), *exchange)))
         return own if has_pools else tuple(dict.fromkeys((*self.quoted_names, *own)))
 
     @property
     def quoted_names(self) -> tuple[str, ...]:
         """The maps that reports quote by region: pools, contrasts at one offset and WASABI's B1."""
-        others = (name for name in self.by_name if name.endswith("ppm") or name == B1_MAP)
+        others = (n for n in self.by_name if n.endswith((*EXCHANGE, "ppm")) or n == B1_MAP)
         return (*amplitude_names(self.parameters.names), *others) or self.parameters.names

@@ -20,7 +20,7 @@ from cestlearn.plot.labels import short_name
 from cestlearn.plot.regions import region_spectra
 from cestlearn.plot.slices import Slicer, value_range
 from cestlearn.report.page import Section, embed
-from cestlearn.report.tables import Table
+from cestlearn.report.tables import Table, format_value
 
 _FITTED = (
     "The pools' values come from fits of mean spectra, so noise does not raise them as it raises "
@@ -74,12 +74,13 @@ def how_estimated(scan: ScanValues) -> str:
     return _FITTED if scan.has_pools else "The values are means, and the errors those of noise."
 
 
-def format_estimate(estimate: Estimate) -> str:
-    """Write a value with its standard error, and say if its pool is not detected."""
+def format_estimate(estimate: Estimate, name: str) -> str:
+    """Write a map's value with its standard error, and say if its pool is not detected."""
     value, se, detected = estimate
-    if math.isnan(value):
-        return "n/a"
-    text = f"{value:.4f}" if math.isnan(se) else f"{value:.4f} ± {max(se, 1e-4):.4f}"
+    text = format_value(value, name)
+    if math.isfinite(value + se):
+        error = format_value(se, name)
+        text += f" ± {'0.0001' if error == '0.0000' else error}"  # No value is exact.
     return f"{text} (not detected)" if detected == "no" else text
 
 
@@ -88,11 +89,11 @@ def _estimates_table(
 ) -> Table:
     table = [["region", "voxels", *map(short_name, names)]]
     for region, result in results.items():
-        cells = (format_estimate(result.estimates.get(name, Estimate())) for name in names)
+        cells = (format_estimate(result.estimates.get(name, Estimate()), name) for name in names)
         table.append([region, str(result.n_voxels), *cells])
     pairs: dict[str, dict[str, str]] = {}
     for row in region_differences(subject, results):
-        text = format_estimate(Estimate(row.difference, row.difference_se))
+        text = format_estimate(Estimate(row.difference, row.difference_se), row.map)
         has_share = math.isfinite(row.relative) and row.map.endswith("_amplitude")
         pairs.setdefault(row.name, {})[row.map] = (
             f"{text} ({row.relative:+.0%})" if has_share else text

@@ -13,7 +13,7 @@ from cestlearn.plot.scan_mosaic import PER_ROW, Thumbnails, scan_mosaics
 from cestlearn.plot.study import group_chart, time_chart
 from cestlearn.report.page import Section, embed
 from cestlearn.report.regions import format_estimate, how_estimated
-from cestlearn.report.tables import Table
+from cestlearn.report.tables import Table, format_value
 
 _MAX_SCANS_DRAWN, _MAX_REGIONS_DRAWN, _MAX_LINES, _MAX_TIME_FIGURES = 48, 16, 6, 4
 
@@ -106,8 +106,9 @@ def _means_table(study: Study, regions: Sequence[str]) -> Table:
 def _format_mean(study: Study, cell: Cell, count: int) -> str:
     estimates, mean = list(study.cells.get(cell, {}).values()), study.mean_of(cell)
     if math.isnan(mean.sd):
-        return format_estimate(estimates[0] if estimates else Estimate())
-    text = f"{mean.mean:.4f} [{mean.ci_low:.4f}, {mean.ci_high:.4f}]"
+        return format_estimate(estimates[0] if estimates else Estimate(), mean.map)
+    numbers = (format_value(value, mean.map) for value in (mean.mean, mean.ci_low, mean.ci_high))
+    text = "{} [{}, {}]".format(*numbers)
     if missed := sum(one.detected == "no" for one in estimates):
         text += f" (not detected in {missed})"
     return text if mean.n_subjects == count else f"{text} ({mean.n_subjects} subjects)"
@@ -118,6 +119,6 @@ def _scans_table(study: Study) -> Table:
     table = [["scan", "region", *map(short_name, names)]]
     for scan in study.scans:
         for region, own in {**scan.regions, **scan.differences}.items():
-            cells = (format_estimate(own.get(name, Estimate())) for name in names)
+            cells = (format_estimate(own.get(name, Estimate()), name) for name in names)
             table.append([scan.subject, region, *cells])
     return table

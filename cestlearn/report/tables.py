@@ -1,5 +1,6 @@
 """Tables of text for the terminal and the report. The first row is the header."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, unit_of
 from cestlearn.core.status import EXPLANATIONS, count_statuses
 from cestlearn.core.tensors import quantiles_of
-from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.scan_maps import EXCHANGE, ScanMaps
 from cestlearn.plot.labels import format_number, short_name
 
 Table = list[list[str]]
@@ -18,11 +19,18 @@ def format_share(share: float, digits: int = 0) -> str:
     return format_number(share, f".{digits}%")
 
 
+def format_value(value: float, name: str) -> str:
+    """Write a map's value with four decimals, or three digits if it is a fraction or a rate."""
+    if not name.endswith(EXCHANGE):
+        return format_number(value, ".4f")
+    return "not determined" if math.isnan(value) else f"{float(f'{value:.3g}'):g}"
+
+
 def median_table(scan: ScanMaps) -> Table:
     """Return one row with the count of voxels that have values, and the headline maps' medians."""
     asymmetries = (name for name in scan.by_name if name.startswith("mtr_asym"))
     maps, shown = scan.parameters, list(dict.fromkeys([*scan.headline_names, *asymmetries]))
-    medians = [format_number(float(scan.by_name[name].nanmedian()), ".4f") for name in shown]
+    medians = [format_value(float(scan.by_name[name].nanmedian()), name) for name in shown]
     voxels = f"{int(maps.usable.sum())} of {len(maps.status)}"
     return [["subject", "voxels", *map(short_name, shown)], [scan.subject, voxels, *medians]]
 

@@ -75,3 +75,15 @@ def test_an_old_table_without_estimates_opens(study):
     regions = cestlearn.load_maps("old/b_day_2").regions()
     assert regions["estimate"].isna().all()
     assert regions["mean"].notna().any()
+
+
+def test_a_prediction_has_regions_but_detects_no_pool(trained, cohort):
+    maps = cestlearn.predict_scan(trained, next(cestlearn.load_scans(cohort / "subjects.csv")))
+    labels = load(cohort / "healthy_1/labels.nii.gz")
+    with shortcuts.taking(shortcuts.without_figures):
+        table = pd.read_csv(maps.save("predicted") / "regions.csv")
+    row = table.set_index(["region", "map"]).loc["label_2", "mt_amplitude"]
+    values = maps["mt_amplitude"][labels == 2]
+    assert row["estimate"] == pytest.approx(np.nanmean(values), rel=1e-4)
+    assert 0 < row["estimate_se"] < row["sd"] / 5
+    assert table["detected"].isna().all()
