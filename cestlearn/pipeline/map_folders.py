@@ -14,6 +14,7 @@ from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.region_pairs import region_differences
 from cestlearn.evaluation.scan_maps import B1_MAP, ScanMaps
 from cestlearn.evaluation.study import ScanValues, Study
+from cestlearn.io.drawn_on import frame_in_log, write_drawn_on
 from cestlearn.io.label_names import write_label_names
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
 from cestlearn.io.region_tables import (
@@ -149,6 +150,8 @@ def _write_results(folder: Path, maps: ScanMaps, save_spectra: bool) -> Sequence
     """Write a scan's images, and return the statistics of its voxels, which the maps then keep."""
     grid = maps.grid
     write_maps(folder, maps.parameters, grid)
+    if frame := frame_in_log(maps.steps):  # Regions that are drawn on these maps need it.
+        write_drawn_on(folder / STATUS_FILE, [frame])
     for group in maps.derived:
         write_images(folder, group, grid)
     if maps.labels is not None:

@@ -17,6 +17,7 @@ from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
 from cestlearn.evaluation.regions import results_of
 from cestlearn.evaluation.scan_maps import B1_MAP, STATUS
 from cestlearn.io.arrays import read_array
+from cestlearn.io.drawn_on import LIE_ON, frame_beside
 from cestlearn.io.label_names import read_label_names
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
 from cestlearn.io.pool_files import stored_model
@@ -129,6 +130,8 @@ def _read(
         maps["stored_m0"] = torch.from_numpy(np.ascontiguousarray(m0)).reshape(mask.shape)
     if map_folders.FITTED in others and pools and not pools.has_formula:
         maps["model_spectra"] = rows(map_folders.FITTED)
+    if frame := frame_beside(folder / STATUS_FILE):
+        maps["steps"] = [f"{LIE_ON} {frame}"]
     maps |= regions
     if pools:
         method = FIT_METHODS.get(config["targets"]["method"])
