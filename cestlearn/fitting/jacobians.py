@@ -91,9 +91,10 @@ def _derive(
         z = model.evaluate(offsets, p | leaves)
         if z.requires_grad and leaves:
             derive = _by_one_pass if pointwise else _by_passes
-            slopes |= zip(missing, derive(z, list(leaves.values())), strict=True)
+            found = zip(missing, derive(z, list(leaves.values())), strict=True)
+            slopes |= {name: one for name, one in found if one is not None}
     zero = rows.new_zeros(()).expand(shape)
-    jacobian = torch.stack([zero if (one := slopes.get(n)) is None else one for n in wanted], dim=1)
+    jacobian = torch.stack([slopes.get(name, zero) for name in wanted], dim=1)
     return z.detach().to(rows, copy=True), jacobian
 
 

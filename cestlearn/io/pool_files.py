@@ -20,6 +20,12 @@ def load_pools(pools: Pools) -> SignalModel:
     "FILE.py:Class" runs a file, and no pool file can.
     """
     if isinstance(pools, SignalModel) and pools.kind != OWN_MODEL:
+        # Files and kernels know a built-in kind by its settings alone, and would ignore a change.
+        if type(pools).formula is not implementation(MODEL_KINDS[pools.kind].model).formula:
+            raise InputError(
+                f"{type(pools).__name__} changes the formula of a built-in model. Derive it from "
+                "SignalModel itself."
+            )
         return pools
     if isinstance(pools, str | Path) and (preset := find_preset(str(pools))):
         return preset
@@ -27,7 +33,8 @@ def load_pools(pools: Pools) -> SignalModel:
     if isinstance(pools, SignalModel | type) or _names_code(pools):
         from cestlearn.io.own_models import load_own_model
 
-        return load_own_model(pools)
+        model = load_own_model(pools)
+        return model if model.kind == OWN_MODEL else load_pools(model)
     from cestlearn.io.pool_documents import parse_pools
     from cestlearn.io.pool_schema import read_yaml
 

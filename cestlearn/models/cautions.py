@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from cestlearn.core.cautions import caution
+from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import some_rows
 from cestlearn.models.base import Model
 from cestlearn.models.card import ModelCard
@@ -46,12 +47,22 @@ def check_sensitivity(model: Model, measured: Mapping[str, float] | None = None)
             )
 
 
-def check_domain(model: Model, x: Tensor) -> None:
-    """Caution about inputs `x` that are unlike the training data, although their offsets match."""
+def check_domain(model: Model, x: Tensor, refuse: bool = False) -> None:
+    """Caution about inputs `x` that are unlike the training data, although their offsets match.
+
+    With `refuse`, that is an error, for maps that no fit is there to check.
+    """
     x = some_rows(x, _ENOUGH_VOXELS).to(model.input_mean.device)
     distance = float(model.standardise(x).square().mean(dim=1).sqrt().median())
-    if distance > _FAR_FROM_TRAINING_SD:
-        caution(
-            f"The typical voxel's inputs lie {distance:.1f} standard deviations from the training "
-            "data, so do not trust these maps. Check the field strength, saturation and tissue."
+    if not distance > _FAR_FROM_TRAINING_SD:
+        return
+    cause = f"typical voxel's inputs lie {distance:.1f} standard deviations from the training data"
+    if refuse:
+        raise InputError(
+            f"the {cause}, so the maps would be wrong. Check the field strength and the "
+            "saturation, and that the mask holds the same organ as in training. Otherwise train on "
+            "scans like this one, or fit it."
         )
+    caution(
+        f"The {cause}, so do not trust these maps. Check the field strength, saturation and tissue."
+    )

@@ -58,8 +58,8 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
         with about(f"{scan.series[0].source} does not suit {name}"):
             card.conditions.joined(Conditions.of(scan))
             x, status = card.protocol.input_matrix(scan, levels, model.inputs)
+            check_domain(model, x[status == Status.OK], refuse=True)
         check_failures(status)
-        check_domain(model, x[status == Status.OK])
         check_usage(model, card, on_simulated=bool(scan.series[0].header.simulated))
         predicted = predict_maps(card.name, model, card.target_names, x, status)
         names = predicted.given(card.target_names)

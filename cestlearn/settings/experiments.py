@@ -100,7 +100,7 @@ class Experiment(RunOutput):
 
 def _class_name(given: Any) -> str | None:
     if isinstance(given, str | Path | None):
-        return given and str(given)
+        return None if given is None else str(given)
     return (given if isinstance(given, type) else type(given)).__name__
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cestlearn import InputError, Parameter, SignalModel, Stage, Status, fit_spectra
+from cestlearn import InputError, Parameter, PoolTable, SignalModel, Stage, Status, fit_spectra
 from cestlearn.fitting.backends.tracing import trace
 from cestlearn.fitting.jacobians import spectrum_and_jacobian
 from cestlearn.io.pool_files import load_pools
@@ -13,6 +13,7 @@ from references.signal_models import SteadyState, scipy_fit, steady_state
 X = torch.arange(-20, 21, dtype=torch.float64) / 4
 TRUTH = {"depth": 0.7, "size": 1.3}
 PARAMETERS = {"depth": Parameter(0.5, 0, 1), "size": Parameter(1, 0.3, 3)}
+TABLE = {"baseline": Parameter(1, 0, 2), "pools": load_pools("five_pool_7t").pools}
 
 
 def model_of(line, **attributes):
@@ -143,6 +144,7 @@ def test_a_pool_without_a_centre_has_its_largest_effect_as_its_amplitude():
         (model_of(bell, parameters={"status": Parameter(1, 0, 2)}), {}, "Rename the parameter"),
         (model_of(bell, strengths={"dip": "dept"}), {}, "Did you mean 'depth'"),
         (model_of(bell, stages=[Stage(("depth",))]), {}, "size is in 0 stages"),
+        (type("Changed", (PoolTable,), {"formula": bell})(**TABLE), {}, "of a built-in model"),
         (dict, {}, "Derive it from SignalModel"),
         ("none", {}, "fits no spectrum"),
     ],
