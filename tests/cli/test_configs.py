@@ -27,7 +27,10 @@ def test_every_config_builds_and_has_an_effect(choice, defaults):
 
 
 def test_configs_and_commands_share_their_defaults():
-    assert settings("targets=plain").targets == FitSettings()
+    assert (
+        settings("targets=plain").targets.model_dump(exclude={"contrasts"})
+        == FitSettings().model_dump()
+    )
     assert settings().data == SimulatedData()
 
 

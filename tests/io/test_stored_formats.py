@@ -57,7 +57,7 @@ def write_version_1_run(folder, **later):
     }
     values = {
         "layer.weight": [[-0.5 * (w == 0) for w in OFFSETS]],
-        "input_mean": [0.05] * len(OFFSETS),
+        "input_mean": [0.05 if w == 0 else 0.7 for w in OFFSETS],
         "input_scale": [0.1] * len(OFFSETS),
         "target_mean": [0.75],
         "target_scale": [0.2],

@@ -82,10 +82,10 @@ def test_another_protocol_is_refused(patient, command, refusal):
     assert "not by the baseline" in refusal(*command(patient), "--normalisation=baseline")
 
 
-def test_other_saturation_at_the_same_offsets_draws_a_caution(patient, command, run):
+def test_other_saturation_at_the_same_offsets_is_refused(patient, command, run, refusal):
     assert "standard deviations" not in run(*command(patient))
     stronger = {b1: (images**4, offsets) for b1, (images, offsets) in patient.items()}
-    assert "standard deviations" in run(*command(stronger), "--overwrite")
+    assert "standard deviations" in refusal(*command(stronger), "--overwrite")
 
 
 def test_damaged_foreign_and_newer_model_files_are_refused(trained):

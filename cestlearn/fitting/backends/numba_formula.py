@@ -1,7 +1,7 @@
 """The Levenberg-Marquardt kernel for any traced formula.
 
 It reads a `tracing.Program` one instruction at a time, each for all offsets and lanes, so a new
-formula needs no compilation. `numba_steps` has the solver's part.
+formula needs no compilation. `numba_steps` has the solver itself.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""The fused Levenberg-Marquardt kernel for Lorentzians. `numba_steps` has the solver's part.
+"""The fused Levenberg-Marquardt kernel for Lorentzians. `numba_steps` has the solver itself.
 
 The Jacobian has three columns per pool, then the baseline's column of ones, which is not stored,
 and the residual. Its Gram matrix is summed in 3 x 3 blocks that fit in registers. To suit this, the

@@ -30,7 +30,7 @@ Results = tuple[Floats, Floats, NDArray[np.int32], NDArray[np.bool_]]
 _EPSILON = float(np.finfo(np.float32).eps)
 IDLE = -1
 # Rows of `control`, which holds one number of each kind per lane.
-_DAMPING, _GROWTH, _PREDICTED, _DONE = range(4)
+_DAMPING, _GROWTH, _PREDICTED, _DONE, _FINITE = range(5)
 
 
 @inner
@@ -163,6 +163,11 @@ def advance(
     parameters, costs, iterations, converged = results
     n, n_finished = len(point), 0
     _judge(point, gram, trial, trial_gram, control, len(spectra))
+    # A formula whose slope is not finite stalls, which is no minimum. The diagonal shows that.
+    diagonal = load(gram, 0)
+    for i in range(1, n + 1):
+        diagonal += load(gram, i * (n + 2))
+    store(control, _FINITE, if_less(diagonal, np.inf, 1.0, 0.0))
     for lane in range(WIDTH):
         voxel = voxels[lane]
         if voxel == IDLE:
@@ -171,12 +176,10 @@ def advance(
         if iterations[voxel] == 0:
             control[_DAMPING, lane] = INITIAL_DAMPING
         elif control[_DONE, lane] or iterations[voxel] == max_iterations:
-            costs[voxel] = total = gram[n * (n + 1) + n, lane]
+            costs[voxel] = gram[n * (n + 1) + n, lane]
             for i in range(n):
                 parameters[voxel, i] = point[i, lane]
-                total += gram[i * (n + 2), lane]
-            # A formula whose slope is not finite stalls, which is no minimum.
-            converged[voxel] = control[_DONE, lane] != 0 and np.isfinite(total)
+            converged[voxel] = control[_DONE, lane] != 0 and control[_FINITE, lane] != 0
             voxels[lane] = IDLE
             n_finished += 1
     _propose(trial, point, gram, factor, control, bounds)
@@ -187,4 +190,4 @@ def work_rows(n_parameters: int, n_offsets: int, n_model_rows: int) -> tuple[int
     """Return the number of rows in each work array. The second is the model's own."""
     size = n_parameters + 1
     vectors = (2 * n_parameters, n_parameters, n_parameters)
-    return (n_offsets, n_model_rows, *vectors, *[size * size] * 3, 4)
+    return (n_offsets, n_model_rows, *vectors, *[size * size] * 3, 5)
