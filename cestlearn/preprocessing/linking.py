@@ -38,8 +38,8 @@ class Anchor:
             return STILL
         poses = [STILL, by_outline, by_texture]
         still, outline, texture = self._detail.matches(Detail(image, self._voxel_size), poses)
-        rival = max(still, outline)
-        if texture > _CLEAR_DETAIL and texture - rival > 0.1 * (1 - rival):
+        # Interpolation alone gains a little, since it smooths the noise.
+        if texture > _CLEAR_DETAIL and 1 - texture < min(0.75 * (1 - still), 0.9 * (1 - outline)):
             return by_texture
         return STILL if still > max(outline, _CLEAR_DETAIL / 2) else by_outline
 
