@@ -250,6 +250,6 @@ def contrast_names(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def headline_names(names: tuple[str, ...]) -> tuple[str, ...]:
     """Return the maps that studies read: the solutes' amplitudes, contrasts and the B0 shift."""
-    amplitudes = amplitude_names(names)
-    contrasts = contrast_names(names) if amplitudes else ()
-    return (*amplitudes, *contrasts, *(name for name in names if name == B0_SHIFT)) or names
+    if not (amplitudes := amplitude_names(names)):  # A user's formula may have none.
+        return tuple(name for name in names if name not in _UNITS) or names
+    return (*amplitudes, *contrast_names(names), *(name for name in names if name == B0_SHIFT))

@@ -117,7 +117,7 @@ def runs_of(
         numbers = range(len(repeats)) if every_repeat else level.numbers
         for n in numbers:
             yield Run(index, n, repeats[n], offsets, kept, is_m0, normalised, n in level.numbers)
-        parts = () if m0 is None else m0.split(level.m0_per_repeat, dim=3)
+        parts = [] if m0 is None else list(m0.split(level.m0_per_repeat, dim=3))
         for n in numbers if len(parts) > 1 else numbers[: len(parts)]:
             part, chosen = (parts[n], n in level.numbers) if len(parts) > 1 else (parts[0], True)
             every = torch.ones(part.shape[3], dtype=torch.bool)

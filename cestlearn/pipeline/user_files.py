@@ -47,6 +47,8 @@ class Place:
     name: str
     usual: bool = False
     """Whether people draw on that frame: the first, an M0 image, or the one at 3.5 ppm."""
+    number: int | None = None
+    """What `mask_frame` calls the frame, if it is one of the lowest B1 level's."""
     assumed: bool = False
     """Whether a file fits a distant place as well, so that this one is only the likelier."""
 
@@ -75,8 +77,12 @@ def place_of(runs: Sequence[Run], motion: Motion, index: int, frame: int) -> Pla
     """Return the place of a frame, counted from 0, of the run `index`."""
     run = runs[index]
     name = FrameName(frame, run.repeat, run.level, run.offsets_ppm is None)
+    counts = run.level == 0 and run.offsets_ppm is not None
+    number = run.repeat * run.frames.shape[3] + frame + 1 if counts else None
     usual = frame in (0, run.reference) or bool(run.is_m0[frame])
-    return Place(motion.courses[index].poses[frame], name.text(any(r.repeat for r in runs)), usual)
+    return Place(
+        motion.courses[index].poses[frame], name.text(any(r.repeat for r in runs)), usual, number
+    )
 
 
 def named_place(runs: Sequence[Run], motion: Motion, name: FrameName) -> Place | None:
@@ -101,7 +107,7 @@ def places_of(
     every.sort(key=lambda place: not place.usual)
     poses, radius = torch.stack([place.pose for place in every]), STILL_VOXELS
     while True:
-        found, left = [], torch.ones(len(every), dtype=torch.bool)
+        found, left = list[Place](), torch.ones(len(every), dtype=torch.bool)
         while left.any() and len(found) <= _MAX_PLACES:
             found.append(every[int(left.nonzero()[0])])
             left &= motion.apart(poses, found[-1].pose) > radius
@@ -164,11 +170,12 @@ class Placer:
         for rival in rivals:
             distance = float(self._motion.apart(rival.pose[None], chosen.pose))
             if self._regions_differ(file, chosen, rival):
+                options = [f"`mask_frame={p.number}`" for p in (chosen, rival) if p.number]
                 raise InputError(
                     f"{file.source}: the subject moved by {distance:.1f} voxels between "
                     f"{chosen.name} and {rival.name}, and the labels do not show on which they "
-                    "were drawn. Name that frame with `mask_frame`, counting from 1 through all "
-                    "repeats. Labels can also have a fourth axis, with one image for each repeat."
+                    "were drawn. Name that frame, counting from 1 through all repeats, as in "
+                    f"{' or '.join(options) or '`mask_frame=1`'}."
                 )
 
     def _regions_differ(self, file: UserFile, *places: Place) -> bool:

@@ -79,7 +79,7 @@ def test_a_mask_well_inside_the_tissue_is_not_pulled_to_its_edge(drawn):
 def test_labels_that_show_nothing_follow_the_mask_or_are_refused():
     images, box = acquire([START, MOVED]), np.zeros((40, 40))
     box[15:21, 5:20] = 1  # It covers more of the tumour in one pose than in the other.
-    with pytest.raises(InputError, match=r"between frame 1 and frame 23.*`mask_frame`"):
+    with pytest.raises(InputError, match=r"between frame 1 and frame 23.*`mask_frame=23`"):
         cestlearn.load_scan(images, OFFSETS, labels=box)
     assert "to frame 23" in log(cestlearn.load_scan(images, OFFSETS, labels=box, mask_frame=23))
     scan = cestlearn.load_scan(images, OFFSETS, labels=box, mask=tissues(MOVED))
