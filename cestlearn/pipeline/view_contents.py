@@ -187,5 +187,5 @@ def _in_memory(maps: Maps) -> TimePoint:
         labels=None if maps.labels is None else reader(partial(grid.to_volume, maps.labels, 0)),
         label_names=maps.label_names,
         cautions=[caution.text for caution in maps.cautions],
-        lies_on=frame_in_log(maps.steps) or (maps.source and frame_beside(maps.source)),
+        lies_on=frame_beside(maps.source) if maps.source else frame_in_log(maps.steps),
     )

@@ -81,13 +81,20 @@ class Charts:
         self.pools = Chart("pools", 130, self._offsets, "offset (ppm)")
         self.course = Chart("course", 110, self._times, "time point")
         self.pools.y_axis.axis_label = "pools, residual"
-        self.course.y_axis.axis_label = "mean of the map"
+        self.course.y_axis.axis_label = "mean"
         self.course.x_axis.ticker = models.BasicTicker(min_interval=1)
 
     def show_spectrum(self, session: Session) -> str:
         """Draw the spectrum, and return its title and legend as HTML."""
         chosen = session.chosen_voxels
-        found = readings.spectrum(session.point, chosen[session.time]) if chosen else Spectrum()
+        found = Spectrum()
+        try:
+            found = readings.spectrum(session.point, chosen[session.time]) if chosen else found
+        finally:  # If this one cannot be read, the last one must not stay.
+            legend = self._draw_spectrum(session, found)
+        return texts.spectrum_title(session, found) + texts.legend(legend)
+
+    def _draw_spectrum(self, session: Session, found: Spectrum) -> dict[str, str]:
         legend = {
             name: _DATA_COLOURS[number % len(_DATA_COLOURS)]
             for number, name in enumerate(found.measured)
@@ -113,7 +120,7 @@ class Charts:
         self.pools.plot.visible = bool(model and (model.has_formula or session.point.fitted))
         self.z.show(lines, dots)
         self.pools.show(small, [(found.residual, _RESIDUAL_COLOUR)] if found.residual else [])
-        return texts.spectrum_title(session, found) + texts.legend(legend)
+        return legend
 
     def _set_offsets(self, offsets_ppm: Any) -> None:
         """Run the axis from positive to negative offsets, as in NMR."""
@@ -123,23 +130,26 @@ class Charts:
             margin = 0.03 * np.ptp(shown) or 1
             self._offsets.update(start=shown.max() + margin, end=shown.min() - margin)
 
-    def show_course(self, session: Session) -> None:
-        """Draw the shown map over time, in each region and at the chosen voxel."""
-        points, drawing = session.subject.time_points, session.drawing
-        # A series is too large to read for every time point.
-        self.course.plot.visible = len(points) > 1 and session.name not in session.point.offsets_ppm
-        if not self.course.plot.visible:
-            return
+    def show_course(self, session: Session) -> str:
+        """Draw the shown map over time in each region and the voxel. Returns a title as HTML."""
+        points, drawing, curves = session.subject.time_points, session.drawing, []
         times = range(len(points))
-        groups = [
-            ([drawing.voxels(number, time) for time in times], texts.region_colour(number))
-            for number in drawing.names
-        ]
-        if session.voxel:
-            groups.append((session.chosen_voxels, "#000000"))
-        curves = []
-        for voxels, colour in groups:
-            means = [readings.statistics(points[t], session.name, 0, voxels[t]).mean for t in times]
-            curves.append(((np.add(times, 1), np.array(means)), colour))
-        self._times.update(start=0.7, end=len(points) + 0.3)
-        self.course.show(curves, curves, with_zero=False)
+        try:
+            # A series is too large to read for every time point.
+            if len(points) == 1 or session.name in session.point.offsets_ppm:
+                return ""
+            groups = [
+                ([drawing.voxels(number, time) for time in times], texts.region_colour(number))
+                for number in drawing.names
+            ]
+            if session.voxel:
+                groups.append((session.chosen_voxels, "#000000"))
+            for voxels, colour in groups:
+                found = (readings.statistics(points[t], session.name, 0, voxels[t]) for t in times)
+                curves.append(((np.add(times, 1), np.array([one.mean for one in found])), colour))
+        finally:
+            self.course.plot.visible = bool(curves)
+            self._times.update(start=0.7, end=len(points) + 0.3)
+            self.course.show(curves, curves, with_zero=False)
+        voxel = ". The voxel is black" if session.voxel else ""
+        return texts.paragraph(f"{session.name} over time{voxel}") if curves else ""

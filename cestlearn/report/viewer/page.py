@@ -1,8 +1,10 @@
 """One page of the viewer: it joins the session to the picture, the charts and the widgets."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
+from functools import partial
 from importlib.resources import files
+from itertools import chain
 from typing import Any
 
 from bokeh import models
@@ -17,7 +19,7 @@ from cestlearn.report.viewer.picture import Picture
 from cestlearn.report.viewer.session import Session
 from cestlearn.report.viewer.workspace import Workspace
 
-_TEXTS = ("note", "hint", "cautions", "scale", "legend", "regions", "voxel")
+_TEXTS = ("note", "hint", "cautions", "scale", "legend", "caption", "regions", "voxel")
 
 
 def fill_document(workspace: Workspace, background: Executor, document: Document) -> None:
@@ -27,7 +29,7 @@ def fill_document(workspace: Workspace, background: Executor, document: Document
         with collect_cautions(silent=True) as cautions:
             session = Session(workspace)
     except (CestlearnError, OSError) as error:  # The folder has changed since the viewer started.
-        document.add_root(_text_area("note", texts.paragraph(str(error), "problem")))
+        document.add_root(_text_area("note", texts.problem(str(error))))
         return
     page = Page(session, background)
     page.act(lambda: " ".join(caution.text for caution in cautions))
@@ -99,45 +101,41 @@ class Page:
         if self._is_updating:  # A widget that follows the session reports that as a change too.
             return
         self._is_updating, notes = True, []
-        steps = (self.session.after_change, self._view.show, self._regions.show)
         try:
             with collect_cautions(silent=True) as cautions:
-                for step in (action, *steps, self._show_picture, self._show_numbers):
+                for step in chain([action, self.session.after_change], self._updates()):
                     try:
                         notes.append(texts.paragraph(step() or ""))
                     except (CestlearnError, OSError) as error:
-                        text = str(error)
-                        text = text.capitalize()[0] + text[1:] if _starts_with_word(text) else text
-                        notes.append(texts.paragraph(text, "problem"))
-            notes += [texts.paragraph(caution.text, "problem") for caution in cautions]
+                        notes.append(texts.problem(str(error)))
+            notes += [texts.problem(caution.text) for caution in cautions]
             self._texts["note"].text = "".join(dict.fromkeys(notes))
         finally:
             self._is_updating = False
 
-    def _show_picture(self) -> None:
-        session = self.session
-        self._texts["hint"].text = texts.hint(session)
-        self._texts["cautions"].text = texts.cautions(session)
-        self._picture.show(session)
-        self._refresh(
-            "scale", (session.subject, session.name, session.style()[0]), self._picture.colour_bar
-        )
-
-    def _show_numbers(self) -> None:
-        """Update the charts and tables whose inputs have changed."""
-        session = self.session
+    def _updates(self) -> Iterator[Callable[[], None]]:
+        """Yield the update of each part. One that fails must not leave the others out of date."""
+        session, charts = self.session, self._charts
+        yield from (self._view.show, self._regions.show, partial(self._picture.show, session))
         regions = (session.drawing.revision, session.region)
         the_map = (session.point, session.name, session.frame)
-        self._refresh("voxel", (the_map, session.voxel), texts.voxel_table)
-        self._refresh("regions", (the_map, regions), texts.region_table)
-        chosen = (session.point, session.voxel or regions, self._charts.shows_all_offsets)
-        self._refresh("legend", chosen, self._charts.show_spectrum)
-        course = (session.subject, session.name, session.voxel, regions)
-        if self._shown.get("course") != course:
-            self._charts.show_course(session)
-            self._shown["course"] = course
+        chosen = (session.point, session.voxel or regions, charts.shows_all_offsets)
+        for area, inputs, make in (
+            ("scale", (the_map, tuple(session.own_limits.items())), self._picture.colour_bar),
+            ("hint", session.tool, texts.hint),
+            ("cautions", session.point, texts.cautions),
+            ("voxel", (the_map, session.voxel), texts.voxel_table),
+            ("regions", (the_map, regions), texts.region_table),
+            ("legend", chosen, charts.show_spectrum),
+            (
+                "caption",
+                (session.subject, session.name, session.voxel, regions),
+                charts.show_course,
+            ),
+        ):
+            yield partial(self._refresh, area, inputs, make)
         if "read" in self._shown:  # Not before the page is drawn, which it would slow down.
-            self.read_ahead()
+            yield self.read_ahead
 
     def read_ahead(self) -> None:
         """Start to read the shown time point's images in the background, unless that is done."""
@@ -146,14 +144,10 @@ class Page:
             self._background.submit(self.session.point.read_ahead)
 
     def _refresh(self, area: str, inputs: Hashable, make: Callable[[Session], str]) -> None:
+        """Make a text anew, with the chart that belongs to it, if its inputs have changed."""
         if self._shown.get(area) != inputs:
             self._shown[area], text = None, ""
             try:
                 text, self._shown[area] = make(self.session), inputs
             finally:  # The numbers of another voxel or subject must not stay.
                 self._texts[area].text = text
-
-
-def _starts_with_word(text: str) -> bool:
-    """Tell a message that starts with a plain word from one that starts with a name or a path."""
-    return text.partition(" ")[0] in ("the", "there", "this", "two", "by", "no", "a", "region")

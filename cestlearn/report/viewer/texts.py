@@ -43,6 +43,13 @@ def paragraph(text: str, kind: str = "") -> str:
     return f'<p class="{kind}">{escape(text)}</p>' if text else ""
 
 
+def problem(message: str) -> str:
+    """Return an error's message as a paragraph. A name or a path at its start keeps its case."""
+    if message.partition(" ")[0] in ("a", "by", "no", "region", "the", "there", "this", "two"):
+        message = message[0].upper() + message[1:]
+    return paragraph(message, "problem")
+
+
 def hint(session: Session) -> str:
     """Say how the active tool is used."""
     return paragraph(_HINTS[session.tool], "hint")
@@ -97,9 +104,9 @@ def voxel_table(session: Session) -> str:
     if session.name in session.point.offsets_ppm:
         value = float(session.point.volume(session.name, session.frame)[voxel])
         rows.insert(0, (True, [escape(session.name), _number(value), "", ""]))
-    problem = paragraph(reason and f"It has no values: {reason}.", "problem")
+    why = paragraph(reason and f"It has no values: {reason}.", "problem")
     table = _table(["map", "value", "±", "unit"], rows) if rows else ""
-    return f"<p><b>{where}</b></p>{problem}{table}"
+    return f"<p><b>{where}</b></p>{why}{table}"
 
 
 def region_table(session: Session) -> str:
