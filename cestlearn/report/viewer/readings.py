@@ -66,8 +66,7 @@ class Spectrum:
 
 def unit_of_map(point: TimePoint, name: str) -> str:
     """Return the unit of a map, or "" if none is known."""
-    fitted = point.model and name in point.model.map_names and point.model.unit(name)
-    return fitted or unit_label(plain_name(name))
+    return unit_label(plain_name(name), point.model)
 
 
 def voxel_values(subject: Subject, time: int, voxel: Voxel) -> list[Value]:
