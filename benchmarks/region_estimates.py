@@ -4,8 +4,10 @@ python -m benchmarks.region_estimates
 """
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 import cestlearn
 from references.regions import Case
@@ -29,9 +31,14 @@ CASES = {
 
 def measure(case: Case, n_seeds: int) -> str:
     """Fit the case with each seed's noise, and return its cells of the table."""
-    rows = []
+    rows, loaded = [], cestlearn.load_scan(**case.scan(0)).time_points[0]
     for seed in range(n_seeds):
-        maps = cestlearn.fit_scan(cestlearn.load_scan(**case.scan(seed)), pools="five_pool_7t")
+        # Loading looks for motion, which would take most of the time.
+        images, m0 = (
+            torch.tensor(case.scan(seed)[k]).float().view(600, -1) for k in ("images", "m0")
+        )
+        scan = replace(loaded, series=(replace(loaded.series[0], signal=images, m0=m0),))
+        maps = cestlearn.fit_scan(scan, pools="five_pool_7t")
         own = (row for row in maps.time_points[0].region_summaries if row.region == "label_1")
         row = next(row for row in own if row.map == "amide_amplitude")
         rows.append((row.mean, row.estimate, row.estimate_se, row.detected == "yes"))

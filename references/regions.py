@@ -8,7 +8,6 @@ import scipy.ndimage
 
 from references.scans import OFFSETS, TYPICAL
 
-NOISE = 0.015
 _FLUID = np.array([1, 0.98, 0.35, 0, 0, 1.2, 3.5, 0, 4, -3.3, 0, 35, -2, 0, 1.5, 2])
 
 
@@ -24,6 +23,8 @@ class Case:
     """The share of the rows that hold fluid, with a narrow water line and no other pool."""
     smoothing: float = 0.0
     """The standard deviation in voxels of a Gaussian that has smoothed the noise."""
+
+    noise: float = 0.015
 
     @property
     def truth(self) -> float:
@@ -41,7 +42,7 @@ class Case:
         z = parameters[..., :1] - (amplitude / (1 + (2 * distance / width) ** 2)).sum(axis=-2)
         noise = np.random.default_rng(seed).standard_normal((30, 20, 1, 1 + len(OFFSETS)))
         noise = scipy.ndimage.gaussian_filter(noise, self.smoothing, mode="wrap", axes=(0, 1))
-        noise *= NOISE / noise.std()
+        noise *= self.noise / noise.std()
         labels = np.zeros((30, 20, 1), dtype=int)
         labels[: self.size[0], : self.size[1]] = 1
         return {

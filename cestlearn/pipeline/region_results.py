@@ -9,22 +9,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.core.scan import Spectra
+from cestlearn.core.scan import B0_SHIFT, Spectra
+from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.region_noise import Neighbours, Rows
 from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSpectrum
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.evaluation.tissue_groups import tissue_groups
 from cestlearn.fitting.curves import spectrum_with_fit
+from cestlearn.fitting.fit import fit_rows
 from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.mean_spectra import MeanFit, MeanSpectrum, fit_means
 from cestlearn.physics.signal_model import SignalModel
+from cestlearn.preprocessing.b0 import apply_shift
 from cestlearn.preprocessing.noise import noise_of
 
 _DETECTED = 3.0
 """A pool is detected if its amplitude is this many times the noise and the misfit together."""
 _SD_PER_MEDIAN_MAGNITUDE = 1.4826
 _VOXELS_FOR_CURVES = 300
+_SHIFT_QUANTILES = [(step + 0.5) / 32 for step in range(32)]
 
 
 def region_results(maps: ScanMaps) -> dict[str, RegionResult]:
@@ -45,7 +49,11 @@ def region_results(maps: ScanMaps) -> dict[str, RegionResult]:
 
     model, fits = maps.pools, []
     if model and model.can_refit and spectra:
-        means = [scan.mean_spectrum(group, spectra) for own in groups.values() for group in own]
+        every = [group for own in groups.values() for group in own]
+        means = [scan.mean_spectrum(group, spectra) for group in every]
+        if B0_SHIFT in maps.by_name and not model.exclude_ppm:
+            shifts = [maps.by_name[B0_SHIFT][group] for group in every]
+            means = _without_spline_error(model, means, spectra.offsets_ppm, shifts)
         inverse = [pool for pool in model.pool_names if f"{pool}_mtr_rex" in maps.by_name]
         found = fit_means(model, means, spectra.offsets_ppm, len(groups[WHOLE_MASK]), inverse)
         fits = list(zip(means, found, strict=True))
@@ -116,6 +124,25 @@ class _Scan:
         else:
             variance = _finite_mean(np.square(noise))[1] * len(rows) / count.clip(1)
         return count, mean, np.sqrt(variance)
+
+
+def _without_spline_error(
+    model: SignalModel, means: Sequence[MeanSpectrum], offsets_ppm: Tensor, shifts: Sequence[Tensor]
+) -> list[MeanSpectrum]:
+    """Take out of each mean spectrum what B0 correction does to a spectrum of its shape.
+
+    The correction's spline cuts the corners of the water line, which no averaging removes. A first
+    fit is moved by the voxels' `shifts` and corrected as they were, which shows that error.
+    """
+    z = torch.tensor(np.array([mean.z for mean in means])).float()
+    known = torch.tensor(np.array([mean.parameters for mean in means])).float()
+    parameters = fit_rows(model, z, offsets_ppm, known)[:, : len(model.columns)]
+    shift = torch.tensor([quantiles_of(own, _SHIFT_QUANTILES) for own in shifts]).flatten()
+    each = parameters.repeat_interleave(len(_SHIFT_QUANTILES), dim=0)
+    acquired = model.spectrum(each, offsets_ppm.float() - shift[:, None])
+    corrected = apply_shift(acquired, offsets_ppm, shift).view(len(z), -1, z.shape[1]).mean(dim=1)
+    errors = (corrected - model.spectrum(parameters, offsets_ppm.float())).nan_to_num(0).numpy()
+    return [replace(mean, z=mean.z - error) for mean, error in zip(means, errors, strict=True)]
 
 
 def _finite_mean(values: NDArray) -> tuple[NDArray, NDArray]:

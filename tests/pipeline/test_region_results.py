@@ -70,3 +70,9 @@ def test_pca_does_not_reach_the_estimates():
     assert denoised["label_1"].estimates["amide_amplitude"].value == pytest.approx(
         expected, abs=1e-3
     )
+
+
+def test_the_corners_that_b0_correction_cuts_do_not_reach_the_estimates():
+    maps = cestlearn.fit_scan(cestlearn.load_scan(**Case(0, b0_ppm=0.3, noise=1e-5).scan(0)))
+    assert np.nanmean(maps["amide_amplitude"]) > 0.001
+    assert abs(maps.region_results["all"].estimates["amide_amplitude"].value) < 0.0003
