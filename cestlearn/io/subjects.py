@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from cestlearn.core.errors import InputError, about, listed, suggest
 from cestlearn.core.paths import user_path
@@ -253,7 +254,7 @@ def _check_distinct(subjects: Iterable[str]) -> None:
 
 
 def _subject(name: str, rows: list[_Row]) -> SubjectFiles:
-    shared: _Row = {}
+    shared: dict[str, Any] = {}
     for column in (*_SHARED, "role"):
         values = sorted({row[column] for row in rows if column in row})
         if len(values) > 1:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -35,7 +36,9 @@ def group_chart(
     figure, charts = _charts(
         study, series, places, names, width, 50 * is_tilted, page, joined=False
     )
-    style = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_tilted else {}
+    style: dict[str, Any] = (
+        {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_tilted else {}
+    )
     for axes in charts:
         axes.set_xticks(places, labels, parse_math=False, **style)
         axes.set_xlim(-0.6, len(regions) - 0.4)

@@ -67,7 +67,7 @@ def overview_sections(
 
 def scan_sections(fits: Mapping[str, ScanMaps]) -> Iterator[Section]:
     """Yield one scan's maps and mean spectra, with a column for each folder."""
-    first, images = next(iter(fits.values())), []
+    first, images = next(iter(fits.values())), list[str]()
     names = list(dict.fromkeys(name for maps in fits.values() for name in maps.quoted_names))
     names += ["residual"] if any(maps.goodness for maps in fits.values()) else []
     thumbnails = {run: one for run, maps in fits.items() if (one := thumbnails_of(maps, names))}
