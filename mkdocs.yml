@@ -35,10 +35,15 @@ plugins:
             docstring_options: { warnings: false } # One entry may describe several arguments.
             docstring_section_style: list
             filters: ["!^_"]
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
 
 # hooks.py makes index.md, changelog.md, commands.md and the pages under api/.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File, Files
 from pygments.formatters import HtmlFormatter
 
@@ -18,6 +19,7 @@ from cestlearn.cli.main import main
 ROOT = Path(__file__).resolve().parents[1]
 _ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 _LINK = re.compile(r"(?<=\]\()(?!https?:)[^)#\s]+")
+_REMOTE = re.compile(r"""<(?:script|link|img|iframe)\b[^>]*=["']((?:https?:)?//[^"']+)""")
 _API_PAGES = {
     "scans": ("Scans and maps", "pipeline"),
     "figures": ("Figures", "plot"),
@@ -49,6 +51,12 @@ def on_files(files: Files, config: Any) -> Files:
 def on_page_markdown(markdown: str, **_: Any) -> str:
     """Point the links that leave docs/ at the site's copies."""
     return _LINK.sub(lambda link: _site_path(link[0]), markdown)
+
+
+def on_post_page(output: str, page: Any, **_: Any) -> None:
+    """Stop the build if a page would load anything from the network."""
+    if remote := _REMOTE.search(output):
+        raise PluginError(f"{page.file.src_uri} loads {remote[1]}. Put a copy into docs/.")
 
 
 def _site_path(target: str) -> str:
@@ -84,14 +92,14 @@ def _help(*command: str) -> str:
 
 
 def _api_pages() -> Iterator[tuple[str, str]]:
-    """Yield the reference's pages, on which each public name appears once, as users import it."""
-    left = {name: f"cestlearn.{module}.{name}" for name, module in cestlearn._MODULES.items()}
-    for name in cestlearn.plot.__all__:
-        left[f"plot.{name}"] = f"{getattr(cestlearn.plot, name).__module__}.{name}"
+    """Yield the reference's pages, on which each public name appears once."""
+    left = [f"cestlearn.{module}.{name}" for name, module in cestlearn._MODULES.items()]
+    left += [f"{getattr(cestlearn.plot, n).__module__}.{n}" for n in cestlearn.plot.__all__]
     for page, (title, packages) in _API_PAGES.items():
         homes = tuple(f"cestlearn.{package}." for package in packages.split()) or "cestlearn."
-        text = f"# {title}\n"
-        for name in [name for name, path in left.items() if path.startswith(homes)]:
-            text += f"\n::: {left.pop(name)}\n    options:\n      heading: cestlearn.{name}\n"
-            text += f"      toc_label: {name}\n"
+        module = "cestlearn.plot" if packages == "plot" else "cestlearn"
+        text = f"# {title}\n\nImport these names from `{module}`.\n"
+        for path in [path for path in left if path.startswith(homes)]:
+            text += f"\n::: {path}\n"
+            left.remove(path)
         yield f"api/{page}.md", text
