@@ -3,7 +3,7 @@ ARGS ?= data.n_pool_lesions=1
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint docs bench
+.PHONY: install demo test lint docs pictures bench
 
 install: $(INSTALLED)
 
@@ -26,6 +26,9 @@ lint: install
 
 docs: install
 	$(BIN)/mkdocs build --strict
+
+pictures: install
+	$(BIN)/python -m docs.make_pictures
 
 bench: install
 	$(BIN)/python -m benchmarks.fit_speed

@@ -49,15 +49,22 @@ plugins:
 # hooks.py makes index.md, changelog.md, commands.md and the pages under api/.
 nav:
   - Start: index.md
+  - Tutorials:
+      - tutorial-scan.md
+      - tutorial-study.md
+      - tutorial-protocol.md
   - Fit scans:
       - your-data.md
       - scanner-files.md
       - choosing-pools.md
       - fit-methods.md
       - signal-models.md
+      - bloch-mcconnell.md
       - contrasts.md
       - motion.md
       - quality.md
+  - See the results:
+      - viewer.md
   - Train models:
       - experiments.md
       - shorter-scans.md

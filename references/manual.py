@@ -8,6 +8,7 @@ from pathlib import Path
 from references.measured import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIALS = [page for page in PAGES if page.name.startswith("tutorial")]
 PICTURES = ROOT / "docs" / "pictures"
 
 

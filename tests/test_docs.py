@@ -5,12 +5,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 from markdown.extensions.toc import slugify
 
 from cestlearn.preprocessing.wasabi import Pulse
-from references.manual import PAGES, examples, run_examples
+from references.manual import PAGES, TUTORIALS, examples, run_examples
 from references.measured import ROOT
 from references.scanners import FREQUENCY_MHZ, DicomWriter, write_bruker
 from references.scans import FRAME_OFFSETS, OFFSETS, raw_images
@@ -34,11 +35,28 @@ def write_scanner_files():
     )
 
 
+def check_shown_results(text):
+    """A tutorial's examples must draw its pictures, and write the rows that it quotes.
+
+    A comment before a table names the file that the rows are from.
+    """
+    pictures = re.findall(r"\]\(pictures/(.*?)\)", text)
+    assert pictures and all(Path(name).is_file() for name in pictures)
+    for path, table in re.findall(r"<!-- (\S+) -->\n\n((?:\|.*\n)+)", text):
+        header, _, *rows = [line.strip("| ").split(" | ") for line in table.splitlines()]
+        written = pd.read_csv(path)[header]
+        words, numbers = written.select_dtypes(exclude="number"), written.select_dtypes("number")
+        for row in (pd.Series(cells, index=header) for cells in rows):
+            (found,) = numbers[(words == row[words.columns]).all(axis=1)].to_numpy()
+            assert found == pytest.approx(list(map(float, row[numbers.columns])), abs=3e-4)
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 @pytest.mark.filterwarnings("ignore:.*LeafSpec")
 @pytest.mark.usefixtures("without_figures", "short_epochs", "small_samples", "remembered")
 def test_examples_run(page, run, monkeypatch, own_tables):
+    monkeypatch.setattr("cestlearn.pipeline.map_folders.study_sections", lambda *_: [])
     images = raw_images()
     scipy.io.savemat(
         "scan.mat", {"Mz": images[..., 1:], "M0": images[..., 0], "P": {"offsets": OFFSETS}}
@@ -46,6 +64,8 @@ def test_examples_run(page, run, monkeypatch, own_tables):
     if page.name == "scanner-files.md":
         write_scanner_files()
     run_examples(page, run, monkeypatch.setenv)
+    if page in TUTORIALS:
+        check_shown_results(page.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
