@@ -32,7 +32,7 @@ EXPLANATIONS = {
     Status.NO_WATER_DIP: "there is no water dip near 0 ppm",
     Status.NOT_CONVERGED: "the fit did not converge",
     Status.POOR_FIT: "the fit explains under half of the spectrum's variance",
-    Status.RINGING_DIP: "the water dip rings, so it gives no B0 shift (a B0 map or WASABI does)",
+    Status.RINGING_DIP: "the spectrum oscillates near water, so it needs a B0 map or WASABI",
     Status.LEFT_VIEW: "motion took the voxel out of the field of view",
 }
 

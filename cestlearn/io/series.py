@@ -97,8 +97,9 @@ class Stack:
             return [number - 1 for number in choice]
         if choice == "each":
             raise InputError(
-                f"{self.source}: repeats as separate subjects would be both trained on and held "
-                "out. Choose average, or numbers."
+                f"{self.source}: training cannot take each repeat as a subject, since the same "
+                "subject would be both trained on and held out. Choose average, or the numbers of "
+                "the repeats."
             )
         if choice is None and self.n_repeats > 1:
             raise InputError(

@@ -113,6 +113,6 @@ def _one_of_two(offsets_ppm: Values, signal: Values, pair: Frames, saturated: Fr
         return int(bright)  # A scan's first frame starts from rest, and not from a steady state.
     raise InputError(
         f"the M0 frames {pair[0] + 1} and {pair[1] + 1} differ by {gap / signal[bright]:.0%}, "
-        "which is no drift, and the other frames do not show which is right. Leave the bad one out "
-        "with `skip_frames`, or keep both with `frame_check=False`."
+        "which drift does not explain, and the other frames do not show which is right. Leave the "
+        "bad one out with `skip_frames`, or keep both with `frame_check=False`."
     )

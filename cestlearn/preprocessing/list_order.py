@@ -56,8 +56,9 @@ def check_in_step(
         and jitter_of(offsets_ppm[flanks], z[flanks]) > _MAX_JITTER
     ):
         raise InputError(
-            "the signal jumps from each offset to the next, so the frames are no Z-spectrum in the "
-            f"order of this list. Check that it has the order of the frames. {_ANYWAY}"
+            "the signal jumps from each offset to the next, so the frames do not form a "
+            "Z-spectrum in the order of this list. Check that it has the order of the frames. "
+            f"{_ANYWAY}"
         )
 
 
@@ -114,7 +115,7 @@ def check_sign(offsets_ppm: Values, z: Values) -> None:
     is_mt = z_out < 0.8 and near_mt > 0.03 and near_mt > mt > max(0.5 * near_mt, 1.5 * far)
     if is_noe or (is_mt and far > -0.01):
         raise InputError(
-            "the offset list looks mirrored: NOE and MT darken the positive offsets, and in tissue "
-            "they lie at negative ones. Negate the list if the scanner counts the other way, or "
-            f"reverse it, so that amide is at +3.5 ppm. {_ANYWAY}"
+            "the offset list looks mirrored: the signals of NOE and MT appear at positive "
+            "offsets, but in tissue they lie at negative ones. Negate the list if the scanner "
+            f"counts the other way, or reverse it, so that amide is at +3.5 ppm. {_ANYWAY}"
         )

@@ -80,7 +80,7 @@ def kept_frames(series: Series) -> Tensor:
         raise InputError(f"there is no frame {max(series.skipped)}. Count from 1 to {len(kept)}.")
     kept[[number - 1 for number in series.skipped]] = False
     if series.skipped and not kept[series.offsets_ppm.abs() < M0_MIN_OFFSET_PPM].any():
-        raise InputError("every saturated frame is skipped. Keep some.")
+        raise InputError("`skip_frames` leaves no saturated frame. Skip fewer frames.")
     return kept
 
 

@@ -152,8 +152,8 @@ def _correct_b0(
         if ringing.float().mean() > _MUCH_RINGING:
             caution(
                 f"In {ringing.float().mean():.0%} of the mask the spectrum oscillates around "
-                "water, so the dip is a doubtful guide to B0 in the other voxels too. Give a B0 "
-                "map, WASSR or WASABI."
+                "water, as it does in liquids. The lowest Z then does not mark the B0 shift, and "
+                "the shift may be wrong in the other voxels too. Give a B0 map, WASSR or WASABI."
             )
     else:
         shift = b0_map_ppm.to(level.z.device)
@@ -185,9 +185,9 @@ def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_w
         raise InputError(f"{name} has the opposite sign to the shift of the water dip. {remedy}")
     if ignored < as_given / 4 and as_given > _B0_DISAGREEMENT_PPM / 2:
         raise InputError(
-            f"the water dip is at 0 ppm already, so {name} would shift it away. If the images "
-            "are B0-corrected, leave the map out. If not, check that it is no B1 map or "
-            "WASABI scan."
+            f"the water dip is at 0 ppm already, so {name} would shift it away. If the images are "
+            "B0-corrected, leave the map out. If not, check that you have not given a B1 map or a "
+            "WASABI scan in its place."
         )
     # A broad dip is no referee, since strong solutes pull it aside.
     beside = z_at(offsets_ppm.numpy(), z.mean(dim=0).double().cpu().numpy(), np.array([-1.5, 1.5]))

@@ -144,7 +144,8 @@ def _check_order(series: Series, roles: Sequence[Role], level: ExpectedSeries) -
     if misfit(listed) > max(_CLEAR_MISFIT, 2 * misfit(others[name])):
         raise ProtocolError(
             f"the frames look as if they are in {name} order, and not as the offsets list them. "
-            "List the offsets in the order of the frames. If they are, use `order_check=False`."
+            "List the offsets in the order of the frames. If they are in that order already, use "
+            "`order_check=False`."
         )
     if listed != exported:
         caution("The offsets are not in the exported order. Check that the frames are as listed.")

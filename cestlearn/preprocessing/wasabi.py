@@ -137,8 +137,8 @@ def _fit(signal: Tensor, offsets_ppm: Tensor, pulse: Pulse, mask: Tensor | None 
     per_ppm = pulse.frequency_mhz * pulse.duration_s
     if not 0.2 <= nominal <= _MAX_CYCLES or per_ppm > 5 * _MAX_CYCLES:
         raise InputError(
-            f"{pulse.b1_ut:g} µT for {1000 * pulse.duration_s:g} ms is no WASABI pulse, which is "
-            "like 3.7 µT for 5 ms. Check that these are the WASABI scan's values."
+            f"{pulse.b1_ut:g} µT for {1000 * pulse.duration_s:g} ms is not a WASABI pulse. A "
+            "typical one has 3.7 µT for 5 ms. Check that these are the WASABI scan's values."
         )
     # From here on, frequencies are in cycles during the pulse.
     offsets = (per_ppm * offsets_ppm[near]).float()

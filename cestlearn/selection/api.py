@@ -72,7 +72,9 @@ def _choices(
     if len({len(group) for group in tied}) > 1 or len(set(members)) < len(members):
         raise InputError("the groups must have one length, and no column in common.")
     if loose := set(range(n_inputs)) - kept - unwanted - set(members):
-        raise InputError(f"column {min(loose)} is in no group. Add it to one, keep or leave_out.")
+        raise InputError(
+            f"column {min(loose)} is in no group. Add it to a group, to `keep` or to `leave_out`."
+        )
     kept, unwanted = (s.union(*(g for g in tied if s & set(g))) for s in (kept, unwanted))
     if both := kept & unwanted:
         raise InputError(f"column {min(both)} would be both kept and left out. Choose one.")

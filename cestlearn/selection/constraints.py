@@ -97,8 +97,13 @@ def _matching(inputs: Sequence[Input], patterns: Sequence[str], key: str) -> set
             remedy = "Check the study's columns."
             if pattern.kind is None and (frames := [e for e in inputs if e.offset_ppm is not None]):
                 nearest = min(frames, key=lambda e: abs((e.offset_ppm or 0) - pattern.low_ppm))
-                remedy = f"The nearest is {describe(nearest)}. M0 frames need no mention."
-            raise InputError(f"{key} has {text}, which is no input. {remedy}")
+                remedy = (
+                    f"The nearest is {describe(nearest)}. M0 frames are always kept, so do not "
+                    "list them."
+                )
+            raise InputError(
+                f"{key} has {text}, which is not one of the protocol's inputs. {remedy}"
+            )
         columns |= found
     return columns
 

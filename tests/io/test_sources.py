@@ -187,7 +187,7 @@ def test_a_colon_is_part_of_a_name_that_exists():
     assert split_source("C:/scans/a.nii") == (Path("C:/scans/a.nii"), None)
     Path("10").mkdir()
     assert split_source("10:30") == (Path("10"), "30")
-    with pytest.raises(InputError, match="'am' is no series' number"):
+    with pytest.raises(InputError, match="'am' is not a series number"):
         read_array("10:am")
     Path("10:30").mkdir()
     assert split_source("10:30") == (Path("10:30"), None)

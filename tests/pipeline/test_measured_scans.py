@@ -132,7 +132,7 @@ def test_the_phantom_from_its_dicom_and_sequence_files(measured_scans, run):
         load("maps/mtr_asym_3.5ppm.nii.gz")[bright][::20], expected, atol=1e-3
     )
 
-    assert "the water dip rings" in run(
+    assert "oscillates near water" in run(
         "fit", "aptw/cest.nii.gz", "--pools=four_pool_3t", "--out=dip"
     )
     liquid = images[..., 1] > 0.85 * images[..., 0]

@@ -60,7 +60,7 @@ def test_another_kind_of_series_is_refused():
     noise = torch.rand(50, 31, generator=torch.Generator().manual_seed(0))
     with pytest.raises(InputError, match="fits only"):
         fit_wasabi(noise, torch.tensor(WASABI_PPM), Pulse(3.7, 0.005, 123))
-    with pytest.raises(InputError, match="no WASABI pulse"):
+    with pytest.raises(InputError, match="not a WASABI pulse"):
         fit_wasabi(noise, torch.tensor(WASABI_PPM), Pulse(3.7, 5, 123))
 
 

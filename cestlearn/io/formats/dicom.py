@@ -46,7 +46,7 @@ def read(path: Path, part: str | None) -> Image:
     """Read a folder, a zip file or one file. `part` chooses series, a kind of image, or both."""
     if not (choice := _PART.fullmatch(part or "")):
         raise InputError(
-            f"{path}: '{part}' is no series' number. Write it as :15, :5-40 or :15.map."
+            f"{path}: '{part}' is not a series number. Write it as :15, :5-40 or :15.map."
         )
     numbers, kind = choice.groups()
     require_extra("dicom", "reading DICOM", "pydicom")
@@ -132,7 +132,7 @@ def _chosen(entries: Sequence[_ImageFile], path: Path, numbers: str | None) -> l
     for entry in sorted(entries, key=lambda entry: entry.series):
         by_series[entry.series].append(entry)
     if not by_series:
-        raise InputError("it holds no DICOM images, and is no Bruker scan. Check the path.")
+        raise InputError("it holds no DICOM images, and is not a Bruker scan. Check the path.")
     bounds = [int(number) for number in numbers.split("-")] if numbers else []
     wanted = [key for key in by_series if not bounds or bounds[0] <= key[0] <= bounds[-1]]
     if len({number for number, _ in wanted}) < len(wanted):
