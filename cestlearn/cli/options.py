@@ -32,6 +32,14 @@ def _options() -> dict[str, tuple[str, dict[str, Any]]]:
         "table": ("a subjects table, instead of IMAGES", {"metavar": "CSV"}),
         "out": ("a new or empty folder for the results", {"metavar": "DIR"}),
         "overwrite": ("replace earlier results in DIR", _FLAG),
+        "jobs": (
+            "the number of processes, or of the launcher's jobs; default: as many as gain time",
+            _COUNT,
+        ),
+        "launcher": (
+            "run the scans as jobs, as in: submitit_slurm partition=cpu mem_gb=8 timeout_min=30",
+            {"nargs": "+", "metavar": ("NAME", "KEY=VALUE")},
+        ),
         "offsets": (
             "one per frame: a list, a Pulseq .seq file or JSON; default: the images' own",
             _BY_LEVEL,

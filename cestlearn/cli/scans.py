@@ -6,15 +6,19 @@ Each validates its keywords as the Python function does, before it imports torch
 import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cestlearn.cli.imports import without_garbage_collection
 from cestlearn.cli.options import add_options, formats_help
+from cestlearn.cli.plugins import load_plugins
 from cestlearn.io.output_folders import Outcome
 from cestlearn.pipeline.arguments import parse_fit, parse_predict, parse_scan
 from cestlearn.settings.data_sources import Simulation
-from cestlearn.settings.scans import Export, FitSettings, Output, Predicting, Reading
+from cestlearn.settings.scans import Export, FitSettings, Jobs, Output, Predicting, Reading
 from cestlearn.settings.validation import take_settings
+
+if TYPE_CHECKING:
+    from cestlearn.pipeline.workers import Spreading
 
 _SERIES = "offsets offset_unit frequency_mhz override_header repeats"
 _LEVELS = f"{_SERIES} m0 m0_frames b1_ut"
@@ -37,11 +41,13 @@ def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     add_options(fit.add_argument_group("KALE's clustering", text), "k r_s r_n seed", FitSettings)
     group = fit.add_argument_group("contrasts, spectra and regions")
     add_options(group, "contrast_ppm ld_spectra save_spectra t1_map labels")
+    _add_jobs(fit)
 
     predict = add_command("predict", "apply a trained model to scans", _predict)
     _add_model(predict)
     _add_scan(predict, "*", _SCAN)
     add_options(predict, "labels device", Predicting)
+    _add_jobs(predict)
 
     summary = "write a model's offset lists for the scanner, and its coefficients or ONNX file"
     _add_model(export := add_command("export", summary, _export))
@@ -73,25 +79,45 @@ def _add_scan(
     add_options(parser.add_argument_group("input", formats_help()), names, Reading)
 
 
+def _add_jobs(parser: argparse.ArgumentParser) -> None:
+    text = "Repeat a command to go on with the scans that it has not finished."
+    add_options(parser.add_argument_group("large tables", text), "jobs launcher")
+
+
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
     add_options(parser, "module")
 
 
 def _fit(images: list[str], save_spectra: bool | None, **keywords: Any) -> Iterable[Outcome]:
-    output, request = take_settings(Output, keywords), parse_fit(images or None, keywords)
+    output, jobs = take_settings(Output, keywords), take_settings(Jobs, keywords)
+    request = parse_fit(images or None, keywords)
     with without_garbage_collection():
+        spreading = _spreading(jobs, request.settings.device)
         from cestlearn.pipeline.fit import fit_job
 
-    return [fit_job(request).write(output, bool(save_spectra))]
+    return [fit_job(request).write(output, bool(save_spectra), spreading)]
 
 
 def _predict(model: Path, images: list[str], **keywords: Any) -> Iterable[Outcome]:
-    output, request = take_settings(Output, keywords), parse_predict(images or None, keywords)
+    output, jobs = take_settings(Output, keywords), take_settings(Jobs, keywords)
+    request, settings = parse_predict(images or None, keywords)
     with without_garbage_collection():
+        spreading = _spreading(jobs, settings.device)
         from cestlearn.pipeline.predict import predict_job
 
-    return [predict_job(model, *request).write(output)]
+    return [predict_job(model, request, settings).write(output, spreading=spreading)]
+
+
+def _spreading(jobs: Jobs, device: str) -> "Spreading":
+    launch = None
+    if jobs.launcher:
+        from cestlearn.cli.launching import scan_launcher
+
+        launch = scan_launcher(*jobs.launcher)
+    from cestlearn.pipeline.workers import Spreading
+
+    return Spreading(jobs.jobs, launch, device != "cpu", load_plugins)
 
 
 def _export(model: Path, module: str | None, **keywords: Any) -> Iterable[Outcome]:

@@ -1,5 +1,6 @@
 """Running work that lets go of the interpreter, such as kernels and zlib, on every core."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -22,3 +23,13 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
             return [future.result() for future in futures]
         finally:
             threads.shutdown(cancel_futures=True)
+
+
+def usable_cores() -> int:
+    """Return torch's count, which follows OMP_NUM_THREADS, within what a scheduler has granted."""
+    counts = [torch.get_num_threads()]
+    if hasattr(os, "sched_getaffinity"):
+        counts.append(len(os.sched_getaffinity(0)))
+    if (granted := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdecimal():
+        counts.append(int(granted))
+    return min(counts)

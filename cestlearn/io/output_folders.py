@@ -44,6 +44,7 @@ UNFINISHED = ".training"
 BASELINE_MODEL = "baseline.safetensors"
 CONFIG = "config.yaml"
 _WHOLE_FOLDER = Scope()
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")
 
 
@@ -200,7 +201,7 @@ def _finish(
     manifest = {
         "format_version": FORMAT_VERSION,
         "command": command,
-        "versions": versions | _library_versions(),
+        "versions": versions | library_versions(),
         "files": names,
         "checksums": {name: checksum(staging / name) for name in names},
         "cautions": [{"text": without_paths(one.text), "subject": one.subject} for one in cautions],
@@ -210,13 +211,14 @@ def _finish(
 
 
 @cache
-def _library_versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
+    """Return the version of each library that the numbers depend on."""
     return {library: version(library) for library in _LIBRARIES}
 
 
 def read_config(folder: Path) -> dict[str, Any]:
     """Read the settings that a finished folder was made with."""
     try:
-        return dict(yaml.safe_load(read_text(folder / CONFIG)))
+        return dict(yaml.load(read_text(folder / CONFIG), _SAFE_LOADER))
     except (yaml.YAMLError, TypeError, ValueError) as error:
         raise InputError(f"{folder / CONFIG}: the file is missing or damaged.") from error

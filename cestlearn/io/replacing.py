@@ -12,7 +12,7 @@ from cestlearn.io.publishing import MANIFEST
 _CLOCK_TOLERANCE_S = 2
 """FAT, as on a USB stick, keeps a file's time to 2 s."""
 Hashes = dict[tuple[Path, int, int, int], str]
-"""Checksums by each file's path, size and times, so that a run reads no unchanged file twice."""
+"""Checksums by each file's path, size, time and inode, so that no unchanged file is read twice."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _is_edited(path: Path, recorded: str | None, manifest: Path, hashes: Hashes)
     state = path.stat()
     if recorded is None:  # Folders from before 0.8 have no checksums. Their manifest came last.
         return state.st_mtime > manifest.stat().st_mtime + _CLOCK_TOLERANCE_S
-    key = (path, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    key = (path, state.st_size, state.st_mtime_ns, state.st_ino)
     if key not in hashes:
         hashes[key] = checksum(path)
     return hashes[key] != recorded

@@ -69,12 +69,14 @@ def fit_job(request: FitRequest) -> MappingJob:
         "targets": settings.model_dump(mode="json"),
         "contrasts": contrasts.model_dump(mode="json"),
     }
+    pools = PoolChoice(settings)
     return MappingJob(
         "fit",
         scans,
         config,
         lambda files, loaded: loaded or load_time_point(files, scans.reading),
-        partial(_fit, pools=PoolChoice(settings), wanted=contrasts),
+        partial(_fit, pools=pools, wanted=contrasts),
+        pools=pools,
     )
 
 

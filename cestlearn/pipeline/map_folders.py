@@ -1,8 +1,9 @@
 """Write the folder of `fit` and `predict`: images, tables and reports."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ CORRECTED, FITTED, DIFFERENCE = "corrected_spectra", "fitted_spectra", "ld_spect
 SPECTRA_OFFSETS = "spectra_offsets.txt"
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """One subject's rows in the tables over all subjects."""
 
     medians: Table
@@ -57,6 +58,15 @@ class _Rows(NamedTuple):
     values: ScanValues
     thumbnails: Thumbnails | None
     quality: QualityRow | None
+
+
+class WrittenScan(NamedTuple):
+    """What the folder of a run needs of a scan whose own files are written."""
+
+    rows: Rows
+    pool_table: dict[str, Any] | None
+    summary: str
+    """A few words for the terminal."""
 
 
 def write_map_folder(
@@ -73,10 +83,31 @@ def write_map_folder(
     `folders` names the subjects, if each gets a folder of its own. Whatever stops the work,
     those that are finished are kept. `sources` are files that the maps were loaded from.
     """
+
+    def scans(root: Path) -> Generator[WrittenScan]:
+        for maps in subjects:
+            repeat_cautions(maps.cautions)
+            folder = root / maps.subject if folders else root
+            written = write_scan(folder, maps, save_spectra, bool(folders))
+            progress.say(f"  {maps.subject}: {written.summary}")
+            yield written
+
+    return write_scans(output, command, config, scans, folders, sources)
+
+
+def write_scans(
+    output: Output,
+    command: str,
+    config: dict[str, Any],
+    scans: Callable[[Path], Generator[WrittenScan]],
+    folders: Sequence[str],
+    sources: Sequence[Path] = (),
+) -> Table:
+    """Let `scans` write into a new folder, in any order, and add the tables over all of them."""
     _check_folder_names(folders)
     planned = [f"{name}/" for name in folders] or [STATUS_FILE]
     scope = Scope(lambda: [*sources, *paths_of(config.get("subjects", []))], subject_of, planned)
-    done: dict[str, _Rows] = {}
+    done: dict[str, WrittenScan] = {}
     stop: BaseException | None = None
     config = dict(config)
     with (
@@ -84,11 +115,9 @@ def write_map_folder(
         results_folder(output, command, config, cautions, scope) as root,
     ):
         try:
-            for maps in subjects:
-                repeat_cautions(maps.cautions)
-                config |= {"pool_table": maps.pools.to_dict()} if maps.pools else {}
-                folder = root / maps.subject if folders else root
-                done[maps.subject] = _write_subject(folder, maps, save_spectra, bool(folders))
+            with closing(scans(root)) as arriving:
+                for written in arriving:
+                    done[written.rows.values.subject] = written
         except (Exception, KeyboardInterrupt) as error:
             if not done:
                 raise
@@ -97,7 +126,11 @@ def write_map_folder(
                 shutil.rmtree(root / name, ignore_errors=True)
             if missing:
                 caution(f"The run ended without maps for {briefly_listed(missing)}.")
-        rows = list(done.values())
+        rank = {name: number for number, name in enumerate(folders)}
+        cautions.sort(key=lambda one: rank.get(one.subject or "", len(rank)))
+        in_order = [done[name] for name in folders or done if name in done]
+        config |= {"pool_table": pools} if (pools := in_order[-1].pool_table) else {}
+        rows = [one.rows for one in in_order]
         table = [rows[0].medians[0], *(one.medians[1] for one in rows)]
         qualities = [one.quality for one in rows if one.quality]
         for name in rows[0].tables:
@@ -115,7 +148,8 @@ def write_map_folder(
     return table
 
 
-def _write_subject(folder: Path, maps: ScanMaps, save_spectra: bool, in_study: bool) -> _Rows:
+def write_scan(folder: Path, maps: ScanMaps, save_spectra: bool, in_study: bool) -> WrittenScan:
+    """Write a scan's images and its report."""
     folder.mkdir(exist_ok=True)
     with ThreadPoolExecutor(1) as background:  # Sorts and zlib let go of the interpreter.
         written = background.submit(_write_results, folder, maps, save_spectra)
@@ -130,10 +164,10 @@ def _write_subject(folder: Path, maps: ScanMaps, save_spectra: bool, in_study: b
     }
     thumbnails = thumbnails_of(maps) if in_study else None
     medians = median_table(maps)
-    rows = _Rows(medians, tables, ScanValues.of(maps), thumbnails, quality)
+    rows = Rows(medians, tables, ScanValues.of(maps), thumbnails, quality)
     flagged = f", {flagged_share(maps.trust):.1%} flagged" if maps.trust else ""
-    progress.say(f"  {maps.subject}: {maps.grid.n_voxels} voxels{flagged}")
-    return rows
+    pool_table = maps.pools.to_dict() if maps.pools else None
+    return WrittenScan(rows, pool_table, f"{maps.grid.n_voxels} voxels{flagged}")
 
 
 def _check_folder_names(names: Sequence[str]) -> None:

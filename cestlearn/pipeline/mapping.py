@@ -1,26 +1,38 @@
 """What `fit` and `predict` share: go through the time points of a scan, or through a table."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import secrets
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cestlearn.core import progress
-from cestlearn.core.cautions import CestWarning, cautions_about, collect_cautions, repeat_cautions
+from cestlearn.core.cautions import cautions_about, collect_cautions
 from cestlearn.core.errors import CestlearnError, InputError
-from cestlearn.io.output_folders import REPORT, Outcome
-from cestlearn.io.replacing import briefly_listed
+from cestlearn.core.tensors import content_hash
+from cestlearn.io.formats import FORMATS
+from cestlearn.io.output_folders import MANIFEST, REPORT, Outcome
+from cestlearn.io.privacy import PathFilter
+from cestlearn.io.replacing import briefly_listed, checksum
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.io.series import check_before_reading
 from cestlearn.io.sources import Source
 from cestlearn.pipeline.arguments import ScanRequest
 from cestlearn.pipeline.cohort import CohortLevels, check_no_twins
+from cestlearn.pipeline.earlier_scans import EarlierScans
 from cestlearn.pipeline.levels import each_repeat
-from cestlearn.pipeline.map_folders import write_map_folder
+from cestlearn.pipeline.map_folders import write_map_folder, write_scans
 from cestlearn.pipeline.maps import Maps, MapsOverTime
+from cestlearn.pipeline.pool_choice import PoolChoice
+from cestlearn.pipeline.scan_task import ScanTask, code_version
 from cestlearn.pipeline.scans import LoadedScan, one_subject, subjects_of
+from cestlearn.pipeline.table_run import TableRun
 from cestlearn.pipeline.termination import termination_as_interrupt
+from cestlearn.pipeline.workers import Spreading
+from cestlearn.settings.fit_methods import AUTO_POOLS, OWN_MODEL
 from cestlearn.settings.scans import Output
+
+_AS_SUITS = Spreading()
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,10 @@ class MappingJob:
     """It gets a time point's files, and their scan if the user has loaded it already."""
     make_maps: Callable[[LoadedScan], Maps]
     notes: Sequence[str] = ()
+    pools: PoolChoice | None = None
+    """The pools of a fit, which `make_maps` chooses on the first scans."""
+    model_file: Path | None = None
+    """The file of a prediction's model, if that alone decides what the model does."""
 
     def collect(self) -> Maps | MapsOverTime:
         """Make the maps of one subject, and return them."""
@@ -45,8 +61,10 @@ class MappingJob:
             return maps[0]
         return MapsOverTime(files.subject, maps, self._config([files]))
 
-    def write(self, output: Output, save_spectra: bool = False) -> Outcome:
-        """Check every subject, then make their maps, and write each before the next is read."""
+    def write(
+        self, output: Output, save_spectra: bool = False, spreading: Spreading = _AS_SUITS
+    ) -> Outcome:
+        """Check every subject, then make the maps of those that are not finished, and save all."""
         subjects = subjects_of(self.request)
         check_no_twins(subjects)
         # A model checks each scan's B1 by itself, and a shortened scan may lack a level.
@@ -54,17 +72,52 @@ class MappingJob:
         levels = CohortLevels(subjects, targets["b1_ut"]) if targets else None
         time_points, faults = self._checked(subjects, levels)
         nested = isinstance(self.request.source, Path) or time_points != subjects
-        folders = [files.subject for files in time_points] if nested else []
+        config = self._config(subjects)
+        if not (nested or spreading.launch):
+            with termination_as_interrupt():
+                maps = map(self._maps, time_points)
+                table = write_map_folder(output, self.command, config, maps, [], save_spectra)
+            return Outcome("Medians over the mask", table, output.out / REPORT, self.notes)
+        if not nested:
+            raise InputError(
+                "`launcher` shares out the scans of a table. Give `table`, or drop it."
+            )
         stuck = [name for name in faults if (output.out / name).is_dir()]
-        if output.overwrite and stuck:
+        if stuck and (output.out / MANIFEST).exists():
             raise InputError(
                 f"the earlier maps of {briefly_listed(stuck)} could not be replaced, so nothing "
                 f"was done. {stuck[0]}: {faults[stuck[0]]}"
             )
-        maps, config = self._maps_of_all(time_points, faults, levels), self._config(subjects)
-        with termination_as_interrupt():
-            table = write_map_folder(output, self.command, config, maps, folders, save_spectra)
+        recipe = self._recipe()
+        task = ScanTask(
+            self._load,
+            self._maps_of,
+            self.pools,
+            output.out,
+            save_spectra,
+            PathFilter(config),
+            code_version(),
+            content_hash([], [self.settings, save_spectra, recipe or secrets.token_hex()]),
+        )
+        earlier = EarlierScans(task, runs_users_code=recipe is None)
+        output = earlier.continued(output, self.command, time_points)
+        run = TableRun(task, time_points, faults, levels, spreading, earlier)
+        with termination_as_interrupt(), run.started() as scans:
+            folders = [files.subject for files in time_points]
+            table = write_scans(output, self.command, config, scans, folders)
         return Outcome("Medians over the mask", table, output.out / REPORT, self.notes)
+
+    def _recipe(self) -> object:
+        """Describe the pools or the model, or return None if the maps depend on a user's code."""
+        code = [entry.read for entry in FORMATS.values()]
+        code += [self.pools.settings.fit_method.fit] if self.pools else []
+        if not all(str(name).startswith("cestlearn.") for name in code):
+            return None
+        if self.pools is None:
+            return self.model_file and checksum(self.model_file)
+        if self.pools.state is not None:
+            return AUTO_POOLS
+        return None if self.pools.table.kind == OWN_MODEL else self.pools.table.to_dict()
 
     def _checked(
         self, subjects: list[SubjectFiles], levels: CohortLevels | None
@@ -96,29 +149,14 @@ class MappingJob:
         table = {"table": str(source)} if isinstance(source := self.request.source, Path) else {}
         return {**table, "subjects": [files.to_dict() for files in subjects], **self.settings}
 
-    def _maps_of_all(
-        self, time_points: list[SubjectFiles], faults: dict[str, str], levels: CohortLevels | None
-    ) -> Iterator[Maps]:
-        """Yield the maps of every scan that can be used, and only then refuse the others."""
-        failures = [CestWarning(f"It failed: {fault}", name) for name, fault in faults.items()]
-        repeat_cautions(failures)
-        for files in _with_progress([one for one in time_points if one.subject not in faults]):
-            try:
-                yield self._maps(files, levels)
-            except (CestlearnError, OSError) as error:
-                if len(time_points) == 1:
-                    raise
-                failures.append(CestWarning(f"It failed: {error}", files.subject))
-                repeat_cautions(failures[-1:])
-                progress.say(f"  {files.subject}: failed")
-        if failures:
-            raise InputError(f"{len(failures)} of {len(time_points)} scans failed. {failures[0]}")
+    def _maps(self, files: SubjectFiles) -> Maps:
+        return self._maps_of(self._load(files), files)
 
-    def _maps(self, files: SubjectFiles, levels: CohortLevels | None = None) -> Maps:
+    def _load(self, files: SubjectFiles) -> LoadedScan:
         loaded = (scan for scan in self.request.loaded if scan.request.source is files)
-        scan = self.load(files, next(loaded, None))
-        if levels:
-            levels.check([series.b1_ut for series in scan.series])
+        return self.load(files, next(loaded, None))
+
+    def _maps_of(self, scan: LoadedScan, files: SubjectFiles) -> Maps:
         with cautions_about(files.subject), collect_cautions() as found:
             maps = self.make_maps(scan)
         cautions = tuple(dict.fromkeys([*scan.cautions, *found]))

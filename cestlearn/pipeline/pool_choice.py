@@ -2,6 +2,7 @@
 
 import statistics
 from contextlib import suppress
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -47,6 +48,15 @@ def _field_t(header: Header) -> float:
     return (header.frequency_mhz or header.design_frequency_mhz or 0) / GAMMA_HZ_PER_UT
 
 
+class PoolState(NamedTuple):
+    """What `pools="auto"` has decided so far. It lets another process or run go on from there."""
+
+    name: str
+    table: SignalModel | None
+    steps: tuple[str, ...]
+    is_settled: bool
+
+
 class PoolChoice:
     """The one pool table of a run's scans: the user's, or the one that suits the first scan."""
 
@@ -64,6 +74,26 @@ class PoolChoice:
         """The table, which is known once `choose` has seen a scan."""
         assert self._table is not None
         return self._table
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no later scan can change the table, so that they may come in any order."""
+        may_change = self.settings.pools == DEFAULT_POOLS and self._table == PRESETS[DEFAULT_POOLS]
+        is_open = self._table is None or (may_change and not self._has_measured)
+        return not (self._is_auto and is_open)
+
+    @property
+    def state(self) -> PoolState | None:
+        """The decisions so far, or None if the user has chosen the table."""
+        if not self._is_auto:
+            return None
+        return PoolState(self.settings.pools, self._table, tuple(self.steps), self.is_settled)
+
+    def restore(self, state: PoolState) -> None:
+        """Go on as if the scans that led to `state` had been seen here."""
+        self.settings = self.settings.model_copy(update={"pools": state.name})
+        self._table, self._has_measured = state.table, state.is_settled
+        self.steps = list(state.steps)
 
     def choose(self, scan: Scan, levels: list[Spectra]) -> None:
         """Choose the table by the first scan, and refuse a later scan that needs another."""

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.paths import user_path
 from cestlearn.core.protocol import Conditions
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import Status, blank_failed
 from cestlearn.evaluation.cautions import check_outliers
 from cestlearn.evaluation.metrics import Prediction, flagged_share, trust_names
-from cestlearn.io.model_files import load_model
+from cestlearn.io.model_files import load_model, model_path
 from cestlearn.models.base import Model
 from cestlearn.models.card import UNSTATED, ModelCard
 from cestlearn.models.cautions import check_domain, check_usage
@@ -43,7 +44,7 @@ def predict_scan(model: Any, scan: Any, **options: Any) -> Maps | MapsOverTime:
 
 def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> MappingJob:
     """Prepare the prediction of a request's scans, for `predict_scan` and the command alike."""
-    model = _own_copy(given, settings.module).eval().to(available_device(settings.device))
+    model = _own_copy(given, settings.module).eval()
     if (card := model.card) is None:
         raise InputError(
             "the model has no card, so the offsets of its inputs are unknown. Use a model that "
@@ -53,6 +54,7 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
     reading, notes = reading_for(card, request.reading), sensitivity_sentences(model.sensitivity)
 
     def predict(scan: LoadedScan) -> Maps:
+        model.to(available_device(settings.device))  # Only here: a login node has no GPU.
         scan = screen_scan(mark_short_series(scan, reading, model, card), reading, fill=True)
         levels = normalise_scan(scan, reading)
         with about(f"{scan.series[0].source} does not suit {name}"):
@@ -77,6 +79,7 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
             steps=[*scan.provenance.steps, step, *notes],
         )
 
+    is_all_in_file = isinstance(given, str | Path) and settings.module is None
     return MappingJob(
         "predict",
         replace(request, reading=reading),
@@ -84,6 +87,7 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
         lambda files, loaded: load_for_model(files, reading, card, loaded),
         predict,
         notes,
+        model_file=model_path(user_path(given)) if is_all_in_file else None,
     )
 
 

@@ -167,6 +167,15 @@ class Output(Settings):
     overwrite: bool = False
 
 
+class Jobs(Settings):
+    """How the commands spread a table's scans over processes, or over a cluster."""
+
+    jobs: PositiveInt | None = None
+    """None takes as many as gain time, or with a launcher one for each scan."""
+    launcher: Several[str] = ()
+    """The name of a Hydra launcher, and then its settings as KEY=VALUE."""
+
+
 class Export(Output):
     """What `export` writes."""
 

@@ -14,7 +14,7 @@ from cestlearn.pipeline import map_folders
 from references.scans import contents, raw_images, read_rows, save, save_offsets, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_figures")
-FIT = ["fit", "--table", "table.csv", "--out", "maps"]
+FIT = ["fit", "--table", "table.csv", "--out", "maps", "--jobs", "1"]
 
 
 @pytest.fixture(autouse=True)
