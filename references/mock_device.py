@@ -11,6 +11,8 @@ DEVICE = torch.device("meta")
 aten = torch.ops.aten
 _TAKE_CPU_INDICES = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _WAIT = {aten._local_scalar_dense, aten.nonzero, aten._unique2, aten.equal}
+_NOT_ON_MPS = {aten._linalg_eigh, aten._linalg_svd, aten.linalg_pinv}
+"""They have no MPS kernel in torch's native_functions.yaml."""
 
 
 class OnDevice(torch.Tensor):
@@ -33,8 +35,9 @@ class OnDevice(torch.Tensor):
 
 
 class Operations(TorchDispatchMode):
-    def __init__(self):
+    def __init__(self, like_mps=False):
         super().__init__()
+        self.like_mps = like_mps
         self.n_waits = self.n_operations = 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
@@ -64,6 +67,11 @@ class Operations(TorchDispatchMode):
         result = operation(*args, **kwargs)
         if not there:
             return result
+        if self.like_mps:
+            if name in _NOT_ON_MPS:
+                raise NotImplementedError(f"MPS has no {operation}")
+            if any(getattr(t, "dtype", None) == torch.float64 for t in tree_leaves(result)):
+                raise TypeError(f"MPS has no float64 for {operation}")
         return tree_map_only(
             torch.Tensor, lambda t: wrappers[id(t)] if id(t) in wrappers else OnDevice(t), result
         )
@@ -90,6 +98,6 @@ class _Constructors(TorchFunctionMode):
 
 
 @contextmanager
-def mock_device():
-    with _Constructors(), Operations() as operations:
+def mock_device(like_mps=False):
+    with _Constructors(), Operations(like_mps) as operations:
         yield operations

@@ -13,7 +13,7 @@ from cestlearn.cli import experiments, plot, scans, view
 from cestlearn.cli.options import as_option, respell
 from cestlearn.cli.plugins import load_plugins
 from cestlearn.core.cautions import CestWarning, collect_cautions
-from cestlearn.core.errors import CestlearnError
+from cestlearn.core.errors import CestlearnError, device_errors
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         keywords = _parse(list(sys.argv[1:] if arguments is None else arguments))
         handler = keywords.pop("handler")
         spell = keywords.pop("spell", partial(respell, known=keywords, spell=as_option))
-        with collect_cautions(silent=True) as cautions:
+        with device_errors(), collect_cautions(silent=True) as cautions:
             try:
                 for outcome in handler(**keywords):
                     _print_cautions(cautions, spell)

@@ -1,4 +1,4 @@
-"""How many voxels to work on at once."""
+"""How many voxels to work on at once, and where."""
 
 import torch
 
@@ -20,3 +20,8 @@ def spare_bytes(device: torch.device) -> float:
         return 2**30
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return _SHARE_OF_FREE_MEMORY * (torch.cuda.mem_get_info(device)[0] + cached)
+
+
+def exact_device(device: torch.device) -> torch.device:
+    """Return where a step runs that needs float64 or eigenvectors. Apple's MPS has neither."""
+    return device if device.type == "cuda" else torch.device("cpu")

@@ -57,6 +57,27 @@ def users_code(what: object) -> Iterator[None]:
         raise InputError(f"{what} fails{where}: {type(error).__name__}: {cause}") from error
 
 
+@contextmanager
+def device_errors() -> Iterator[None]:
+    """Give a remedy for what torch reports of a full or limited device. It imports no torch."""
+    try:
+        yield
+    except RuntimeError as error:
+        text = str(error)
+        if "DefaultCPUAllocator" in text:
+            raise MemoryError(text) from error
+        if "out of memory" in text or "_ALLOC_FAILED" in text:
+            raise CestlearnError(
+                "the GPU has run out of memory. End the other programs that use it, run fewer jobs "
+                "at once, lower the batch size of a training, or use the CPU."
+            ) from error
+        if "not currently implemented for the MPS device" in text:
+            raise CestlearnError(
+                "this version of torch cannot do a step on Apple's GPU. Use `device='cpu'`."
+            ) from error
+        raise
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Refuse `purpose` unless `modules` are installed, and name the extra that brings them."""
     if not all(map(find_spec, modules)):

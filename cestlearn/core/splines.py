@@ -6,6 +6,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cestlearn.core.precision import full_precision
+
 _CLOSE_PPM = 0.1
 _CLOSE_SHARE_OF_GAP = 0.3
 
@@ -16,6 +18,7 @@ def sample_weights(offsets_ppm: NDArray[np.float64]) -> "scipy.interpolate.Cubic
     return scipy.interpolate.CubicSpline(to_knots @ offsets_ppm, to_knots, bc_type="natural")
 
 
+@full_precision()
 def interpolate(z: Tensor, offsets_ppm: Tensor, wanted_ppm: Tensor) -> Tensor:
     """Read spectra `z` (..., n_offsets) at `wanted_ppm`. Offsets may repeat, in any order."""
     offsets, order = offsets_ppm.cpu().double().sort()

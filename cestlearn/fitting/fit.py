@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cestlearn.core.checks import check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
+from cestlearn.core.precision import full_precision
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.fitting.fitter import Fitter, OnProgress, load_backend, silent
 from cestlearn.fitting.implicit import differentiable_minimum
@@ -46,6 +47,7 @@ class Method:
         return self if self.entry.fits_difference else replace(self, name=VOXELWISE.name)
 
 
+@full_precision()
 def fit_by_method(
     z: Tensor,
     offsets_ppm: Tensor,
@@ -141,6 +143,7 @@ def fit_like(
     return fit_by_method(z, offsets_ppm, model, Method(), known=known_in(parameters, model))
 
 
+@full_precision()
 def fit_rows(
     model: SignalModel,
     z: Tensor,

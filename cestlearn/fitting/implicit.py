@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cestlearn.core.devices import exact_device
 from cestlearn.fitting.jacobians import sum_of_squares
 from cestlearn.fitting.stages import steps_of
 from cestlearn.physics.signal_model import SignalModel
@@ -27,7 +28,8 @@ def differentiable_minimum(
     parameters: Tensor, z: Tensor, offsets_ppm: Tensor, table: SignalModel
 ) -> Tensor:
     """Refine the solver's `parameters` (n_voxels, n_parameters), and link their gradient to `z`."""
-    parameters, z, offsets = parameters.double(), z.double(), offsets_ppm.double()
+    device = exact_device(z.device)
+    parameters, z, offsets = (one.to(device).double() for one in (parameters, z, offsets_ppm))
     for step in steps_of(table, offsets.detach()):
         moves = parameters.new_tensor([name in step.names for name in table.columns]).bool()
         starts = table.without(parameters, *step.absent).split(_VOXELS_PER_BATCH)

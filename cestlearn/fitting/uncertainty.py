@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from cestlearn.core.devices import batch_size
+from cestlearn.core.devices import batch_size, exact_device
+from cestlearn.core.precision import full_precision
 from cestlearn.core.splines import interpolate
 from cestlearn.fitting.jacobians import spectrum_and_jacobian
 from cestlearn.fitting.stages import steps_of
@@ -12,6 +13,7 @@ from cestlearn.physics.signal_model import SignalModel
 _VOXELS_PER_BATCH = 2048
 
 
+@full_precision()
 def standard_errors(
     parameters: Tensor,
     cost: Tensor,
@@ -33,7 +35,7 @@ def standard_errors(
     """
     free = [index for index, entry in enumerate(table.parameters.values()) if entry.is_free]
     # J'J is too ill-conditioned for float32, and not every device has float64.
-    device = parameters.device if parameters.is_cuda else torch.device("cpu")
+    device = exact_device(parameters.device)
     points = parameters.to(device)
     offsets, exact = measured_ppm.to(points), points.new_empty(0, dtype=torch.float64)
     _, lower, upper = exact.new_tensor(table.limits)[:, free]

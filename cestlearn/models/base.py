@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
+from cestlearn.core.precision import full_precision
 from cestlearn.core.tensors import as_float_tensor
 from cestlearn.models.card import ModelCard
 from cestlearn.models.sensitivity import Sensitivity
@@ -97,12 +98,14 @@ class Model(nn.Module):
         return Assessment(self.target_mean + self.target_scale * values, sd, score)
 
     @torch.no_grad()
+    @full_precision()
     def predict(self, x: ArrayLike | Tensor) -> Tensor:
         """Predict the targets of any array (..., n_inputs), in its precision, without gradients."""
         x = as_float_tensor(x)
         return _joined([self(batch) for batch in self._batches(x)], x)
 
     @torch.no_grad()
+    @full_precision()
     def assess(self, x: ArrayLike | Tensor) -> Assessment:
         """Predict the targets, with the uncertainty of each and the outlier score of each voxel."""
         x = as_float_tensor(x)

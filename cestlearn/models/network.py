@@ -1,5 +1,6 @@
 """Neural models: a dense network or a user's own module, inside the common standardisation."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cestlearn.core.errors import InputError, users_code
+from cestlearn.core.precision import full_precision
 from cestlearn.models.base import Model
 
 ModuleClass = Callable[..., nn.Module]
@@ -83,10 +85,13 @@ class Network(Model):
         return values, nn.functional.softplus(outputs[..., self.n_targets :]) + _MIN_SD
 
     @torch.no_grad()
+    @full_precision()
     def probe(self) -> Tensor:
         """Return outputs for fixed inputs, which expose edited code that takes the old weights."""
-        outputs = self.estimate(_probe_inputs(len(self.inputs)).to(self.whitening))
-        return torch.column_stack([output for output in outputs if output is not None]).cpu()
+        # A GPU's convolutions round to TF32 by default.
+        network = self if self.whitening.is_cpu else copy.deepcopy(self).cpu()
+        outputs = network.estimate(_probe_inputs(len(self.inputs)).to(network.whitening))
+        return torch.column_stack([output for output in outputs if output is not None])
 
     def gives(self, probe: Tensor) -> bool:
         """Tell whether the network still gives the outputs of an earlier `probe`."""

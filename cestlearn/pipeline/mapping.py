@@ -9,6 +9,7 @@ from typing import Any
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about, collect_cautions
 from cestlearn.core.errors import CestlearnError, InputError
+from cestlearn.core.precision import full_precision
 from cestlearn.core.tensors import content_hash
 from cestlearn.io.formats import FORMATS
 from cestlearn.io.output_folders import MANIFEST, REPORT, Outcome
@@ -52,6 +53,7 @@ class MappingJob:
     model_file: Path | None = None
     """The file of a prediction's model, if that alone decides what the model does."""
 
+    @full_precision()
     def collect(self) -> Maps | MapsOverTime:
         """Make the maps of one subject, and return them."""
         files = one_subject(self.request)

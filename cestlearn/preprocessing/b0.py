@@ -11,6 +11,7 @@ from torch import Tensor
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
+from cestlearn.core.precision import full_precision
 from cestlearn.core.splines import merge_close_samples, sample_weights
 
 _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
@@ -21,6 +22,7 @@ _BROAD, _NARROW = 0.5, 0.6
 _VOXELS_PER_BATCH = 4096
 
 
+@full_precision()
 def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     """Find the minimum of a smoothing spline through each spectrum, in ppm.
 
@@ -76,6 +78,7 @@ def minimum_index(curves: Tensor) -> Tensor:
     return vertex.masked_fill(lowest != inner, torch.nan)[:, 0]
 
 
+@full_precision()
 def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
     """Read a cubic spline through each spectrum at its offsets plus its shift.
 

@@ -5,6 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cestlearn.core.devices import exact_device
+
 
 def denoise_pca(z: Tensor, rank: int | Literal["median"]) -> tuple[Tensor, int]:
     """Project finite spectra (n_voxels, n_offsets) onto their leading components.
@@ -12,13 +14,13 @@ def denoise_pca(z: Tensor, rank: int | Literal["median"]) -> tuple[Tensor, int]:
     Returns the spectra and the rank used.
     """
     mean = z.mean(dim=0)
-    centred = (z - mean).double()
+    centred = (z - mean).to(exact_device(z.device)).double()
     eigenvalues, components = torch.linalg.eigh(centred.T @ centred)
     # With few voxels the other eigenvalues are zero, and say nothing about the noise.
     available = max(1, min(len(z) - 1, z.shape[1]))
     kept = median_criterion(eigenvalues[-available:]) if rank == "median" else min(rank, available)
     leading = components[:, -kept:]
-    return mean + (centred @ leading @ leading.T).to(z.dtype), kept
+    return mean + (centred @ leading @ leading.T).to(z.dtype).to(z.device), kept
 
 
 def median_criterion(eigenvalues: Tensor) -> int:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.errors import InputError
+from cestlearn.core.precision import full_precision
 from cestlearn.core.splines import sample_weights
 from cestlearn.preprocessing.b0 import minimum_index
 
@@ -19,6 +20,7 @@ _MAX_DARKEST_SHARE = 0.8
 _VOXELS_PER_BATCH = 2048
 
 
+@full_precision()
 def wassr_shift(signal: Tensor, offsets_ppm: Tensor) -> Tensor:
     """Find the B0 shift in ppm of each row of `signal`, or NaN if it has no symmetric dip.
 

@@ -8,7 +8,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.multiprocessing.spawn import ProcessException, spawn
 
+from cestlearn.core import progress
 from cestlearn.core.errors import CestlearnError, InputError
 from cestlearn.selection.threads import at_most_threads
 from cestlearn.training.data import VoxelDataModule
@@ -28,6 +28,7 @@ from cestlearn.training.plan import LOGS, Plan
 from cestlearn.training.trainers import new_logger, quiet_trainer
 
 _MAX_THREADS = 4
+_TORCH_LOG_LEVEL = "TORCH_CPP_LOG_LEVEL"
 _DAMAGED = (OSError, EOFError, RuntimeError, KeyError, TypeError, pickle.UnpicklingError)
 """What the loading of a damaged checkpoint can raise."""
 
@@ -127,14 +128,25 @@ class _History(Callback):
 def _inspect_checkpoints(module: NetworkModule, folder: Path, kept: str) -> tuple[int, bool]:
     """Return the number of complete epochs, and whether the training has finished.
 
-    No epoch counts if a checkpoint is damaged, or if the network's code has changed since.
+    No epoch counts if a checkpoint is damaged, or if the network's code has changed since. The
+    folder is then set aside, as it may hold hours of work.
     """
-    with suppress(*_DAMAGED, InputError):
+    if not (folder / "last.ckpt").exists():
+        return 0, False
+    try:
         last = _load(folder, "last")
         for checkpoint in (last, _load(folder, kept)):
             copy.deepcopy(module).on_load_checkpoint(checkpoint)
         return len(last["history"]), last["finished"]
-    return 0, False
+    except (*_DAMAGED, InputError):
+        aside = folder.with_name(f"{folder.name}.unused")
+        shutil.rmtree(aside, ignore_errors=True)
+        folder.rename(aside)
+        progress.say(
+            "  Training starts afresh: the checkpoint is damaged, or the network's code has "
+            f"changed. It is kept in {aside} until the run ends."
+        )
+        return 0, False
 
 
 def _load(folder: Path, name: str) -> Any:
@@ -151,13 +163,15 @@ def _fit(training: _Training, on_epoch: Callable[[int], object] = lambda _: None
     # This comes last, so that a restart never skips an epoch whose best weights are unsaved.
     callbacks.append(ModelCheckpoint(folder, "last", enable_version_counter=False))
     last = folder / "last.ckpt"
+    # A user's module may have a layer that it does not use, or not in every step.
+    ddp = "ddp_find_unused_parameters_true" if module.model.blueprint.class_name else "ddp"
     with (
         torch.random.fork_rng(range(plan.devices) if plan.accelerator == "cuda" else []),
         at_most_threads(_MAX_THREADS),
         quiet_trainer(
             accelerator=plan.accelerator,
             devices=plan.devices,
-            strategy="ddp" if plan.ddp else "auto",
+            strategy=ddp if plan.ddp else "auto",
             max_epochs=plan.epochs,
             callbacks=callbacks,
         ) as trainer,
@@ -171,6 +185,9 @@ def _fit_in_processes(training: _Training) -> None:
     # A joblib worker has a start method of its own, which new processes would inherit and not know.
     start_method = multiprocessing.get_start_method(allow_none=True)
     multiprocessing.set_start_method("spawn", force=True)
+    # Else each process would warn that it has looked for unused parameters, and found none.
+    is_quieted = _TORCH_LOG_LEVEL not in os.environ
+    os.environ.setdefault(_TORCH_LOG_LEVEL, "ERROR")
     try:
         with tempfile.TemporaryDirectory(dir=training.folder) as private:
             # Not through the pipe, where writing this much blocks for good if the process has died.
@@ -183,6 +200,8 @@ def _fit_in_processes(training: _Training) -> None:
         raise CestlearnError(f"a training process failed: {cause}") from error
     finally:
         multiprocessing.set_start_method(start_method, force=True)
+        if is_quieted:
+            del os.environ[_TORCH_LOG_LEVEL]
 
 
 def _fit_as_rank(rank: int, arguments: Path, port: int, threads: int) -> None:

@@ -12,6 +12,7 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities import rank_zero_only
 
 from cestlearn.training.plan import LOGS
 
@@ -25,6 +26,8 @@ def quiet_trainer(**options: Any) -> Iterator[Trainer]:
     levels = {printer: printer.level for printer in printers}
     for printer in levels:
         printer.setLevel(logging.ERROR)
+    # Lightning takes SLURM_PROCID for its rank, and logs only on rank 0. DDP sets the true one.
+    rank, rank_zero_only.rank = rank_zero_only.rank, 0
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
@@ -42,6 +45,7 @@ def quiet_trainer(**options: Any) -> Iterator[Trainer]:
     except SystemExit as error:  # Lightning answers SIGTERM with the exit code of success.
         raise KeyboardInterrupt from error
     finally:
+        rank_zero_only.rank = rank
         for printer, level in levels.items():
             printer.setLevel(level)
 

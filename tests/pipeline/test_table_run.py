@@ -89,9 +89,7 @@ def test_a_repeated_command_goes_on_and_ends_as_one_whole_run(fitted, monkeypatc
     assert fitted() == "b" and results("maps") == results("whole")
     write_table("dabc")
     assert fitted() == "d" and not list(Path("maps").glob(".*"))
-    assert [*dict.fromkeys(row["subject"] for row in read_rows(Path("maps/regions.csv")))] == [
-        *"dabc"
-    ]
+    assert [row["subject"] for row in read_rows(Path("maps/quality.csv"))] == [*"dabc"]
 
 
 def other_images():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cestlearn.core.devices import exact_device
 from cestlearn.fitting.methods.layout import Layout, sum_by_cell
 
 _SIGMA_VOXELS = 2.5
@@ -99,7 +100,8 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
         products = (deviations[rows, :, None] * deviations[rows, None, :]).flatten(1)
         scatter.index_add_(0, cell[rows], noise.weights[rows] * products)
     covariance = local_mean(scatter / totals, totals, coarse, _SIGMA_VOXELS)
-    variances, axes = torch.linalg.eigh(covariance.unflatten(1, (rank, rank)))
+    covariance = covariance.unflatten(1, (rank, rank)).to(exact_device(z.device))
+    variances, axes = (part.to(z.device) for part in torch.linalg.eigh(covariance))
     filters = axes * (1 - _NOISE_MARGIN / variances.clamp_min(_NOISE_MARGIN))[:, None] @ axes.mT
 
     filtered = [filters[cell[rows]] @ deviations[rows, :, None] for rows in batches]
