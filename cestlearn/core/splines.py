@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cestlearn.core.precision import full_precision
+from cestlearn.core.threads import product
 
 _CLOSE_PPM = 0.1
 _CLOSE_SHARE_OF_GAP = 0.3
@@ -23,7 +24,7 @@ def interpolate(z: Tensor, offsets_ppm: Tensor, wanted_ppm: Tensor) -> Tensor:
     """Read spectra `z` (..., n_offsets) at `wanted_ppm`. Offsets may repeat, in any order."""
     offsets, order = offsets_ppm.cpu().double().sort()
     weights = torch.from_numpy(sample_weights(offsets.numpy())(wanted_ppm.cpu().numpy()))
-    return z @ weights[:, order.argsort()].T.to(z)
+    return product(z, weights[:, order.argsort()].T.to(z))
 
 
 def merge_close_samples(offsets_ppm: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,22 +1,28 @@
 """Running work that lets go of the interpreter, such as kernels and zlib, on every core."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_ROWS_PER_PRODUCT = 4096
 
 
-def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def run_tasks(
+    work: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None = None
+) -> list[Result]:
     """Do `work` on each task in plain threads. Numba's own would load a second OpenMP runtime."""
     if len(tasks) == 1:  # KALE makes many small calls, each quicker than starting a thread.
         return [work(tasks[0])]
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+    with ThreadPoolExecutor(n_threads or torch.get_num_threads()) as threads:
         # Each task gets the caller's context, where its cautions are collected.
         futures = [threads.submit(copy_context().run, work, task) for task in tasks]
         try:
@@ -33,3 +39,44 @@ def usable_cores() -> int:
     if (granted := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdecimal():
         counts.append(int(granted))
     return min(counts)
+
+
+@contextmanager
+def at_most_threads(limit: int) -> Iterator[None]:
+    """Limit torch's threads within the block.
+
+    Small matrices gain nothing from many threads, and on a busy machine wait for the slowest.
+    With one thread, a long sum also rounds alike on any number of cores.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(limit, before))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+one_thread = partial(at_most_threads, 1)
+
+
+def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tensor:
+    """Apply `work` to batches of `size` rows of the tensors, and join its results.
+
+    Each batch gets one core. A matrix product on several rounds differently for each number of
+    them, and the maps would depend on how a study is spread.
+    """
+    batches = list(zip(*(rows.split(size) for rows in by_row), strict=True))
+    if not by_row[0].is_cpu or any(rows.requires_grad for rows in by_row):
+        return torch.cat([work(*batch) for batch in batches])
+    n_threads = torch.get_num_threads()
+    with one_thread():
+        return torch.cat(run_tasks(lambda batch: work(*batch), batches, n_threads))
+
+
+def product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """Return `rows @ matrix` for rows (..., n), alike on any number of cores."""
+    if not rows.is_cpu or matrix.requires_grad:
+        return rows @ matrix
+    flat = rows.reshape(rows.shape[:-1].numel(), rows.shape[-1])
+    result = by_batches(lambda batch: batch @ matrix, _ROWS_PER_PRODUCT, flat)
+    return result.view(*rows.shape[:-1], matrix.shape[1])

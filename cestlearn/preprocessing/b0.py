@@ -13,6 +13,7 @@ from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
 from cestlearn.core.precision import full_precision
 from cestlearn.core.splines import merge_close_samples, sample_weights
+from cestlearn.core.threads import by_batches
 
 _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
 _GRID_STEP_PPM = 0.02
@@ -66,7 +67,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
         return shift + broadness * change.nan_to_num(0)
 
     size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * len(fine))
-    return torch.cat([locate(batch) for batch in z[:, near].split(size)])
+    return by_batches(locate, size, z[:, near])
 
 
 def minimum_index(curves: Tensor) -> Tensor:
@@ -98,8 +99,7 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
         return value
 
     size = batch_size(z.device, _VOXELS_PER_BATCH, 40 * len(offsets))
-    batches = zip(z.split(size), shift_ppm.split(size), strict=True)
-    return torch.cat([resample(batch, shift) for batch, shift in batches])
+    return by_batches(resample, size, z, shift_ppm)
 
 
 def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:

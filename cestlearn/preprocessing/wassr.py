@@ -8,6 +8,7 @@ from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.errors import InputError
 from cestlearn.core.precision import full_precision
 from cestlearn.core.splines import sample_weights
+from cestlearn.core.threads import by_batches
 from cestlearn.preprocessing.b0 import minimum_index
 
 _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
@@ -68,5 +69,5 @@ def wassr_shift(signal: Tensor, offsets_ppm: Tensor) -> Tensor:
         found = dark & deep & enclosed & (share.amin(dim=1) < _MAX_MISMATCH)
         return minimum_index(share).masked_fill(~found, torch.nan)
 
-    steps = torch.cat([locate(batch) for batch in signal.split(_VOXELS_PER_BATCH)])
+    steps = by_batches(locate, _VOXELS_PER_BATCH, signal)
     return centres[0] + (centres[1] - centres[0]) * steps

@@ -12,9 +12,8 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.tensors import as_float_tensor
-from cestlearn.core.threads import run_tasks
+from cestlearn.core.threads import one_thread, run_tasks
 from cestlearn.models.linear import LinearProjection
-from cestlearn.selection.threads import one_thread
 
 Rows = Tensor | NDArray[Any]
 _ROWS_PER_BATCH, _MAX_THREADS = 2048, 8

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.threads import one_thread
 from cestlearn.models.linear import LinearProjection
 from cestlearn.selection.continuation import Continuation
 from cestlearn.selection.exchange import ExchangeSearch
 from cestlearn.selection.goal import Candidates, Goal
 from cestlearn.selection.least_squares import fit_least_squares, fit_separately
 from cestlearn.selection.moments import Moments
-from cestlearn.selection.threads import one_thread
 
 METHODS = ("rowlasso", "exchange", "lasso")
 

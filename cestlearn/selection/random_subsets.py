@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from cestlearn.core.threads import one_thread
 from cestlearn.selection.exchange import RIDGE
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.moments import Moments
-from cestlearn.selection.threads import one_thread
 
 
 @one_thread()

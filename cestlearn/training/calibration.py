@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cestlearn.core.threads import one_thread
 from cestlearn.evaluation.metrics import INTERVAL_LEVEL, INTERVAL_SDS
 from cestlearn.models.base import Model
 from cestlearn.models.trust import Disease, Domain, Trust
-from cestlearn.selection.threads import one_thread
 from cestlearn.training.sampling import Pairs
 
 HeldOut = Sequence[tuple[Model, Pairs]]

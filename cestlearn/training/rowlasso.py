@@ -10,13 +10,13 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.errors import ConvergenceError
+from cestlearn.core.threads import one_thread
 from cestlearn.models.linear import LinearProjection
 from cestlearn.selection import continuation
 from cestlearn.selection.goal import Candidates, Goal
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments
 from cestlearn.selection.path import SelectionPath
-from cestlearn.selection.threads import one_thread
 from cestlearn.settings.training import MAX_STEPS, TOLERANCE
 from cestlearn.training.data import VoxelDataModule
 from cestlearn.training.rowlasso_module import STEPS_PER_EPOCH, RowLassoModule

@@ -20,7 +20,7 @@ from torch.multiprocessing.spawn import ProcessException, spawn
 
 from cestlearn.core import progress
 from cestlearn.core.errors import CestlearnError, InputError
-from cestlearn.selection.threads import at_most_threads
+from cestlearn.core.threads import at_most_threads
 from cestlearn.training.data import VoxelDataModule
 from cestlearn.training.module import VALIDATION_ERROR
 from cestlearn.training.network_module import TRAINING_LOSS, NetworkModule

@@ -9,6 +9,7 @@ import pytest
 import torch
 from joblib.externals.loky.backend import get_context
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.utilities import rank_zero_only
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cestlearn.io.user_modules import load_module_class
@@ -72,13 +73,26 @@ def test_early_stopping_keeps_the_best_epoch_also_after_a_restart_in_another_fol
 
 
 @pytest.mark.parametrize("changed", ["a/last.ckpt", "a/best.ckpt", "own.py"])
-def test_a_damaged_checkpoint_or_changed_code_starts_afresh(changed):
+def test_a_damaged_checkpoint_or_changed_code_starts_afresh(changed, capsys):
     interrupt("a")
     file = Path(changed)
     content = file.read_bytes()
     file.write_bytes(content.replace(b"Tanh", b"ReLU") if changed == "own.py" else content[:5000])
     predicted, _, resumed = train("a")
     assert not resumed and predicted.equal(train("whole")[0])
+    assert "starts afresh" in capsys.readouterr().err and Path("a.unused/last.ckpt").exists()
+
+
+def test_a_checkpoint_resumes_under_another_precision():
+    interrupt("a")
+    with torch.autocast("cpu", torch.bfloat16):
+        assert train("a")[2] == [2]
+
+
+def test_logs_are_written_in_any_task_of_a_slurm_job(monkeypatch):
+    monkeypatch.setattr(rank_zero_only, "rank", 3)  # Lightning reads SLURM_PROCID on import.
+    train("a", Plan(epochs=1, patience=1, logger="csv"))
+    assert len(read_rows(Path("a/logs/metrics.csv"))) == 1 and rank_zero_only.rank == 3
 
 
 def test_a_checkpoint_is_never_unpickled():
@@ -121,7 +135,10 @@ def test_two_processes_train_a_users_module_as_one_does(monkeypatch):
     monkeypatch.setattr(
         multiprocessing.context._default_context, "_actual_context", get_context("loky")
     )
-    Path("own.py").write_text(OWN.replace("nn.BatchNorm1d(width), ", "").replace("0.2", "0"))
+    monkeypatch.setenv("SLURM_PROCID", "3")
+    plain = OWN.replace("nn.BatchNorm1d(width), ", "").replace("0.2", "0")
+    unused = "self.unused = nn.Parameter(torch.ones(1)); self.layers ="
+    Path("own.py").write_text(plain.replace("self.layers =", unused))
     one, alone, _ = train("1")
     two, shared, _ = train("2", Plan(epochs=4, patience=4, devices=2, ddp=True, logger="csv"))
     torch.testing.assert_close(two, one, atol=1e-4, rtol=0)

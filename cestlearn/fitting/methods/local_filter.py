@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.devices import exact_device
+from cestlearn.core.threads import one_thread, product
 from cestlearn.fitting.methods.layout import Layout, sum_by_cell
 
 _SIGMA_VOXELS = 2.5
@@ -53,10 +54,11 @@ def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noi
     # The noise of a few very noisy voxels must not pass for components.
     rough = roughness(z - z.median(dim=0).values, offsets_ppm)
     weights = (_MAX_NOISE_OVER_NEIGHBOURS * rough.median() / rough).clamp_max(1)
-    mean = (weights * z).sum(dim=0) / weights.sum()
-    components = _signal_components((z - mean) * weights.sqrt())
+    with one_thread():
+        mean = (weights * z).sum(dim=0) / weights.sum()
+        components = _signal_components((z - mean) * weights.sqrt())
 
-    outside = z - mean - (z - mean) @ components @ components.T
+    outside = z - mean - product(product(z - mean, components), components.T)
     own = outside.square().sum(dim=1, keepdim=True) / (z.shape[1] - components.shape[1])
     own = own.clamp_min(_SMALLEST_VARIANCE)
     variance = local_mean(own, (own.median() / own).clamp_max(1), layout, _SIGMA_VOXELS)
@@ -85,7 +87,7 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
     Outliers, and regions that the filter would change in other directions, stay as they are.
     """
     basis = torch.linalg.qr(torch.column_stack([directions.T, noise.components])).Q
-    scores = (z - noise.mean) @ basis
+    scores = product(z - noise.mean, basis)
     around = local_mean(scores, noise.weights, layout, _SIGMA_VOXELS)
     deviations = (scores - around) / noise.variance.sqrt()
 
@@ -106,7 +108,7 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
 
     filtered = [filters[cell[rows]] @ deviations[rows, :, None] for rows in batches]
     kept = torch.cat(filtered)[..., 0]
-    denoised = noise.mean + (around + kept * noise.variance.sqrt()) @ basis.T
+    denoised = noise.mean + product(around + kept * noise.variance.sqrt(), basis.T)
     denoised = torch.where(noise.is_outlier, z, denoised)
     if layout is None:
         return denoised
@@ -119,7 +121,8 @@ def _doubt(removed: Tensor, spared: Tensor, noise: Noise, layout: Layout) -> Ten
     Noise averages out over neighbours, and signal does not. The orthonormal directions `spared` do
     not count.
     """
-    removed = (removed - removed @ spared @ spared.T) * noise.weights / noise.variance.sqrt()
+    removed = removed - product(product(removed, spared), spared.T)
+    removed = removed * noise.weights / noise.variance.sqrt()
     sums = (layout.blur(part, _DOUBT_SIGMA_VOXELS) for part in removed.split(8, dim=1))
     power = torch.stack([part.square().sum(dim=1) for part in sums]).sum(dim=0)[:, None]
     # The square of a Gaussian window is a narrower one.
