@@ -73,6 +73,7 @@ nav:
       - networks.md
       - matrices.md
       - sweeps.md
+      - large-studies.md
       - analyses.md
   - Use Python:
       - python.md
