@@ -27,12 +27,12 @@ from cestlearn.settings.experiments import (
     Evaluate,
     Experiment,
     Splitting,
+    Targets,
     Train,
     Trainer,
     new_run_folder,
 )
 from cestlearn.settings.fields import Settings
-from cestlearn.settings.scans import FitSettings
 from cestlearn.settings.validation import unknown_key, validate
 
 MAX_JOBS = 1000
@@ -58,7 +58,7 @@ def _store_plain_groups() -> None:
     store = ConfigStore.instance()
     for name in get_args(Splitting.model_fields["name"].annotation):
         store.store(name, _defaults(Splitting) | {"name": name}, "split")
-    store.store("plain", _defaults(FitSettings), "targets")
+    store.store("plain", _defaults(Targets), "targets")
     store.store("default", _defaults(Trainer), "trainer")
     store.store("train_settings", _defaults(Train, *Train.tables, "targets", "split", "trainer"))
     store.store("evaluate_settings", _defaults(Evaluate, *Evaluate.tables))

@@ -63,9 +63,16 @@ def test_one_t1_gives_arex():
 
 @pytest.fixture
 def train(without_figures):
-    def run(**targets):
+    def run(analysis=(), **targets):
         data = {"n_healthy": 1, "n_tumour": 1, "shape": [24, 30, 1]}
-        return cestlearn.train(model="linear", data=data, split="none", cache=None, targets=targets)
+        return cestlearn.train(
+            model="linear",
+            data=data,
+            split="none",
+            cache=None,
+            targets=targets,
+            analysis=dict(analysis),
+        )
 
     return run
 
@@ -89,7 +96,9 @@ def test_a_users_formula_is_learned_and_its_model_file_runs_no_code(train, own_f
 
 @pytest.mark.filterwarnings("ignore::cestlearn.CestWarning")
 def test_contrasts_are_learned_with_their_lesions(train):
-    run = train(contrasts=["LD_3.5", "mtr_asym_3.5ppm", "noe_mtr_rex"])
+    # The simulator's labels have names, and their numbers must still serve.
+    run = train({"lesion": 4, "healthy": 1}, contrasts=["LD_3.5", "mtr_asym_3.5ppm", "noe_mtr_rex"])
+    assert "tumour_ring" in str(run.outcome)
     names = ("ld_3.5ppm", "mtr_asym_3.5ppm", "noe_mtr_rex")
     assert run.model.card.target_names[-4:] == (*names, "b0_shift")
     for name in names:

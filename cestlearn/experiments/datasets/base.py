@@ -15,6 +15,7 @@ from cestlearn.core.registry import implementation
 from cestlearn.core.scan import Scan
 from cestlearn.experiments.cohort import Subject
 from cestlearn.experiments.lesion_copies import lesion_maker
+from cestlearn.experiments.lesion_regions import NamedRegions
 from cestlearn.experiments.targets import TargetFitter
 from cestlearn.io.sources import files_of
 from cestlearn.models.card import ModelCard
@@ -158,7 +159,7 @@ def _subject(
         role=role,
         fingerprints=scan.fingerprints,
         grid=scan.grid,
-        regions=scan.regions,
+        regions=NamedRegions(scan.regions, scan.label_names),
         protocol=protocol,
         inputs=store.put(x),
         input_status=input_status,
