@@ -1,17 +1,15 @@
 """Fit a study's targets, through a cache that is keyed by the data, the settings and the code."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import torch
 from filelock import FileLock
 
-import cestlearn
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, collect_cautions
+from cestlearn.core.code import code_hash
 from cestlearn.core.errors import InputError, about
 from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
 from cestlearn.core.status import Status, blank_failed, flag
@@ -161,10 +159,3 @@ def ideal_scan(scan: Scan, truth: Truth, settings: FitSettings) -> tuple[Scan, F
     series = replace(truth.ideal, header=truth.ideal.header.over(scan.series[0].header))
     ideal = Scan(scan.subject, scan.grid, (series,), scan.fingerprints, t1_map_s=scan.t1_map_s)
     return ideal, settings.model_copy(update=plain)
-
-
-@cache
-def code_hash() -> str:
-    """Hash every source file, so that no fix leaves old targets in use, wherever it was made."""
-    files = sorted(Path(cestlearn.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
