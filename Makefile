@@ -31,20 +31,6 @@ pictures: install
 	$(BIN)/python -m docs.make_pictures
 
 bench: install
-	$(BIN)/python -m benchmarks.fit_speed
-	$(BIN)/python -m benchmarks.command_speed
-	$(BIN)/python -m benchmarks.viewer_speed
-	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/python -m benchmarks.kale_speed
-	$(BIN)/python -m benchmarks.path_speed
-	$(BIN)/python -m benchmarks.network_speed
-	$(BIN)/python -m benchmarks.lesion_contrast
-	$(BIN)/python -m benchmarks.measured_strokes
-	$(BIN)/python -m benchmarks.measured_rats
-	$(BIN)/python -m benchmarks.interval_coverage
-	$(BIN)/python -m benchmarks.pool_tradeoff
-	$(BIN)/python -m benchmarks.signal_models
-	$(BIN)/python -m benchmarks.exchange_speed
-	$(BIN)/python -m benchmarks.exchange_measured
-	$(BIN)/python -m benchmarks.motion_accuracy
-	$(BIN)/python -m benchmarks.simulator_accuracy
+	set -e; for name in $(basename $(notdir $(shell grep -l __main__ benchmarks/*.py))); do \
+	    echo "== $$name"; $(BIN)/python -m benchmarks.$$name; \
+	done

@@ -64,6 +64,7 @@ nav:
       - motion.md
       - quality.md
   - See the results:
+      - regions.md
       - viewer.md
   - Train models:
       - experiments.md
