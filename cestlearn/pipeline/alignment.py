@@ -109,9 +109,16 @@ def _places(
             placer = placer or user_files.Placer(
                 user_files.frames_in_line(runs, motion, space.voxel_size), motion, space.voxel_size
             )
-            found |= zip(group, placer.place(group, places), strict=True)
+            usual = own.pose if time_point and _most_lie_at(own, likely, motion) else None
+            found |= zip(group, placer.place(group, places, usual), strict=True)
     leader = min(files, key=lambda file: file.repeat is None, default=None)
     return found[leader] if leader else named or reference, [found[file] for file in files]
+
+
+def _most_lie_at(place: Place, among: Sequence[int], motion: Motion) -> bool:
+    """Say whether most of the runs `among` stay at `place` from start to end."""
+    farthest = [motion.apart(motion.courses[index].poses, place.pose).max() for index in among]
+    return 2 * sum(bool(one < user_files.SAME_POSE_VOXELS) for one in farthest) > len(among)
 
 
 def _moved_to(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError
 from cestlearn.core.regridding import Kind
 from cestlearn.io.drawn_on import FrameName, read_drawn_on
@@ -139,11 +140,14 @@ class Placer:
         self._frames, self._motion, self._voxel_size = frames, motion, voxel_size
         self._anatomy = Anatomy(frames, voxel_size)
 
-    def place(self, files: Sequence[UserFile], places: Sequence[Place]) -> Iterator[Place]:
+    def place(
+        self, files: Sequence[UserFile], places: Sequence[Place], usual: Tensor | None = None
+    ) -> Iterator[Place]:
         """Yield each file's place. Files share one, unless their contents clearly say otherwise.
 
         Among places that fit alike, the earliest counts, since masks and maps usually come from
-        the first frame or from a scan before it.
+        the first frame or from a scan before it. `usual` is the pose of most time points, if the
+        scan has those and most of them share one.
         """
         poses = torch.stack([place.pose for place in places])
         reach = float(self._motion.apart(poses).max())
@@ -162,21 +166,38 @@ class Placer:
                 yield places[_earliest_fit(own, places)]
                 continue
             if file.kind == "labels":
-                self._check_labels(file, chosen, rivals)
+                self._check_labels(file, chosen, rivals, usual)
             yield chosen
 
-    def _check_labels(self, file: UserFile, chosen: Place, rivals: Sequence[Place]) -> None:
-        """Refuse labels that fit another pose as well, in which a region has another spectrum."""
+    def _check_labels(
+        self, file: UserFile, chosen: Place, rivals: Sequence[Place], usual: Tensor | None
+    ) -> None:
+        """Refuse labels that fit another pose as well, in which a region has another spectrum.
+
+        They pass in the `usual` pose, in which the maps of all time points lie without labels too.
+        """
         for rival in rivals:
             distance = float(self._motion.apart(rival.pose[None], chosen.pose))
             if self._regions_differ(file, chosen, rival):
                 options = [f"`mask_frame={p.number}`" for p in (chosen, rival) if p.number]
-                raise InputError(
+                doubt = (
                     f"{file.source}: the subject moved by {distance:.1f} voxels between "
                     f"{chosen.name} and {rival.name}, and the labels do not show on which they "
-                    "were drawn. Name that frame, counting from 1 through all repeats, as in "
+                    "were drawn."
+                )
+                if usual is not None and rival.number and self._is_at(chosen, usual):
+                    caution(
+                        f"{doubt} They are taken to fit the maps, which lie as most time points "
+                        f"do. If you drew them on {rival.name}, use {options[-1]}."
+                    )
+                    return
+                raise InputError(
+                    f"{doubt} Name that frame, counting from 1 through all repeats, as in "
                     f"{' or '.join(options) or '`mask_frame=1`'}."
                 )
+
+    def _is_at(self, place: Place, pose: Tensor) -> bool:
+        return bool(self._motion.apart(place.pose[None], pose) < SAME_POSE_VOXELS)
 
     def _regions_differ(self, file: UserFile, *places: Place) -> bool:
         brightness = self._frames.nan_to_num(0, 0, 0).median(dim=3).values

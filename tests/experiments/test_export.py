@@ -83,7 +83,7 @@ def assert_same_maps(first, second):
     np.testing.assert_allclose(*scores, rtol=1e-3)
     names = [path.name for path in Path(first).glob("*.nii.gz")]
     names = [name for name in names if "_sd." not in name and not name.startswith("outlier")]
-    assert len(names) == 18
+    assert len(names) == 19
     for name in names:
         expected = load(f"{first}/{name}")
         np.testing.assert_allclose(load(f"{second}/{name}"), expected, rtol=1e-5, atol=1e-6)
@@ -164,7 +164,8 @@ def test_a_short_list_in_the_wrong_direction_is_noticed(run, refusal):
     forwards, backwards = exported_frames(), exported_frames()[::-1]
     assert "order" not in run(*short_scan(images[..., forwards], offsets[forwards]))
     assert "the exported order" in refusal(*short_scan(images[..., forwards], offsets[backwards]))
-    assert "ascending order" in run(*short_scan(images[..., backwards], offsets[forwards]))
+    assert "ascending order" in refusal(*short_scan(images[..., backwards], offsets[forwards]))
+    run(*short_scan(images[..., backwards], offsets[forwards]), "--no-order-check")
     assert "not in the exported" in run(*short_scan(images[..., backwards], offsets[backwards]))
 
 

@@ -10,7 +10,7 @@ import torch
 from scipy.ndimage import binary_erosion
 
 import cestlearn
-from cestlearn import InputError
+from cestlearn import CestWarning, InputError
 from cestlearn.io.drawn_on import frame_in_log, write_drawn_on
 from references import measured
 from references.tumour_slice import (
@@ -91,6 +91,19 @@ def test_labels_that_show_nothing_follow_the_mask_or_are_refused():
 def repeats(normalised, poses=(START, MOVED, MOVED)):
     images = [acquire([pose], normalised, seed=seed) for seed, pose in enumerate(poses)]
     return np.concatenate(images, axis=3), OFFSETS[int(normalised) :]
+
+
+def test_labels_that_show_nothing_fit_the_pose_of_most_time_points():
+    box = np.zeros((40, 40))
+    box[15:21, 5:20] = 1
+    with pytest.warns(CestWarning, match="taken to fit the maps.*`mask_frame=1`"):
+        labelled = cestlearn.load_scan(*repeats(True), repeats="each", labels=box)
+    plain = cestlearn.load_scan(*repeats(True), repeats="each")
+    for one, other in zip(labelled.time_points, plain.time_points, strict=True):
+        np.testing.assert_allclose(one.series[0].signal, other.series[0].signal, atol=1e-6)
+        np.testing.assert_array_equal(one.labels, box[one.mask[..., 0]])
+    with pytest.raises(InputError, match="Name that frame"):
+        cestlearn.load_scan(*repeats(True, (START, MOVED)), repeats="each", labels=box)
 
 
 @pytest.mark.parametrize("normalised", [False, True])

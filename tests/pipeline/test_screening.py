@@ -168,10 +168,11 @@ def test_a_bath_that_is_mostly_far_off_resonance():
 
 
 def test_a_whole_scan_off_resonance_needs_its_b0_map():
-    frames = images(FRAMES, b0=1.5)
+    offsets = np.r_[-300, -100, -50, -20, np.arange(-12, 12.01, 0.25), 20, 50, 100]
+    frames = images(offsets, b0=1.5)
     with pytest.raises(InputError, match=r"water dip is at 1\.5 ppm.*B0 map"):
-        fit(frames, FRAMES)
-    maps = fit(frames, FRAMES, b0_map=np.full((8, 8, 1), 1.5), b0_map_unit="ppm")
+        fit(frames, offsets)
+    maps = fit(frames, offsets, b0_map=np.full((8, 8, 1), 1.5), b0_map_unit="ppm")
     assert amplitudes(maps) == pytest.approx([0.05, 0.1, 0.1], abs=0.004)
 
 
