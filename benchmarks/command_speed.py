@@ -3,6 +3,7 @@
 Run `python -m benchmarks.command_speed` from the repository's root, on an otherwise idle machine.
 """
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -43,11 +44,13 @@ def main(folder: Path) -> None:
     print(describe_machine("scipy"))
     table, small = simulate(folder / "subject", SHAPE), simulate(folder / "study", (32, 40, 4), 2)
     run_command("train", "data=study", f"data.table={small}", "cache=null", f"out={folder}/model")
-    scan = ("--table", table, "--overwrite", "--out")
+    scan = ("--table", table, "--out")
+    # Each turn gets a new folder, since a repeated command would skip the finished subject.
+    outs = (folder / f"maps_{number}" for number in itertools.count())
     jobs = {
         "import torch": partial(run_python, "-c", "import torch"),
-        "fit": partial(run_command, "fit", *scan, folder / "fitted"),
-        "predict": partial(run_command, "predict", folder / "model", *scan, folder / "predicted"),
+        "fit": lambda: run_command("fit", *scan, next(outs)),
+        "predict": lambda: run_command("predict", folder / "model", *scan, next(outs)),
     }
     turns = [[job() for job in jobs.values()] for _ in range(1 + TURNS)][1:]  # The first compiles.
     n_voxels, peer = scipy_seconds(table)

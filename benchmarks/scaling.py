@@ -47,7 +47,7 @@ def whole_fit(folder: Path) -> None:
 
     def fit(table: Path) -> None:
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            status = main(["fit", f"--table={table}", f"--out={folder}/maps", "--overwrite"])
+            status = main(["fit", f"--table={table}", f"--out={tempfile.mkdtemp(dir=folder)}"])
         assert not status
 
     tables = [simulate(folder / f"slices_{n}", (128, 104, n)) for n in (7, 70)]

@@ -115,6 +115,10 @@ def _spreading(jobs: Jobs, device: str) -> "Spreading":
         from cestlearn.cli.launching import scan_launcher
 
         launch = scan_launcher(*jobs.launcher)
+    elif device != "cpu":  # Refuse it once, and not for each scan.
+        from cestlearn.pipeline.conventional import available_device
+
+        available_device(device)
     from cestlearn.pipeline.workers import Spreading
 
     return Spreading(jobs.jobs, launch, device != "cpu", load_plugins)

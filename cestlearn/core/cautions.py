@@ -3,6 +3,7 @@
 A caution is raised where it is found. Whoever writes a report collects those of its own block.
 """
 
+import contextlib
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parents[1])
+_NOT_THE_USERS = (str(Path(__file__).parents[1]), contextlib.__file__)
+"""Our own files, and the one through which our decorators call."""
 
 
 class CestWarning(UserWarning):
@@ -57,7 +59,7 @@ def repeat_cautions(cautions: Iterable[CestWarning]) -> None:
         else:
             # It points at the user's line, which is the first outside the package.
             files = (frame.filename for frame in reversed(traceback.extract_stack()))
-            depth = next((n for n, file in enumerate(files) if not file.startswith(_PACKAGE)), 0)
+            depth = next((n for n, f in enumerate(files) if not f.startswith(_NOT_THE_USERS)), 0)
             warnings.warn(warning, stacklevel=depth + 1)
 
 

@@ -6,7 +6,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.core.precision import full_precision
 from cestlearn.core.threads import product
 
 _CLOSE_PPM = 0.1
@@ -19,7 +18,6 @@ def sample_weights(offsets_ppm: NDArray[np.float64]) -> "scipy.interpolate.Cubic
     return scipy.interpolate.CubicSpline(to_knots @ offsets_ppm, to_knots, bc_type="natural")
 
 
-@full_precision()
 def interpolate(z: Tensor, offsets_ppm: Tensor, wanted_ppm: Tensor) -> Tensor:
     """Read spectra `z` (..., n_offsets) at `wanted_ppm`. Offsets may repeat, in any order."""
     offsets, order = offsets_ppm.cpu().double().sort()

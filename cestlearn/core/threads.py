@@ -11,6 +11,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from cestlearn.core.precision import full_precision
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _ROWS_PER_PRODUCT = 4096
@@ -73,6 +75,7 @@ def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tenso
         return torch.cat(run_tasks(lambda batch: work(*batch), batches, n_threads))
 
 
+@full_precision()
 def product(rows: Tensor, matrix: Tensor) -> Tensor:
     """Return `rows @ matrix` for rows (..., n), alike on any number of cores."""
     if not rows.is_cpu or matrix.requires_grad:

@@ -16,6 +16,8 @@ from torch import Tensor
 
 from cestlearn.io.tensor_files import read_tensors, write_tensors
 
+_PLAIN = {str, int, float, bool, type(None)}
+
 
 def write_record(path: Path, record: object) -> None:
     """Write nested dataclasses, tuples, lists and mappings of text, numbers and NumPy arrays."""
@@ -34,6 +36,12 @@ def read_record(path: Path) -> Any:
 
 def _encoded(value: Any, tensors: dict[str, Tensor]) -> Any:
     """Return a JSON value, in which a list starts with the kind of what it stands for."""
+    if (
+        type(value) is dict
+        and {*map(type, value)} <= {str}
+        and {*map(type, value.values())} <= _PLAIN
+    ):
+        return value  # A table's row, of which a scan has hundreds.
     if isinstance(value, np.generic) and not isinstance(value, str):
         return ["scalar", value.dtype.name, value.item()]
     if value is None or isinstance(value, str | int | float):

@@ -24,7 +24,7 @@ class EarlierScans:
 
     def continued(self, output: Output, command: str, scans: Sequence[SubjectFiles]) -> Output:
         """Let a run add to its own earlier results without `overwrite`, if none would change."""
-        if output.overwrite or not output.out.is_dir():
+        if output.overwrite or not (self._task.is_table and output.out.is_dir()):
             return output
         recover(output.out)
         if not (output.out / MANIFEST).is_file():

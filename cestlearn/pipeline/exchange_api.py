@@ -13,6 +13,7 @@ from torch import Tensor
 from cestlearn.core.checks import MAX_T1_S, check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError, listed, suggest
 from cestlearn.core.paths import user_path
+from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import Spectra
 from cestlearn.core.status import Status
 from cestlearn.core.tensors import Array, as_float_tensor
@@ -36,6 +37,7 @@ _RANGES = {
 }
 
 
+@full_precision()
 def fit_bloch_mcconnell(
     z: Array,
     offsets_ppm: Array,

@@ -62,10 +62,11 @@ class Finished(NamedTuple):
             return all(now.get(name) == value for name, value in self.record.checksums.items())
         return False
 
-    def copy_to(self, target: Path) -> None:
+    def copy_to(self, target: Path, with_record: bool) -> None:
         """Give the files a second place, by links where the disk has them."""
+        shutil.rmtree(target, ignore_errors=True)  # Ctrl-C may have cut an earlier copy short.
         target.mkdir()
-        for name in (*self.record.checksums, RECORD):
+        for name in [*self.record.checksums, *([RECORD] if with_record else [])]:
             with suppress(OSError):
                 if name != REPORT:  # It may be edited there, to take out paths.
                     os.link(self.folder / name, target / name)

@@ -8,6 +8,7 @@ from torch import Tensor
 from cestlearn.core import progress
 from cestlearn.core.errors import about
 from cestlearn.core.header import Header
+from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import Grid, Provenance, Scan, Series
 from cestlearn.io import maps
 from cestlearn.io.images import Image
@@ -27,6 +28,7 @@ from cestlearn.settings.scans import Reading
 MakeMask = Callable[[Tensor, Tensor], Tensor]
 
 
+@full_precision()
 def read_scan(
     files: SubjectFiles,
     reading: Reading,

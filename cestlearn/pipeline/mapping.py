@@ -96,6 +96,7 @@ class MappingJob:
             self._maps_of,
             self.pools,
             output.out,
+            "table" in config,
             save_spectra,
             PathFilter(config),
             code_version(),

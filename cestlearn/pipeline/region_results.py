@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import B0_SHIFT, Spectra
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.metrics import WHOLE_MASK
@@ -31,6 +32,7 @@ _VOXELS_FOR_CURVES = 300
 _SHIFT_QUANTILES = [(step + 0.5) / 32 for step in range(32)]
 
 
+@full_precision()
 def region_results(maps: ScanMaps) -> dict[str, RegionResult]:
     """Estimate every map in every region of a scan.
 

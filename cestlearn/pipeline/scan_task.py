@@ -63,6 +63,8 @@ class ScanTask:
     make_maps: Callable[[LoadedScan, SubjectFiles], Maps]
     pools: PoolChoice | None
     out: Path
+    is_table: bool
+    """One scan's time points keep no records, so their folder is the one that Python saves."""
     save_spectra: bool
     without_paths: PathFilter
     code: str
@@ -92,7 +94,7 @@ class ScanTask:
                 check_levels(result.levels_ut)
                 maps = self.make_maps(scan, files)
             except (CestlearnError, OSError) as error:
-                return replace(result, error=error.with_traceback(None), pools=self.pool_state)
+                return replace(result, error=error, pools=self.pool_state)
             del scan
             with new_scan_folder(self.out, files.subject) as folder:
                 written = write_scan(folder, maps, self.save_spectra, in_study=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cestlearn.core import progress
 from cestlearn.core.cautions import CestWarning, cautions_about, collect_cautions
 from cestlearn.core.errors import InputError
+from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import Scan
 from cestlearn.core.status import blank_failed
 from cestlearn.io.scans import SubjectFiles
@@ -41,6 +42,7 @@ class LoadedScan(Scan):
         """The voxels that get maps, (x, y, z)."""
         return self.grid.mask.numpy().copy()
 
+    @full_precision()
     def z_spectra(self, level: int = 0) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         """Return the normalised, uncorrected spectra (x, y, z, n_offsets) and their offsets in ppm.
 

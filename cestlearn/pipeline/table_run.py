@@ -182,7 +182,7 @@ class TableRun:
                 f"the maps of {name} have not arrived in {own}. On a cluster, `out` must be on a "
                 "file system that all computers share."
             )
-        found.copy_to(self._root / name)
+        found.copy_to(self._root / name, self._task.is_table)
         del self._waiting[name]
         progress.say(f"  {name}: {found.record.written.summary}{note}")
         yield found.record.written

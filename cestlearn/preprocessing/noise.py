@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cestlearn.core.threads import product
+
 _CLEAR_OF_WATER_PPM = 1.5
 _MAX_SPAN_PPM = 6.0
 _MIN_WINDOWS = 3
@@ -25,4 +27,5 @@ def noise_of(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     if len(filters) < _MIN_WINDOWS:
         return torch.full_like(z[:, 0], torch.nan)
     # A mean of magnitudes minds a sharp peak less than a mean of squares does.
-    return (z @ torch.from_numpy(np.array(filters).T).to(z)).abs().mean(dim=1) * (np.pi / 2) ** 0.5
+    filtered = product(z, torch.from_numpy(np.array(filters).T).to(z))
+    return filtered.abs().mean(dim=1) * (np.pi / 2) ** 0.5

@@ -12,6 +12,7 @@ from cestlearn.core.scan import Series, ShortScanFrames, Spectra
 from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
 from cestlearn.core.tensors import some_rows
+from cestlearn.core.threads import product
 
 M0_MIN_OFFSET_PPM = 150.0
 BASELINE_OFFSET_PPM = 100.0
@@ -155,7 +156,7 @@ def _interpolate_over_frames(series: Series, anchors: Tensor) -> Tensor:
     frames = series.short_scan.positions.numpy() if series.short_scan else np.arange(len(anchors))
     known = frames[anchors.numpy()]
     weights = np.stack([np.interp(frames, known, unit) for unit in np.eye(len(known))])
-    return series.signal[:, anchors] @ torch.from_numpy(weights).to(series.signal)
+    return product(series.signal[:, anchors], torch.from_numpy(weights).to(series.signal))
 
 
 def _rounded(offsets_ppm: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.errors import InputError, about, listed
 from cestlearn.core.header import Header
 from cestlearn.core.scan import Grid, Series
+from cestlearn.core.threads import product
 from cestlearn.fitting.backends.torch_backend import least_squares
 from cestlearn.fitting.result import r_squared
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
@@ -227,7 +228,7 @@ class _Search:
 
     def starts(self, z: Tensor) -> Tensor:
         """Return each spectrum's best local optima over the shift: (n_voxels * _N_STARTS, 4)."""
-        matches = (z @ self.shapes).view(len(z), self.n_shifts, -1)
+        matches = product(z, self.shapes).view(len(z), self.n_shifts, -1)
         profile = matches.amax(dim=2)
         is_peak = profile == max_pool1d(profile[:, None], 3, 1, 1)[:, 0]
         match, shift = (profile * is_peak).topk(_N_STARTS, dim=1)

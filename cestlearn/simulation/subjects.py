@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.header import Header
+from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import Grid, Placement, Scan, Series
 from cestlearn.core.tensors import content_hash
 from cestlearn.physics.bloch_mcconnell import Tissue, saturate
@@ -47,6 +48,7 @@ class Truth:
     b0_shift_ppm: Tensor
 
 
+@full_precision()
 def simulate_subject(
     name: str,
     generator: np.random.Generator,

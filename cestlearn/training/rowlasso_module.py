@@ -93,6 +93,11 @@ class RowLassoModule(VoxelModule):
 
     def setup(self, stage: str) -> None:
         """Pose the problem for the data module's moments, with weights of zero."""
+        if self.trainer.strategy.root_device.type == "mps":
+            raise InputError(
+                "rowLASSO needs float64, which Apple's GPU lacks. Give the Trainer "
+                "accelerator='cpu'."
+            )
         self._fitting = stage == "fit"
         if self._fitting or not hasattr(self, "moments"):
             moments = self._training_moments("Give it a data module, and not a DataLoader.")

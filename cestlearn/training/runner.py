@@ -164,7 +164,8 @@ def _fit(training: _Training, on_epoch: Callable[[int], object] = lambda _: None
     callbacks.append(ModelCheckpoint(folder, "last", enable_version_counter=False))
     last = folder / "last.ckpt"
     # A user's module may have a layer that it does not use, or not in every step.
-    ddp = "ddp_find_unused_parameters_true" if module.model.blueprint.class_name else "ddp"
+    is_ours = type(module.model.body) is torch.nn.Sequential
+    ddp = "ddp" if is_ours else "ddp_find_unused_parameters_true"
     with (
         torch.random.fork_rng(range(plan.devices) if plan.accelerator == "cuda" else []),
         at_most_threads(_MAX_THREADS),

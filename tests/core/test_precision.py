@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -124,3 +125,10 @@ def test_no_step_needs_float64_or_eigenvectors_on_the_device(name):
         assert found.device == DEVICE
         found = found.cpu()
     assert found.isclose(STEPS[name](Z), rtol=0.05, atol=0.003).float().mean() > 0.9
+
+
+def test_rowlasso_refuses_apples_gpu():
+    module = cestlearn.RowLassoModule(0.1)
+    module.trainer = SimpleNamespace(strategy=SimpleNamespace(root_device=torch.device("mps")))
+    with pytest.raises(cestlearn.InputError, match="accelerator='cpu'"):
+        module.setup("fit")
