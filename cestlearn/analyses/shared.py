@@ -15,8 +15,12 @@ from cestlearn.evaluation.metrics import Comparison, Score
 from cestlearn.evaluation.quality import Quality
 from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split
+from cestlearn.experiments.folds import Fold
+from cestlearn.experiments.study import Study
 from cestlearn.models.card import ModelCard
 from cestlearn.plot.labels import marked_title, short_name
+from cestlearn.report.methods.paragraph import methods_section
+from cestlearn.report.methods.training import scoring_sentences, target_sentences
 from cestlearn.report.page import Section, write_page
 from cestlearn.report.quality import cohort_sections
 from cestlearn.report.sensitivity import LOWEST, contrast_ranges
@@ -30,16 +34,20 @@ class Page:
     simulated: bool
     cautions: Sequence[CestWarning]
     qualities: Sequence[Quality]
+    methods: Sequence[str]
+    """The sentences of the methods paragraph."""
 
     @property
     def title(self) -> str:
         """The heading of the page and of the terminal's table."""
         return marked_title(self.topic, self.simulated)
 
-    def write(self, path: Path, sections: Iterable[Section], *closing: Section) -> None:
-        """Write the cautions, the `sections`, the quality of the scans, and last the `closing`."""
+    def write(self, path: Path, sections: Iterable[Section]) -> None:
+        """Write the cautions, the `sections`, the quality of the scans, and the methods."""
         quality = cohort_sections(self.qualities)
-        write_page(path, self.title, self.cautions, [*sections, *quality, *closing])
+        write_page(
+            path, self.title, self.cautions, [*sections, *quality, methods_section(self.methods)]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +59,6 @@ class HeldOutReport:
     scores: Sequence[Score]
     responses: Sequence[Response]
     contrasts: Sequence[KeptContrast]
-    steps: list[str]
-    """What was done to the first subject before its fit."""
 
     @property
     def notes(self) -> list[str]:
@@ -63,6 +69,13 @@ class HeldOutReport:
         """Format the range of lesion contrast that each model keeps in the subjects of a split."""
         subjects = {c.subject for c in self.comparisons if c.split == split}
         return contrast_ranges([kept for kept in self.contrasts if kept.subject in subjects])
+
+
+def study_sentences(study: Study, folds: Sequence[Fold], own: Iterable[str]) -> list[str]:
+    """Return the methods of an analysis that trains models, around its `own` sentences."""
+    steps = [subject.steps for subject in study.subjects]
+    splits = {fold.split for fold in folds if fold.scored}
+    return [*target_sentences(study.card, study.qualities, steps), *own, *scoring_sentences(splits)]
 
 
 def label_errors(axes: Axes, name: str) -> None:

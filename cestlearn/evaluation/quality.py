@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from cestlearn.core.header import Header
 from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Track
 from cestlearn.core.status import Status
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.physics.signal_model import SignalModel
 
+DIP_SHIFT = "b0_from_dip"
+"""The water dip's B0 shift in the slice that reports show, if the scan has a B0 map too."""
 _ON_BOUND = 1e-4
 """The distance within which a value is on its bound, as a share of the parameter's range."""
 
@@ -27,6 +30,11 @@ class FrameSummary:
     """Each frame's mean over the mask, as a share of the largest."""
     suspects: Sequence[int]
     """The numbers of the frames that look corrupted, counted from 1."""
+    header: Header = field(default_factory=Header)
+    is_m0: Tensor | None = None
+    """Which frames (n_frames,) are M0."""
+    has_m0_image: bool = False
+    n_skipped: int = 0
 
     @property
     def described_suspects(self) -> list[str]:
@@ -61,7 +69,7 @@ class Quality:
     grid: Grid
     backdrop: Tensor
     maps: Mapping[str, Tensor]
-    """The maps (n_voxels,) b0_shift, b1_map, noise and residual, as far as they are known."""
+    """The maps (n_voxels,) b0_shift, b0_from_dip, b1_map, noise and residual, if known."""
     status: Tensor
     at_bound: Mapping[str, tuple[float, float]]
     """For each free parameter, the shares of voxels on its lower and its upper bound."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -75,6 +75,8 @@ class ScanMaps:
     model_spectra: Tensor | None = None
     """The fitted spectra (n_voxels, n_offsets), if the model's formula cannot give them."""
     stored_m0: Tensor | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    """The files and settings that made the maps, as `config.yaml` holds them."""
 
     @property
     def time_points(self) -> tuple[Self, ...]:

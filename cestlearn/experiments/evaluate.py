@@ -41,6 +41,7 @@ def run(settings: Evaluate) -> Outcome:
     with run_folder(settings) as (folder, cautions):
         comparisons, qualities, simulated = [], [], source.simulated
         measured: list[Response] = []
+        steps: list[list[str]] = []
         dataset = open_dataset(source, settings.seed)
         for subject in dataset.subjects(fitter, DiskStore(settings.out), card):
             seen = subject.fingerprints.intersection(card.training_fingerprints)
@@ -50,6 +51,7 @@ def run(settings: Evaluate) -> Outcome:
             for label, one in models.items():
                 measured += responses(label, split, [(one, part)])
             qualities += [subject.quality] if subject.quality else []
+            steps.append(subject.steps)
             check_distance(subject, model)
             if seen:
                 with cautions_about(subject.name):
@@ -63,7 +65,7 @@ def run(settings: Evaluate) -> Outcome:
             models,
             comparisons,
             simulated,
-            subject.steps,
+            steps,
             cautions,
             qualities,
             measured,

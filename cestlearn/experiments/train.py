@@ -69,13 +69,14 @@ def run(settings: Train, regions: NoAnalysis) -> Outcome:
             models=trained[-1][1],
             comparisons=comparisons,
             simulated=card.simulated,
-            steps=study.subjects[0].steps,
+            steps=[subject.steps for subject in study.subjects],
             cautions=cautions,
             qualities=study.qualities,
             responses=held_out_responses(trained),
             contrasts=lesion_contrasts(regions, comparisons),
             fold_inputs=fold_inputs,
             history=own.history,
+            settings=settings,
         )
         return write_results(folder, settings.out, report)
 

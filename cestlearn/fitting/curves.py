@@ -49,8 +49,9 @@ def spectrum_with_fit(
     else:
         fit = np.full(len(offsets_ppm), np.nan) if fitted is None else fitted.mean(dim=0).numpy()
         curves = smooth = Curves(offsets_ppm.numpy(), fit, {})
-    sd = z.std(axis=0, ddof=1, dtype=float) if len(z) > 1 else np.full(len(offsets_ppm), np.nan)
-    return RegionSpectrum(z.mean(axis=0, dtype=float), sd, curves, smooth)
+    centre = z.mean(axis=0, dtype=float)
+    squares = np.square(z - centre.astype(z.dtype)).sum(axis=0, dtype=float)  # Quicker than std.
+    return RegionSpectrum(centre, np.sqrt(squares / (len(z) - 1 or np.nan)), curves, smooth)
 
 
 def filled_in(stored: RegionSpectrum, model: SignalModel, parameters: Tensor) -> RegionSpectrum:

@@ -38,6 +38,7 @@ from cestlearn.io.writers import (
     write_volume,
 )
 from cestlearn.plot.scan_mosaic import Thumbnails, thumbnails_of
+from cestlearn.report.methods.fits import scan_sentences, study_sentences
 from cestlearn.report.scan import write_index, write_scan_report
 from cestlearn.report.study import study_sections
 from cestlearn.report.tables import Table, median_table
@@ -58,6 +59,7 @@ class Rows(NamedTuple):
     values: ScanValues
     thumbnails: Thumbnails | None
     quality: QualityRow | None
+    methods: list[str]
 
 
 class WrittenScan(NamedTuple):
@@ -141,7 +143,11 @@ def write_scans(
             if study.has_replicates:
                 write_rows(root / GROUPS, [vars(mean) for mean in study.means])
             sections = study_sections(study, [one.thumbnails for one in rows if one.thumbnails])
-            write_index(root / REPORT, f"cestlearn {command}", sections, table, qualities, cautions)
+            methods, title = (
+                study_sentences([one.methods for one in rows], study),
+                f"cestlearn {command}",
+            )
+            write_index(root / REPORT, title, sections, table, qualities, cautions, methods)
     if stop:
         progress.say(f"The maps of {len(done)} of {len(planned)} scans are in {output.out}.")
         raise stop
@@ -164,7 +170,7 @@ def write_scan(folder: Path, maps: ScanMaps, save_spectra: bool, in_study: bool)
     }
     thumbnails = thumbnails_of(maps) if in_study else None
     medians = median_table(maps)
-    rows = Rows(medians, tables, ScanValues.of(maps), thumbnails, quality)
+    rows = Rows(medians, tables, ScanValues.of(maps), thumbnails, quality, scan_sentences(maps))
     flagged = f", {flagged_share(maps.trust):.1%} flagged" if maps.trust else ""
     pool_table = maps.pools.to_dict() if maps.pools else None
     return WrittenScan(rows, pool_table, f"{maps.grid.n_voxels} voxels{flagged}")

@@ -1,7 +1,7 @@
 """Maps as users hold them in Python: arrays by name, nibabel images, a table and a folder."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -127,8 +127,6 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
 class Maps(ScanMaps, _MapsByName):
     """The maps of one scan. `maps["amide_amplitude"]` is a NumPy array (x, y, z)."""
 
-    config: dict[str, Any] = field(default_factory=dict)
-    """The files and settings that made the maps, as `config.yaml` holds them."""
     source: Path | None = None
     """A file of the folder that the maps were loaded from, which holds more than they do."""
 

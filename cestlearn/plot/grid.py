@@ -81,7 +81,7 @@ def map_grid(
     if page:
         side = 2 * room if page.is_filled else side
         sizes = [[_size_within(panel, room, side) for panel in row] for row in rows]
-        titles = [[fitted_title(title, room + _GAP) for title in row] for row in titles]
+        titles = [[fitted_title(title, room + 2) for title in row] for row in titles]
     else:
         side = min(side, max(side * room // _size(rows[0][0], side)[0], _SMALLEST_SIDE))
         sizes = [[_size(panel, side) for panel in row] for row in rows]
@@ -100,11 +100,16 @@ def map_grid(
             max(h, text_width(label))
             for h, label in zip_longest(tall, row_labels or [""], fillvalue="")
         ]
-    lengths = {}
+    lengths, reaches = {}, {}
     for (r, c), last in bars.items():
         spanned = sum(tall[r : last + 1]) + sum(below[r:last]) + sum(headers[r + 1 : last + 1])
         length = min(spanned, max(sizes[r][c][1], _LONGEST_BAR)) if last > r else sizes[r][c][1]
         lengths[r, c] = max(length, text_width(rows[r][c].scale.label))
+        # The bar stands clear of the later rows that it runs along.
+        reaches[r, c] = (
+            max(sizes[r][c][0], widths[r + 1 : last + 1, c].max(initial=0) - _GAP) + _GAP
+        )
+        widths[r, c] = max(widths[r, c], reaches[r, c] + rooms[r, c])
         below[last] = max(below[last], lengths[r, c] - spanned + 2 * _GAP)
     lefts = list(accumulate(widths.max(axis=0).tolist(), initial=start))
     tops = list(accumulate(map(sum, zip(headers, tall, below, strict=True)), initial=_GAP))
@@ -128,7 +133,7 @@ def map_grid(
                 write(axes, left, top + height + 3, panel.sides[0], va="top")
                 write(axes, left + width, top + height + 3, panel.sides[1], va="top", ha="right")
             if (r, c) in bars:
-                marks += draw_bar(axes, panel.scale, left + width + _GAP, top, lengths[r, c])
+                marks += draw_bar(axes, panel.scale, left + reaches[r, c], top, lengths[r, c])
         if row_labels:
             label = shortened(row_labels[r], tall[r] + below[r])
             write(axes, 1.5 * _GAP, top + sizes[r][0][1] / 2, label, ha="center", rotation=90)
@@ -145,7 +150,8 @@ def _bars(rows: Sequence[Sequence[Panel]]) -> dict[tuple[int, int], int]:
     shared = None
     for r, row in enumerate(rows):
         has_one_scale = len({panel.scale for panel in row}) == 1
-        if shared and has_one_scale and row[0].scale is rows[shared[0]][0].scale:
+        fits_under = shared and has_one_scale and len(row) <= len(rows[shared[0]])
+        if shared and fits_under and row[0].scale is rows[shared[0]][0].scale:
             bars[shared] = r
             continue
         for c, (panel, after) in enumerate(zip_longest(row, row[1:])):

@@ -23,8 +23,8 @@ from cestlearn.plot.panels import Outline, Panel, Scale
 from cestlearn.plot.slices import scale_of
 
 UNDERLAY = "underlay"
-_SIDE, _WIDTH_WITH_BAR = 300, 220
-"""In pixels: a panel's longer side at most, and the least room for one with its own colour bar."""
+# Lengths in pixels. Panels shrink within `_SIDES`, so that their rows fit a page of 240 mm.
+_SIDES, _PAGE_HEIGHT, _BETWEEN_ROWS, _WIDTH_WITH_BAR = (66, 300), 945, 32, 220
 _MOSTLY_LABELLED = 0.9
 _GREY = Scale((0, 1), "gray", ticks={})
 
@@ -112,7 +112,8 @@ def maps(
     else:
         rows_of_panels, labels = arrange(views, _with_named_bars(blocks), titles, page)
     text = _caption(views) if caption else ""
-    return map_grid(rows_of_panels, (), labels, text, _SIDE, page, legend)
+    side = int(np.clip(_PAGE_HEIGHT / len(rows_of_panels) - _BETWEEN_ROWS, *_SIDES))
+    return map_grid(rows_of_panels, (), labels, text, side, page, legend)
 
 
 def _maps_of(scan: ScanMaps) -> dict[str, Tensor]:
@@ -200,7 +201,7 @@ def _caption(views: Sequence[View]) -> str:
     where = common(
         [f"slice index {v.slicer.index}" if v.slicer.n_slices > 1 else "" for v in views]
     )
-    first = ", ".join(filter(None, [who, where]))
+    first = ", ".join(filter(None, [who, where])) if who else where.capitalize()
     return " ".join(
         filter(None, [first and f"{first}.", common([v.slicer.orientation for v in views])])
     )

@@ -21,7 +21,7 @@ from cestlearn.plot.figures import FONT_SIZE, LETTER, TEXT_LINE
 Extent = tuple[int, int, int, int]
 """The left, right, bottom and top edge."""
 _NO_VALUE = "#c8ccd0"
-_BAR, _TICK, _MOST_DECIMALS = 12, 4, 6
+_BAR, _TICK, _MOST_DECIMALS = 12, 3, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,14 +153,16 @@ def write(axes: Axes, x: float, y: float, text: str, va: str = "center", **style
 
 
 def draw_bar(axes: Axes, scale: Scale, left: int, top: int, height: int) -> list[tuple[float, ...]]:
-    """Draw a colour bar with its labels, and return its tick marks as points of a broken line."""
+    """Draw a colour bar with its labels, and return its frame and ticks as a broken line."""
     (low, high), right = scale.limits, left + _BAR
     ramp = np.linspace(high, low, height)[:, None]
     _image(axes, ramp, scale, (left, right, top + height, top), _NO_VALUE)
-    marks: list[tuple[float, ...]] = []
+    # Without the frame, a tick mark would pass for a minus sign.
+    frame = [(left, top), (right, top), (right, top + height), (left, top + height), (left, top)]
+    marks: list[tuple[float, ...]] = [*frame, (math.nan, math.nan)]
     for value, label in _ticks(scale, height).items():
         y = top + height * (high - value) / (high - low)
-        write(axes, right + _TICK + 2, y, label)
+        write(axes, right + _TICK + 4, y, label)
         marks += [(right, y), (right + _TICK, y), (math.nan, math.nan)]
     beside = left + bar_width(scale, height)
     write(axes, beside, top + height / 2, scale.label, ha="right", ma="center", rotation=90)
@@ -170,11 +172,11 @@ def draw_bar(axes: Axes, scale: Scale, left: int, top: int, height: int) -> list
 def bar_width(scale: Scale, height: int) -> int:
     """Return the width of a colour bar with its numbers and its label."""
     longest = max(map(len, _ticks(scale, height).values()))
-    return _BAR + LETTER * (longest + 1) + TEXT_LINE * len(scale.label.splitlines())
+    return _BAR + LETTER * (longest + 1) + _TICK + TEXT_LINE * len(scale.label.splitlines())
 
 
 def _ticks(scale: Scale, height: int) -> Mapping[float, str]:
-    return scale.ticks or _round_ticks(*scale.limits, min(height // 22, 5))
+    return scale.ticks or _round_ticks(*scale.limits, min(height // 17, 6))
 
 
 @lru_cache

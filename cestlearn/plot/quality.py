@@ -1,5 +1,7 @@
 """Figures of a scan's quality: its mask, field maps and noise, and the course of its frames."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -7,13 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from cestlearn.core.scan import Track
+from cestlearn.core.scan import B0_SHIFT, Track
 from cestlearn.core.status import Status
-from cestlearn.evaluation.quality import Quality
+from cestlearn.evaluation.quality import DIP_SHIFT, Quality
 from cestlearn.plot.figures import add_legend, set_title, stacked_charts
 from cestlearn.plot.grid import Panel, Scale, gallery
 from cestlearn.plot.labels import level_name
-from cestlearn.plot.slices import Slicer, map_panel
+from cestlearn.plot.slices import Slicer, map_panel, scale_of
 
 _RED = Scale((0, 1), ListedColormap(["#ff3219"]), ticks={})
 _SHADING = ": shaded frames are placed between their neighbours"
@@ -22,8 +24,14 @@ _SHADING = ": shaded frames are placed between their neighbours"
 def quality_maps(quality: Quality) -> Figure:
     """Draw the mask on the image, then the B0, B1, noise and residual maps that are known."""
     slicer = Slicer(quality.grid)
-    panels = [map_panel(slicer, name, values) for name, values in quality.maps.items()]
-    return gallery([_mask_panel(quality), *panels])
+    panels = {name: map_panel(slicer, name, values) for name, values in quality.maps.items()}
+    if DIP_SHIFT in panels:  # On the map's scale, so that equal shifts have equal colours.
+        scale = scale_of(B0_SHIFT, quality.maps.get(B0_SHIFT, quality.maps[DIP_SHIFT]))
+        titles = {B0_SHIFT: B0_SHIFT, DIP_SHIFT: "B0 from the water dip"}
+        panels |= {
+            n: replace(panels[n], scale=scale, title=t) for n, t in titles.items() if n in panels
+        }
+    return gallery([_mask_panel(quality), *panels.values()])
 
 
 def _mask_panel(quality: Quality) -> Panel:
@@ -35,7 +43,8 @@ def _mask_panel(quality: Quality) -> Panel:
     white = max(1.1 * float(np.percentile(signal[inside], 99)), 1e-30)
     title = "mask; red has no values" if failed.any() else "mask"
     red = np.where(marks > 0, 1, np.nan)
-    return Panel(red, _RED, title, slicer.pixel_aspect, signal.clip(0, white) / white, inside)
+    anatomy = signal.clip(0, white) / white
+    return Panel(red, _RED, title, slicer.pixel_aspect, anatomy, inside, sides=slicer.sides)
 
 
 def frame_charts(quality: Quality) -> Figure:

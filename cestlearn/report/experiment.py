@@ -22,11 +22,15 @@ from cestlearn.plot.comparisons import comparison_maps
 from cestlearn.plot.labels import level_name, marked_title
 from cestlearn.plot.slices import Slicer
 from cestlearn.report.errors import error_table, region_table
+from cestlearn.report.methods.paragraph import counted, methods_section
+from cestlearn.report.methods.training import learner_sentences, scoring_sentences, target_sentences
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import cohort_sections
 from cestlearn.report.savings import savings_sentence, stability_sentence
 from cestlearn.report.sensitivity import lesion_sections
 from cestlearn.report.trust import trust_sections
+from cestlearn.settings.experiments import Train
+from cestlearn.settings.learners import Linear
 
 _MAPS_PER_SPLIT = 6
 _MAX_DRAWN_TARGETS = 10
@@ -49,7 +53,8 @@ class ExperimentReport:
     """The final models: "linear" first, then the one that the card names."""
     comparisons: Sequence[Comparison]
     simulated: bool
-    steps: list[str]
+    steps: Sequence[Sequence[str]]
+    """What was done to each subject before its fit."""
     cautions: Sequence[CestWarning]
     qualities: Sequence[Quality]
     responses: Sequence[Response]
@@ -57,6 +62,8 @@ class ExperimentReport:
     fold_inputs: Sequence[list[int]] = ()
     history: Sequence[Mapping[str, float]] = ()
     """The final network's epochs, or the final rowLASSO model's proximal steps."""
+    settings: Train | None = None
+    """The settings of a run that has trained its models itself."""
 
     @property
     def selects(self) -> bool:
@@ -109,7 +116,7 @@ def write_experiment_report(
     if scores:
         text = "Errors against the fit. metrics.csv has every target."
         sections.append(Section("Subjects and regions", text, region_table(scores), folded=True))
-    sections += [*cohort_sections(report.qualities), method_section(card, report.steps)]
+    sections += [*cohort_sections(report.qualities), _methods(report)]
     write_page(path, marked_title(report.title, report.simulated), report.cautions, sections)
 
 
@@ -118,20 +125,20 @@ def drawn_names(names: tuple[str, ...]) -> tuple[str, ...]:
     return headline_names(names)[:_MAX_DRAWN_TARGETS]
 
 
-def method_section(card: ModelCard, steps: Sequence[str]) -> Section:
-    """Count the training subjects, and say how the inputs and the targets were made."""
-    n_inputs, n_targets = len(card.protocol.inputs), len(card.target_names)
-    facts = [f"Number of training subjects: {card.n_training_subjects}"]
-    if card.pools is None:
-        facts.append(f"Matrices with {n_inputs} inputs and {n_targets} targets (the 'fit')")
+def _methods(report: ExperimentReport) -> Section:
+    card, trained = report.card, report.settings
+    sentences = target_sentences(card, report.qualities, report.steps)
+    if trained:
+        chosen = {Linear.name: trained.baseline, card.name: trained.model}
+        sizes = {label: len(model.inputs) for label, model in report.models.items()}
+        sentences += learner_sentences(card, chosen, sizes, trained.trainer)
     else:
-        facts += [
-            f"Inputs: {n_inputs}, normalised ({card.normalisation}) but uncorrected",
-            f"Targets: {n_targets}, from a {card.target_settings['method']} fit of "
-            f"{card.target_settings['pools']}",
-            f"Before the first subject's fit: {'; '.join(steps) or 'no corrections'}",
-        ]
-    return Section("Method", items=facts)
+        sentences.append(
+            f"The model {card.name}, which had been trained on "
+            f"{counted(card.n_training_subjects, 'subject')}, was applied unchanged."
+        )
+    splits = {comparison.split for comparison in report.comparisons}
+    return methods_section([*sentences, *scoring_sentences(splits)])
 
 
 def maps_section(

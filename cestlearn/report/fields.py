@@ -8,6 +8,8 @@ from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.quality import Quality
 from cestlearn.plot.slices import Slicer, map_gallery, title_of
+from cestlearn.report.methods.paragraph import methods_section
+from cestlearn.report.methods.preparation import processing
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import scan_sections
 from cestlearn.report.tables import Table
@@ -37,5 +39,6 @@ def write_field_report(
         Section("Maps", slicer.caption, field_table(maps), gallery),
         *scan_sections(quality),
         Section("Processing", items=steps),
+        methods_section(processing(quality, steps, corrects=False)),
     ]
     write_page(path, f"WASABI: {quality.subject}", cautions, sections)

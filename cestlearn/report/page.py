@@ -35,6 +35,9 @@ class Section:
     folded: bool = False
     links_to_subjects: bool = False
     """Whether the table's first column names folders that have their own report."""
+    quotation: str = ""
+    """A paragraph to copy, which its numbered `references` follow."""
+    references: Sequence[str] = ()
 
 
 def embed(figure: Figure) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cestlearn.evaluation.quality import Quality, QualityRow
+from cestlearn.evaluation.quality import DIP_SHIFT, Quality, QualityRow
 from cestlearn.plot.labels import format_number
 from cestlearn.plot.quality import frame_charts, quality_maps
 from cestlearn.report.page import Section, embed
@@ -13,10 +13,13 @@ _LEGEND = (
     "Medians over the mask. Noise and residual are in Z: a residual far above the noise means that "
     "the pools do not suit the spectra."
 )
+_DIP = (
+    "The B0 map stands beside the shift of the water dip. The two should look alike, except where "
+    "the spectra oscillate around water."
+)
 
 
 def _quality_table(rows: Sequence[QualityRow]) -> Table:
-
     header = ["subject", "voxels", "without values", "noise", "residual", "B0 (ppm)"]
     header += ["B0 spread", "B1", "at a bound", "motion (voxels)", "suspect frames"]
     table = [header]
@@ -37,7 +40,8 @@ def table_section(rows: Sequence[QualityRow]) -> Iterator[Section]:
 
 def scan_sections(quality: Quality) -> Iterator[Section]:
     """Yield the quality sections of one scan's report."""
-    yield Section("Quality", _LEGEND, _quality_table([quality.row]), _figures(quality, frames=True))
+    text = f"{_LEGEND} {_DIP}" if DIP_SHIFT in quality.maps else _LEGEND
+    yield Section("Quality", text, _quality_table([quality.row]), _figures(quality, frames=True))
     yield Section("Quality: voxels without values", table=status_table(quality.status))
     if quality.at_bound:
         text = "There the bound set the value, and not the spectrum."

@@ -17,6 +17,8 @@ from cestlearn.evaluation.splits import SPLIT_NAMES
 from cestlearn.evaluation.summaries import score_table, summarise_scores, target_means
 from cestlearn.plot.labels import format_error, format_number, short_name
 from cestlearn.plot.model_errors import errors_by_subject
+from cestlearn.report.methods.paragraph import methods_section
+from cestlearn.report.methods.training import scoring_sentences
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import table_section
 from cestlearn.report.sensitivity import LOWEST, lowest_sensitivities
@@ -90,6 +92,10 @@ def write_runs_report(
         ),
         Section("Runs", table=[list(ComparedRun.COLUMNS), *folders]),
         *table_section(qualities),
+        methods_section(
+            scoring_sentences({entry.split for run in runs for entry in run.scores}),
+            "Each run's own report describes its data and its models.",
+        ),
     ]
     write_page(path, title, cautions, sections)
 

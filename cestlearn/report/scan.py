@@ -10,6 +10,8 @@ from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.plot.slices import Slicer, map_gallery
 from cestlearn.plot.spectrum_figures import example_spectra
 from cestlearn.report.background import background_sections
+from cestlearn.report.methods.fits import scan_sentences
+from cestlearn.report.methods.paragraph import methods_section
 from cestlearn.report.page import Section, embed, write_page
 from cestlearn.report.quality import scan_sections, table_section
 from cestlearn.report.regions import region_sections
@@ -52,6 +54,7 @@ def write_scan_report(path: Path, result: ScanMaps) -> None:
         *(scan_sections(result.quality) if result.quality else ()),
         *([Section("All parameters", note, table, gallery)] if maps.names else ()),
         Section("Processing", items=result.steps),
+        methods_section(scan_sentences(result)),
     ]
     kind = (
         "Predicted maps" if not model else f"{model.title} fit" if model.parameters else "Contrasts"
@@ -90,6 +93,7 @@ def write_index(
     medians: Table,
     qualities: Sequence[QualityRow],
     cautions: Sequence[CestWarning],
+    methods: Sequence[str],
 ) -> None:
     """Write a study's page: its `sections`, then the subjects with a link to each one's report."""
     text = (
@@ -97,4 +101,9 @@ def write_index(
         "mask, which noise raises for a weak pool: quote the estimates above."
     )
     subjects = Section("Subjects", text, medians, links_to_subjects=True)
-    write_page(path, title, cautions, [*sections, subjects, *table_section(qualities)])
+    write_page(
+        path,
+        title,
+        cautions,
+        [*sections, subjects, *table_section(qualities), methods_section(methods)],
+    )

@@ -29,7 +29,7 @@ def test_a_colour_bar_has_the_colour_of_each_value_beside_its_label():
     colours = {}
     for text in figure.texts:
         value = float(text.get_text().replace("−", "-"))
-        colours[value] = bar[min(int(text.get_position()[1] - top), len(bar) - 1), 0]
+        colours[value] = bar[min(int(text.get_position()[1] - top), len(bar) - 2), 4]
         expected = colormaps["viridis"]((value + 0.01) / 0.053)[:3]
         np.testing.assert_allclose(colours[value], expected, atol=0.015)
     np.testing.assert_allclose(colours[0.02], picture[0, 0], atol=0.015)

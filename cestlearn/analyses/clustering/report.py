@@ -7,8 +7,10 @@ from pathlib import Path
 from cestlearn.analyses.clustering.figures import measures_over_k, measures_over_ratios
 from cestlearn.analyses.clustering.records import MEASURES, ClusteringTrial, sweep_means
 from cestlearn.analyses.shared import Page
+from cestlearn.core.errors import listed
 from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table
+from cestlearn.settings.analyses import ClusteringSweep
 
 
 def write_clustering_report(path: Path, page: Page, trials: Sequence[ClusteringTrial]) -> None:
@@ -37,4 +39,17 @@ def sweep_table(trials: Sequence[ClusteringTrial], sweep: str) -> Table:
     return [["K", "R_S", "R_N", *labels]] + [
         [*("default" if math.isnan(v) else f"{v:g}" for v in setting), *map(format, means, styles)]
         for setting, *means in sweep_means(trials, sweep).itertuples()
+    ]
+
+
+def sweep_sentences(analysis: ClusteringSweep) -> list[str]:
+    """Describe the analysis for the methods paragraph."""
+    k, r_s, r_n = (
+        listed([f"{v:g}" for v in one]) for one in (analysis.k, analysis.r_s, analysis.r_n)
+    )
+    return [
+        "Water and a baseline were fitted to the mean spectrum of each cluster of KALE [@kale], "
+        f"for K = {k}, and for every pair of R_S = {r_s} with R_N = {r_n}.",
+        "The fits were compared with the data by their structural similarity (SSIM) and their peak "
+        "signal-to-noise ratio (PSNR).",
     ]

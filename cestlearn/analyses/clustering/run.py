@@ -6,7 +6,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from cestlearn.analyses.clustering.records import ClusteringTrial
-from cestlearn.analyses.clustering.report import sweep_table, write_clustering_report
+from cestlearn.analyses.clustering.report import (
+    sweep_sentences,
+    sweep_table,
+    write_clustering_report,
+)
 from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about
@@ -29,6 +33,7 @@ from cestlearn.pipeline.conventional import (
 )
 from cestlearn.pipeline.quality import assess, write_quality
 from cestlearn.pipeline.screening import screen_scan
+from cestlearn.report.methods.training import cohort_sentences
 from cestlearn.settings.analyses import ClusteringSweep
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.scans import FitSettings
@@ -43,6 +48,7 @@ def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
     warm_up(targets)
     trials: list[ClusteringTrial] = []
     qualities: list[Quality] = []
+    steps: list[list[str]] = []
     with run_folder(settings) as (folder, cautions):
         for member in progress.each(dataset.members, "Sweeping the clustering", "subject"):
             with cautions_about(member.subject):
@@ -50,12 +56,16 @@ def run(settings: Train, analysis: ClusteringSweep) -> Outcome:
                 scan = screen_scan(scan, dataset.reading)
                 levels = normalise_scan(scan, dataset.reading)
                 qualities.append(assess(scan, levels, dataset.reading.m0_frames))
-                spectra = correct_scan(scan, levels, targets, water).spectra
+                corrected = correct_scan(scan, levels, targets, water)
+                spectra = corrected.spectra
+                steps.append([*scan.provenance.steps, *corrected.steps])
             with about(scan.series[0].source):
                 trials += (_trial(scan, spectra, *point) for point in _points(targets, analysis))
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
         write_csv(folder / "clustering.csv", map(asdict, trials))
-        page = Page("KALE's clustering", settings.data.simulated, cautions, qualities)
+        methods = cohort_sentences(qualities, steps, dataset.reading.normalisation)
+        methods += sweep_sentences(analysis)
+        page = Page("KALE's clustering", settings.data.simulated, cautions, qualities, methods)
         write_quality(folder, qualities)
         write_clustering_report(folder / REPORT, page, trials)
     table = sweep_table(trials, "k") + sweep_table(trials, "ratios")[1:]

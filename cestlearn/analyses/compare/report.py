@@ -24,7 +24,7 @@ from cestlearn.evaluation.summaries import (
 from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.model_errors import errors_by_subject
 from cestlearn.report.errors import error_table
-from cestlearn.report.experiment import drawn_names, maps_section, method_section
+from cestlearn.report.experiment import drawn_names, maps_section
 from cestlearn.report.page import Section, embed
 from cestlearn.report.sensitivity import lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table, format_share
@@ -119,7 +119,7 @@ def summary_table(report: ModelComparisonReport) -> Table:
 
 def write_compare_report(path: Path, page: Page, report: ModelComparisonReport) -> None:
     """Write the page that sets the models side by side."""
-    page.write(path, _sections(report), method_section(report.card, report.steps))
+    page.write(path, _sections(report))
 
 
 def _sections(report: ModelComparisonReport) -> Iterator[Section]:

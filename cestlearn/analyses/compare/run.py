@@ -9,7 +9,7 @@ from cestlearn.analyses.compare.report import (
     write_compare_report,
 )
 from cestlearn.analyses.compare.robustness import disturbed_errors
-from cestlearn.analyses.shared import Page
+from cestlearn.analyses.shared import Page, study_sentences
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about
 from cestlearn.core.scan import headline_names
@@ -43,10 +43,15 @@ from cestlearn.io.model_files import MODELS
 from cestlearn.io.output_folders import REPORT, Outcome
 from cestlearn.io.writers import write_records
 from cestlearn.pipeline.quality import write_quality
+from cestlearn.report.methods.training import learner_sentences
 from cestlearn.settings.analyses import ModelComparison
 from cestlearn.settings.experiments import Train
 
 _TIMED_VOXELS = 100_000
+_PAIRED = (
+    "Each model was compared with the linear one by a paired t-test over subjects, whose p value "
+    "is too small where the folds share training subjects."
+)
 
 
 def run(settings: Train, analysis: ModelComparison) -> Outcome:
@@ -79,12 +84,17 @@ def run(settings: Train, analysis: ModelComparison) -> Outcome:
                 check_blindness(one, fold, card)
                 check_blind_folds(trained, label)
         check_contrasts(contrasts := lesion_contrasts(analysis, comparisons))
-        responses, steps = held_out_responses(trained), study.subjects[0].steps
+        responses = held_out_responses(trained)
         differences = model_tests(scores, names)
         report = ModelComparisonReport(
-            card, comparisons, scores, responses, contrasts, steps, timings, robustness, differences
+            card, comparisons, scores, responses, contrasts, timings, robustness, differences
         )
-        page = Page("Linear or neural", card.simulated, cautions, study.qualities)
+        sizes = {label: len(one.model.inputs) for label, one in done.items()}
+        sentences = study_sentences(
+            study, folds, learner_sentences(card, learners, sizes, settings.trainer)
+        )
+        sentences += [_PAIRED] if differences else []
+        page = Page("Linear or neural", card.simulated, cautions, study.qualities, sentences)
         write_quality(folder, study.qualities)
         write_records(folder / "timing.csv", Timing, timings)
         write_records(folder / "robustness.csv", Robustness, robustness)

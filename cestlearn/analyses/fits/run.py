@@ -21,6 +21,7 @@ from cestlearn.io.region_tables import REGIONS, Row, summary_rows, write_rows
 from cestlearn.io.writers import STATUS_FILE, write_records
 from cestlearn.pipeline.maps import Maps
 from cestlearn.pipeline.stored_maps import load_maps, scan_folders
+from cestlearn.report.methods.fits import comparison_methods
 from cestlearn.report.page import Section, write_page
 from cestlearn.settings.scans import Output
 
@@ -71,7 +72,7 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
         title, study = f"Maps of {listed(list(runs))}", study_of(values)
         configs = {name: maps.config for name, maps in fits.items()}
         sections = overview_sections(study, configs, rows, agreeing, details)
-        write_page(root / REPORT, title, cautions, sections)
+        write_page(root / REPORT, title, cautions, [*sections, comparison_methods(fits)])
     return Outcome("Estimates over the mask", estimates_table(values), output.out / REPORT)
 
 

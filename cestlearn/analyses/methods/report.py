@@ -8,12 +8,17 @@ import pandas as pd
 from cestlearn.analyses.methods.figures import measure_bars, method_maps, noise_curves
 from cestlearn.analyses.methods.records import MEASURES, OF_THE_FIT, Examples, Trial, mean_measures
 from cestlearn.analyses.shared import Page
+from cestlearn.core.errors import listed
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.evaluation.summaries import table_of
+from cestlearn.physics.signal_model import SignalModel
 from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.slices import Slicer
+from cestlearn.report.methods.fits import fit_sentences, method_words
+from cestlearn.report.methods.paragraph import number
 from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table
+from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 
 _EXPLANATION = (
     "Means over subjects, on the voxels that every method could fit. COV is taken in the healthy "
@@ -92,3 +97,23 @@ def _noise_section(trials: pd.DataFrame, kind: str, examples: Examples) -> Secti
         "pca and kale_groupwise change the Lorentzian difference, so the other ld curves coincide.",
         images=[embed(curves), embed(method_maps(examples[kind, shown]))],
     )
+
+
+def comparison_sentences(
+    model: SignalModel, analysis: MethodComparison, pca: int | str | None, has_tests: bool
+) -> list[str]:
+    """Describe the analysis for the methods paragraph. `pca` is the rank of the method pca."""
+    rank = "the median criterion" if pca == "median" else f"{pca} components"
+    denoised = f"voxel by voxel after principal component analysis [@pca] with {rank}"
+    ways = [denoised if name == AFTER_PCA else method_words(name) for name in analysis.methods]
+    sentences = fit_sentences(model, {})
+    sentences.append(f"The same voxels were fitted by bounded least squares: {'; '.join(ways)}.")
+    if analysis.added_noise and analysis.noise_kinds:
+        kinds = listed([kind.capitalize() for kind in analysis.noise_kinds])
+        sds = listed(list(map(number, analysis.added_noise)))
+        sentences.append(f"This was repeated with {kinds} noise of SD {sds} added to Z.")
+    if has_tests:
+        sentences.append(
+            "Each method was compared with the first by a paired t-test over subjects."
+        )
+    return sentences

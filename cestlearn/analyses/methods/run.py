@@ -11,7 +11,11 @@ import torch
 from torch import Tensor
 
 from cestlearn.analyses.methods.records import Example, Examples, Trial, method_tests
-from cestlearn.analyses.methods.report import summary_table, write_methods_report
+from cestlearn.analyses.methods.report import (
+    comparison_sentences,
+    summary_table,
+    write_methods_report,
+)
 from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, cautions_about, collect_cautions
@@ -39,6 +43,7 @@ from cestlearn.pipeline.derived import difference_maps, difference_of, r_squared
 from cestlearn.pipeline.pool_choice import PoolChoice
 from cestlearn.pipeline.quality import assess, write_quality
 from cestlearn.pipeline.screening import screen_scan
+from cestlearn.report.methods.training import cohort_sentences
 from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 from cestlearn.settings.experiments import Train
 from cestlearn.settings.scans import CONTRAST_PPM, FitSettings
@@ -71,6 +76,7 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
     warm_up(plain)
     trials: list[Trial] = []
     qualities: list[Quality] = []
+    steps: list[list[str]] = []
     examples: Examples = {}
     regions: dict[str, list[str]] = {}
     with run_folder(settings) as (folder, cautions):
@@ -81,7 +87,9 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
                 levels, reference = normalise_scan(scan, reading), {}
                 pools.choose(scan, levels)
                 table = pools.table
-                fitted = correct_and_fit(scan, levels, plain, table).with_residual
+                result = correct_and_fit(scan, levels, plain, table)
+                fitted = result.with_residual
+                steps.append([*scan.provenance.steps, *result.corrected.steps])
                 qualities.append(assess(scan, levels, reading.m0_frames, fitted, table))
             if truth is not None:
                 ideal, exact = ideal_scan(scan, truth, plain)
@@ -102,7 +110,9 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
         write_records(folder / "methods.csv", Trial, trials)
         write_records(folder / "paired_tests.csv", PairedTest, tests)
         _check_regions(regions, analysis)
-        page = Page("Fitting methods", settings.data.simulated, cautions, qualities)
+        sentences = cohort_sentences(qualities, steps, reading.normalisation)
+        sentences += comparison_sentences(pools.table, analysis, denoised.pca, bool(tests))
+        page = Page("Fitting methods", settings.data.simulated, cautions, qualities, sentences)
         write_quality(folder, qualities)
         write_methods_report(folder / REPORT, page, trials, tests, examples)
     return Outcome(page.title, summary_table(trials), settings.out / REPORT)

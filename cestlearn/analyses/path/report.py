@@ -14,7 +14,7 @@ from cestlearn.evaluation.splits import SPLIT_NAMES
 from cestlearn.plot import training as plots
 from cestlearn.plot.labels import format_error, short_name
 from cestlearn.report.errors import region_table
-from cestlearn.report.experiment import SUBJECT_ROLES, drawn_names, maps_section, method_section
+from cestlearn.report.experiment import SUBJECT_ROLES, drawn_names, maps_section
 from cestlearn.report.page import Section, embed
 from cestlearn.report.sensitivity import MEANING, lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table
@@ -35,7 +35,7 @@ class PathReport(HeldOutReport):
 
 def write_path_report(path: Path, page: Page, report: PathReport) -> None:
     """Write the page of errors, sensitivity and retained inputs at each size."""
-    page.write(path, _sections(report), method_section(report.card, report.steps))
+    page.write(path, _sections(report))
 
 
 def _sections(report: PathReport) -> Iterator[Section]:

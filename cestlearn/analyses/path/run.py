@@ -9,8 +9,9 @@ from torch import Tensor
 
 from cestlearn.analyses.path.records import Curve
 from cestlearn.analyses.path.report import PathReport, summary_table, write_path_report
-from cestlearn.analyses.shared import Page
+from cestlearn.analyses.shared import Page, study_sentences
 from cestlearn.core import progress
+from cestlearn.core.errors import listed
 from cestlearn.core.scan import is_position
 from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.lesion_contrast import KeptContrast
@@ -32,6 +33,8 @@ from cestlearn.io.output_folders import LESIONS, METRICS, REPORT, SENSITIVITY, O
 from cestlearn.io.writers import Cell, write_csv
 from cestlearn.models.card import ModelCard
 from cestlearn.pipeline.quality import write_quality
+from cestlearn.report.methods.paragraph import counted
+from cestlearn.report.methods.training import lesion_sentences, selection_words
 from cestlearn.selection.budgets import size_at_share
 from cestlearn.selection.goal import Goal
 from cestlearn.selection.least_squares import fit_least_squares
@@ -86,7 +89,6 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
             scores=scores,
             responses=held_out_responses(every_size),
             contrasts=lesion_contrasts(analysis, comparisons),
-            steps=study.subjects[0].steps,
         )
         write_quality(folder, study.qualities)
         _write_sized(folder / METRICS, Score, scores, n_inputs)
@@ -94,9 +96,20 @@ def run(settings: Train, analysis: PathAnalysis) -> Outcome:
         _write_sized(folder / LESIONS, KeptContrast, report.contrasts, n_inputs)
         write_csv(folder / "path.csv", _error_rows(report.curves))
         write_csv(folder / "selections.csv", _selection_rows(card, paths))
-        page = Page(_TOPIC, card.simulated, cautions, study.qualities)
+        methods = study_sentences(study, folds, _sentences(card, settings.model, analysis))
+        page = Page(_TOPIC, card.simulated, cautions, study.qualities, methods)
         write_path_report(folder / REPORT, page, report)
     return Outcome(page.title, summary_table(report), settings.out / REPORT, report.notes)
+
+
+def _sentences(card: ModelCard, model: Selection, analysis: PathAnalysis) -> list[str]:
+    """Describe the analysis for the methods paragraph."""
+    ways = listed([f"by {selection_words(name)}" for name in analysis.methods])
+    text = f"Subsets of every size were selected {ways}, and a linear projection [@linear] was "
+    text += "fitted to each by least squares"
+    if analysis.n_random:
+        text += f", as it was to {counted(analysis.n_random, 'random subset')} of each size"
+    return [f"{text}.", *lesion_sentences(card, {"every model": model})]
 
 
 def _shown_sizes(analysis: PathAnalysis, goal: Goal, n_inputs: int) -> list[int]:

@@ -7,12 +7,18 @@ from pathlib import Path
 from cestlearn.analyses.shared import Page
 from cestlearn.analyses.undersampling.figures import errors_by_factor
 from cestlearn.analyses.undersampling.records import LEARNED, Acceleration
+from cestlearn.core.errors import listed
 from cestlearn.evaluation.splits import SPLIT_NAMES
+from cestlearn.models.card import ModelCard
 from cestlearn.plot.labels import format_error, short_name
 from cestlearn.report.experiment import maps_section
+from cestlearn.report.methods.paragraph import number
+from cestlearn.report.methods.training import lesion_sentences, selection_words
 from cestlearn.report.page import Section, embed
 from cestlearn.report.sensitivity import lowest_sensitivities
 from cestlearn.report.tables import Table
+from cestlearn.settings.analyses import Undersampling
+from cestlearn.settings.learners import Selection
 
 
 def write_undersampling_report(
@@ -60,3 +66,17 @@ def summary_table(accelerations: Sequence[Acceleration]) -> Table:
                 sensitivity = lowest.get((split, example.model), "n/a")
                 table.append([*row, str(example.n_inputs), *errors, sensitivity])
     return table
+
+
+def undersampling_sentences(
+    card: ModelCard, model: Selection, analysis: Undersampling, factors: Sequence[float]
+) -> list[str]:
+    """Describe the analysis for the methods paragraph."""
+    when = "after" if analysis.correct_first else "before"
+    return [
+        f"The offsets were thinned out in regular patterns by factors of "
+        f"{listed(list(map(number, factors)))}, {when} the corrections, and fitted again.",
+        "For comparison, a linear projection [@linear] was trained on inputs that were reduced by "
+        f"the same factors, selected by {selection_words(model.name)}.",
+        *lesion_sentences(card, {model.name: model}),
+    ]

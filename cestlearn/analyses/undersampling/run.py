@@ -6,9 +6,13 @@ from dataclasses import asdict, replace
 
 import torch
 
-from cestlearn.analyses.shared import Page
+from cestlearn.analyses.shared import Page, study_sentences
 from cestlearn.analyses.undersampling.records import Acceleration
-from cestlearn.analyses.undersampling.report import summary_table, write_undersampling_report
+from cestlearn.analyses.undersampling.report import (
+    summary_table,
+    undersampling_sentences,
+    write_undersampling_report,
+)
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, collect_cautions
 from cestlearn.core.errors import InputError
@@ -86,7 +90,12 @@ def run(settings: Train, analysis: Undersampling) -> Outcome:
         write_csv(folder / METRICS, _rows(accelerations))
         contrasts = lesion_contrasts(analysis, learned)
         write_lesion_tables(folder, responses, contrasts)
-        page = Page("Fewer offsets: fitted, or learned", card.simulated, cautions, study.qualities)
+        methods = study_sentences(
+            study, folds, undersampling_sentences(card, settings.model, analysis, list(_PATTERNS))
+        )
+        page = Page(
+            "Fewer offsets: fitted, or learned", card.simulated, cautions, study.qualities, methods
+        )
         write_quality(folder, study.qualities)
         lesions = lesion_sections(responses, contrasts)
         write_undersampling_report(folder / REPORT, page, accelerations, lesions)

@@ -1,0 +1,1 @@
+"""The methods paragraph that ends each report, made from what really ran."""
