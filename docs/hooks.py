@@ -30,6 +30,8 @@ _API_PAGES = {
     "extending": ("Extensions and errors", ""),
 }
 """Each page's title, and the packages whose public names it shows. The last takes the rest."""
+_PAGES_OF_RESULTS = ("scans", "experiments")
+"""Functions return the classes of these pages, so their constructors are not shown."""
 
 
 def on_files(files: Files, config: Any) -> Files:
@@ -101,5 +103,7 @@ def _api_pages() -> Iterator[tuple[str, str]]:
         text = f"# {title}\n\nImport these names from `{module}`.\n"
         for path in [path for path in left if path.startswith(homes)]:
             text += f"\n::: {path}\n"
+            if page in _PAGES_OF_RESULTS:
+                text += "    options: { merge_init_into_class: false }\n"
             left.remove(path)
         yield f"api/{page}.md", text
