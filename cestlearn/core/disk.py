@@ -39,8 +39,8 @@ class DiskStore:
             self.file.flush()
         except OSError as error:
             raise OutputError(
-                f"{self.folder}: the cohort cannot wait on this disk ({error.strerror}). Free some "
-                "space, or put the run folder on another disk."
+                f"{self.folder}: the cohort's temporary files cannot be written to this disk "
+                f"({error.strerror}). Free some space, or put the run folder on another disk."
             ) from error
         return DiskTensor(
             self, last.offset, (last.shape[0] + len(rows), *last.shape[1:]), last.dtype

@@ -18,7 +18,8 @@ def check_outliers(share: float, whose: str = "the") -> None:
     if share > _MANY_FLAGGED:
         caution(
             f"{share:.0%} of the mask lies outside {whose} training data. Do not trust the voxels "
-            f"of {OUTLIER}.nii.gz. Look for a lesion, motion, more noise or another protocol."
+            f"that {OUTLIER}.nii.gz marks. Look for a lesion, motion, more noise or another "
+            "protocol."
         )
 
 
@@ -30,7 +31,8 @@ def check_scores(scores: Sequence[Score], targets: Sequence[str]) -> None:
         if weak := [target for target, r_squared in own.items() if r_squared < _MIN_R_SQUARED]:
             caution(
                 f"The {model} model explains under {_MIN_R_SQUARED:.0%} of the variance of the "
-                f"fitted {', '.join(weak)}. Its maps of these say little more than their mean."
+                f"fitted {', '.join(weak)}. These predicted maps say little more than one mean "
+                "value would."
             )
     worst = table.dropna(subset="flagged").groupby("subject", sort=False)["flagged"].idxmax()
     for subject, model, flagged in table.loc[worst, ["subject", "model", "flagged"]].to_numpy():
@@ -39,8 +41,8 @@ def check_scores(scores: Sequence[Score], targets: Sequence[str]) -> None:
     for model, coverage in target_means(table, ["model"], "coverage").items():
         if low := [f"{t} ({c:.0%})" for t, c in coverage.items() if c < _LOW_COVERAGE]:
             caution(
-                f"The {model} model's 90% intervals hold too few held-out voxels of "
-                f"{', '.join(low)}. Its uncertainty maps understate these errors."
+                f"The {model} model's 90% intervals contain the fit's value in too few held-out "
+                f"voxels of {', '.join(low)}. Its uncertainty maps understate these errors."
             )
 
 

@@ -116,8 +116,8 @@ class ScanMaps:
         """The corrected spectra, or an error that says why there are none."""
         if self.corrected is None:
             raise InputError(
-                "these maps have no spectra. A prediction corrects none, and a fit's folder has "
-                "them only if it was written with `save_spectra=True`."
+                "these maps have no spectra. A prediction makes no corrected spectra, and a fit's "
+                "folder has them only if it was written with `save_spectra=True`."
             )
         return self.corrected
 

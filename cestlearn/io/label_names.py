@@ -45,7 +45,7 @@ def read_label_names(labels: Source | Path | None) -> dict[int, str]:
         for row in (dict(zip(header, cells, strict=False)) for cells in rows):
             index = row.get("index", "")
             if not re.fullmatch(r"-?\d{1,18}", index):
-                raise InputError(f"the index {index[:40]!r} is no whole number. Correct it.")
+                raise InputError(f"the index {index[:40]!r} is not a whole number. Correct it.")
             if int(index) in names:
                 raise InputError(f"the index {index} appears twice. Keep one.")
             names[int(index)] = row.get("name", "")

@@ -190,7 +190,8 @@ def read_t1_map(source: Source | None, space: Space, grid: Grid) -> Tensor | Non
         if _MIN_T1_S <= typical / per_second <= MAX_T1_S:
             return t1 / per_second
     raise InputError(
-        f"{source}: its typical value is {typical:.3g}, which is no T1 in seconds or milliseconds."
+        f"{source}: its typical value is {typical:.3g}, which is not a plausible T1 in seconds or "
+        "in milliseconds."
     )
 
 

@@ -34,7 +34,10 @@ _PROBE = "probe"
 def save_model(path: str | Path, model: Model, card: ModelCard | None = None) -> None:
     """Write a model's weights and its card as one file, for `load_model` and the commands."""
     if (card := card or model.card) is None:
-        raise InputError("the model has no card. Train it with `train` or on a StudyDataModule.")
+        raise InputError(
+            "the model has no card, which is the record of its inputs and targets. Train it with "
+            "`train` or on a StudyDataModule."
+        )
     fields = asdict(replace(card, pools=None)) | {
         "pools": card.pools and card.pools.to_dict(),
         "schedule": card.recorded_schedule and card.recorded_schedule.to_dict(),
@@ -158,7 +161,9 @@ def _assumed_schedule(protocol: Protocol, normalisation: str, numbers_m0: bool) 
         "again to get the order of acquisition."
     ]
     if numbers_m0:
-        assumptions.append("Prediction takes frames by their number for M0, so give `m0_frames`.")
+        assumptions.append(
+            "This model finds its M0 frames by their numbers, so give `m0_frames` when you predict."
+        )
     return Schedule(series, assumptions=tuple(assumptions))
 
 

@@ -56,7 +56,9 @@ def _check(model: SignalModel) -> None:
         raise InputError(f'needs must be a list of names, as in needs = ["{model.needs}"].')
     for name in model.needs:
         if name not in KNOWN_VALUES:
-            raise InputError(f"no scan states its '{name}'. {suggest(name, KNOWN_VALUES)}")
+            raise InputError(
+                f"'{name}' is not a value that a scan can supply. {suggest(name, KNOWN_VALUES)}"
+            )
         if name in model.free_names:
             raise InputError(f"{name} is both fitted and among its needs. Keep one.")
     staged = [name for stage in model.stages for name in stage.parameters]

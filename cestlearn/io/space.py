@@ -121,7 +121,7 @@ class Space:
             raise InputError(
                 f"{source} and {self.source}: one is {scanner} and the other has no position, so "
                 "it may be flipped or transposed. Run `cestlearn convert`, and make the array in "
-                "the order of that NIfTI file."
+                "the voxel order of the NIfTI file that it writes."
             )
 
     def _reshaped(self, source: Source, values: np.ndarray) -> np.ndarray:

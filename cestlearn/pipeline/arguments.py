@@ -88,7 +88,10 @@ def parse_scan(
         raise InputError(f"there is no argument `{name}`. {remedy}")
     if "table" in given:
         if scan is not None or len(given) > 1:
-            raise InputError("with `table`, the table names every file. Give it alone, or images.")
+            raise InputError(
+                "a subjects table names all files itself. Give either `table`, or the images and "
+                "their other files."
+            )
         return ScanRequest(table_path(given["table"]), reading)
     if scan is None:
         raise InputError("give the images with their `offsets`, or a subjects table with `table`.")
@@ -113,7 +116,10 @@ def parse_fit(scan: Any, keywords: dict[str, Any]) -> FitRequest:
     settings = take_settings(FitSettings, keywords, b1_ut="target_b1_ut")
     contrasts, method = take_settings(Contrasts, keywords), settings.fit_method
     if method.denoises and (settings.pca or settings.resample_ppm):
-        raise InputError(f"{method.name} has to see the noise, so drop `pca` and `resample_ppm`.")
+        raise InputError(
+            f"the method {method.name} measures the noise in the original spectra, so drop `pca` "
+            "and `resample_ppm`."
+        )
     if clustering and not method.clusters:
         raise InputError(
             "`k`, `r_s` and `r_n` need a method that clusters, such as `method='kale'`."

@@ -160,8 +160,8 @@ class PoolChoice:
 
 def _describe_widths(table: PoolTable) -> str:
     widths = [f"{pool.name} {pool.width.start:g}" for pool in table.pools if not pool.width.is_free]
-    baseline = "" if table.baseline.is_free else "; the baseline is 1"
+    baseline = "" if table.baseline.is_free else "; the baseline is held at 1"
     return (
-        "The offsets miss the wings of MT, so all voxels and scans share these widths in ppm: "
-        f"{', '.join(widths)}{baseline}"
+        "The offsets do not reach far enough to measure the broad MT line, so all voxels and "
+        f"scans share these widths in ppm: {', '.join(widths)}{baseline}"
     )

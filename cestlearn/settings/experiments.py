@@ -58,7 +58,9 @@ class Trainer(Settings):
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
         if self.batch_size % self.devices:
-            raise ValueError("the devices share each batch, so batch_size must be their multiple")
+            raise ValueError(
+                "the devices share each batch, so batch_size must be a multiple of their number"
+            )
         return self
 
 
@@ -180,7 +182,8 @@ class Train(Experiment):
             )
         if analysis.sets_sizes and model.budgets:
             raise ValueError(
-                f"analysis={analysis.name} sets the sizes. Drop model.{model.budgets[0]}"
+                f"analysis={analysis.name} chooses the numbers of inputs itself. Drop "
+                f"model.{model.budgets[0]}"
             )
         return self
 

@@ -178,12 +178,12 @@ class TestFitCommand:
     @pytest.mark.parametrize(
         ("options", "message"),
         [
-            ("--method=robust --pca=5", "has to see the noise"),
+            ("--method=robust --pca=5", "measures the noise"),
             ("--r-s=50", "such as --method kale"),
             ("--method=kale --k=1", "--k is 1"),
             ("--wassr=z.nii", "and their offsets"),
             ("--wassr=z.nii --wassr-offsets=w.txt --b0-map=z.nii", "Give one of them"),
-            ("--t1-map=t1.nii", "no T1 in seconds or milliseconds"),
+            ("--t1-map=t1.nii", "not a plausible T1"),
         ],
     )
     def test_mistakes_are_named(self, refusal, fit, options, message):

@@ -24,7 +24,7 @@ def test_a_bids_table_has_a_background_and_more_columns(tmp_path):
         ("", "needs the columns index and name"),
         ("index\tname\n1\ta\n2\ta", "two regions are called 'a'"),
         ("index\tname\n1\ta\n1\tb", "index 1 appears twice"),
-        ("index\tname\n1.5\ta", "no whole number"),
+        ("index\tname\n1.5\ta", "not a whole number"),
         ("index\tname\n1\tall", "whole mask"),
         ("index\tname\n1\tlabel_2", "cannot be called"),
         ("index\tname\n1\t=A1", "formula"),
