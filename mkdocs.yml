@@ -66,6 +66,7 @@ nav:
   - See the results:
       - regions.md
       - viewer.md
+      - figures.md
   - Train models:
       - experiments.md
       - shorter-scans.md
