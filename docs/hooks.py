@@ -37,7 +37,7 @@ _PAGES_OF_RESULTS = ("scans", "experiments")
 def on_files(files: Files, config: Any) -> Files:
     """Add the generated pages, and a copy of each file outside docs/ that a page links to."""
     pages = {uri: _from_root(name) for name, uri in _ROOT_PAGES.items()}
-    pages |= {"commands.md": _commands_page(), **dict(_api_pages())}
+    pages |= {"commands.md": commands_page(), **dict(api_pages())}
     pages["pygments.css"] = HtmlFormatter().get_style_defs(".highlight")
     for uri, text in pages.items():
         files.append(File.generated(config, uri, content=text))
@@ -77,7 +77,8 @@ def _from_root(name: str) -> str:
     return _LINK.sub(lambda link: posixpath.relpath(link[0], "docs"), text)
 
 
-def _commands_page() -> str:
+def commands_page() -> str:
+    """Return a page with the help of every command."""
     overview = _help()
     text = f"# Commands\n\nThis page shows what `--help` prints.\n\n```text\n{overview}```\n"
     for name in re.findall(r"^ {4}(\w+)", overview, re.M):
@@ -93,7 +94,7 @@ def _help(*command: str) -> str:
     return printed.getvalue()
 
 
-def _api_pages() -> Iterator[tuple[str, str]]:
+def api_pages() -> Iterator[tuple[str, str]]:
     """Yield the reference's pages, on which each public name appears once."""
     left = [f"cestlearn.{module}.{name}" for name, module in cestlearn._MODULES.items()]
     left += [f"{getattr(cestlearn.plot, n).__module__}.{n}" for n in cestlearn.plot.__all__]

@@ -3,14 +3,18 @@
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
 from markdown.extensions.toc import slugify
+from mkdocs.exceptions import PluginError
 
+import cestlearn
 from cestlearn.preprocessing.wasabi import Pulse
+from docs import hooks
 from references.manual import PAGES, TUTORIALS, examples, run_examples
 from references.measured import ROOT
 from references.scanners import FREQUENCY_MHZ, DicomWriter, write_bruker
@@ -81,3 +85,23 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text("utf-8"), re.M)
     assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+def test_the_manual_names_only_options_that_exist():
+    known = set(re.findall(r"--[\w-]+", hooks.commands_page()))
+    scripts = "".join(path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("*.py"))
+    known |= set(re.findall(r"--[\w-]+", scripts))
+    for page in PAGES:
+        assert set(re.findall(r"`(--[a-z][\w-]*)", page.read_text("utf-8"))) <= known, page.name
+
+
+def test_the_reference_has_each_public_name_once():
+    shown = re.findall(r"^::: .*\.(\w+)$", "".join(dict(hooks.api_pages()).values()), re.M)
+    public = [name for name in cestlearn.__all__ if name != "plot"] + cestlearn.plot.__all__
+    assert sorted(shown) == sorted(public)
+
+
+def test_the_site_may_link_to_the_network_but_load_nothing_from_it():
+    hooks.on_post_page('<a href="https://example.org"><img src="pictures/a.png"></a>', Mock())
+    with pytest.raises(PluginError, match=r"loads https://example\.org/a\.js"):
+        hooks.on_post_page('<script defer src="https://example.org/a.js"></script>', Mock())
