@@ -7,9 +7,11 @@ import pytest
 import torch
 from scipy.interpolate import CubicSpline
 from torch.autograd import gradcheck
+from torch.autograd.functional import hessian
 
 import cestlearn
 from cestlearn import ExchangingPool, InputError, Parameter, Tissue
+from cestlearn.fitting.curvature import expand_cost
 from cestlearn.physics.presets import PRESETS
 
 TABLE = PRESETS["five_pool_7t"]
@@ -77,6 +79,47 @@ def test_asking_for_gradients_does_not_worsen_the_fit_and_failed_voxels_get_none
     assert fit.standard_errors["amide_amplitude"].numpy().shape == (200,)
     fit["amide_amplitude"].nansum().backward()
     assert z.grad.isfinite().all() and not z.grad[3].any() and z.grad[4].any()
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(torch.float32, 0), (torch.float64, 2e-4)])
+def test_asking_for_gradients_moves_no_amplitude_even_where_the_cost_is_flat(dtype, most):
+    z = spectra(n=200, noise=0.02).detach().to(dtype)
+    plain, live = (fitted(one, backend="numba") for one in (z, z.clone().requires_grad_()))
+    assert (live - plain)[:, 1::3].abs().max() <= most
+
+
+def test_float32_has_the_gradient_of_float64():
+    double = spectra(n=600, noise=0.004)
+    single = double.detach().float().requires_grad_()
+    for z in (single, double):
+        fitted(z, backend="numba")[:, 4].sum().backward()
+    errors = (single.grad - double.grad).norm(dim=1) / double.grad.norm(dim=1)
+    assert errors.quantile(0.99) < 1e-3
+
+
+def test_the_closed_form_of_the_hessian_is_that_of_autograd():
+    water, amide, *others = TABLE.pools
+    pools = (replace(water, plateau_ppm=0.7), replace(amide, relative_to_water=True), *others)
+    table, z = replace(TABLE, pools=pools), spectra(n=1, noise=0.05).detach()
+    point = z.new_tensor(INSIDE)
+
+    def cost(parameters):
+        return (table.spectrum(parameters, OFFSETS) - z).square().sum()
+
+    expected = cost(point), torch.func.grad(cost)(point), hessian(cost, point)
+    for found, value in zip(expand_cost(point[None], z, OFFSETS, table), expected, strict=True):
+        torch.testing.assert_close(found[0], value, rtol=1e-9, atol=1e-12)
+
+
+def test_two_pools_that_coincide_have_the_gradient_of_their_sum():
+    water, amide, *others = TABLE.pools
+    amide = replace(amide, center=Parameter.fixed(3.5), width=Parameter.fixed(1))
+    one, two = (amide,), (amide, replace(amide, name="twin"))
+    z, found = spectra(), []
+    for pools in (one, two):
+        parameters = fitted(z, pools=replace(TABLE, pools=(water, *others, *pools)))
+        found += torch.autograd.grad(parameters[:, 13::3].sum(), z)
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-6)
 
 
 def test_line_shapes_and_contrasts():
