@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.8.0"
+__version__ = "0.9.0"
 
 # Loaded on first use, so that `--help` and config errors need not wait for torch.
 _HOMES = {

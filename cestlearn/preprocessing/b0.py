@@ -13,6 +13,7 @@ from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
 from cestlearn.core.precision import full_precision
 from cestlearn.core.splines import merge_close_samples, sample_weights
+from cestlearn.core.tensors import some_columns
 from cestlearn.core.threads import by_batches
 
 _WINDOW_PPM = MAX_B0_SHIFT_PPM + 1
@@ -58,7 +59,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
 
     def locate(batch: Tensor) -> Tensor:
         shift, curves = low + _GRID_STEP_PPM * minimum_index(batch @ to_fine), batch @ to_coarse
-        bottom, lowest = curves.min(dim=1, keepdim=True)
+        bottom = curves.gather(1, lowest := _lowest(curves))
         # From the lower end, so that a dip on a slope, such as that of fat, counts as narrow.
         depth = ((batch @ to_ends).amin(dim=1, keepdim=True) - bottom).clamp_min(1e-6)
         sharpness = ((batch @ to_curvature).gather(1, lowest) / depth)[:, 0]
@@ -67,12 +68,19 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
         return shift + broadness * change.nan_to_num(0)
 
     size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * len(fine))
-    return by_batches(locate, size, z[:, near])
+    return by_batches(locate, size, some_columns(z, near))
+
+
+def _lowest(curves: Tensor) -> Tensor:
+    """Return the column (n, 1) of each row's minimum. NumPy's search is vectorised, torch's not."""
+    if not curves.is_cpu:
+        return curves.argmin(dim=1, keepdim=True)
+    return torch.from_numpy(curves.detach().numpy().argmin(axis=1))[:, None]
 
 
 def minimum_index(curves: Tensor) -> Tensor:
     """Locate each row's minimum between its columns, by a parabola. It is NaN at either end."""
-    lowest = curves.argmin(dim=1, keepdim=True)
+    lowest = _lowest(curves)
     inner = lowest.clamp(1, curves.shape[1] - 2)
     before, at, after = (curves.gather(1, inner + step) for step in (-1, 0, 1))
     vertex = inner + (before - after) / (2 * (before - 2 * at + after).clamp_min(1e-12))
@@ -86,16 +94,18 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
     Beyond the outermost samples the spectrum is held constant, since extrapolation amplifies noise.
     """
     spline = sample_weights(offsets_ppm.numpy())
-    to_coefficients = torch.from_numpy(spline.c).to(z).mT  # (power, sample, interval)
+    to_coefficients = torch.from_numpy(spline.c).to(z).mT.unbind()  # (power, sample, interval)
     knots, offsets = torch.from_numpy(spline.x).to(z), offsets_ppm.to(z)
 
     def resample(batch: Tensor, shift: Tensor) -> Tensor:
         wanted = (offsets + shift[:, None]).clamp(offsets[0], offsets[-1])
         interval = (torch.searchsorted(knots, wanted, right=True) - 1).clamp(0, len(knots) - 2)
-        past_knot = wanted - knots[interval]
-        value = torch.zeros_like(batch)
-        for matrix in to_coefficients:
-            value = value * past_knot + (batch @ matrix).gather(1, interval)
+        past_knot = wanted - knots.expand(len(batch), -1).gather(1, interval)
+        value = (batch @ to_coefficients[0]).gather(1, interval)
+        for matrix in to_coefficients[1:]:
+            # Unless samples were merged, each piece's constant is a sample.
+            is_copy = matrix is to_coefficients[3] and len(knots) == len(offsets)
+            value = value * past_knot + (batch if is_copy else batch @ matrix).gather(1, interval)
         return value
 
     size = batch_size(z.device, _VOXELS_PER_BATCH, 40 * len(offsets))
@@ -110,8 +120,7 @@ def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
     offsets = offsets_ppm.numpy()
     shifts = np.linspace(-MAX_B0_SHIFT_PPM, MAX_B0_SHIFT_PPM, 401)
     weights_at = sample_weights(offsets)
-    gains = [
-        np.square(weights_at((offsets + shift).clip(offsets[0], offsets[-1]))).sum(axis=1).mean()
-        for shift in shifts
-    ]
+    wanted = np.array_split((offsets + shifts[:, None]).clip(offsets[0], offsets[-1]), 20)
+    weights = map(weights_at, wanted)
+    gains = np.concatenate([np.einsum("swo,swo->s", w, w) for w in weights]) / len(offsets)
     return torch.from_numpy(np.interp(shift_ppm.cpu().numpy(), shifts, gains)).to(shift_ppm)

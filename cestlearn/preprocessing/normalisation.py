@@ -11,7 +11,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Series, ShortScanFrames, Spectra
 from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
-from cestlearn.core.tensors import some_rows
+from cestlearn.core.tensors import some_columns, some_rows
 from cestlearn.core.threads import product
 
 M0_MIN_OFFSET_PPM = 150.0
@@ -36,7 +36,7 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     reference = _reference_signal(series, method, is_m0 & kept)
     unused = is_m0 | ~kept
     z = series.signal if reference is None else series.signal / reference
-    frames, frame_offsets = z[:, ~unused], series.offsets_ppm[~unused]
+    frames, frame_offsets = some_columns(z, ~unused), series.offsets_ppm[~unused]
     z, offsets_ppm = _average_repeats(frames, frame_offsets)
 
     status = torch.zeros(len(z), dtype=torch.uint8, device=z.device)
@@ -166,7 +166,8 @@ def _rounded(offsets_ppm: Tensor) -> Tensor:
 def _average_repeats(z: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
     distinct, column, counts = _rounded(offsets_ppm).unique(return_inverse=True, return_counts=True)
     if len(distinct) == len(column):
-        return (z if distinct.equal(_rounded(offsets_ppm)) else z[:, column.argsort()]), distinct
+        is_sorted = distinct.equal(_rounded(offsets_ppm))
+        return (z if is_sorted else some_columns(z, column.argsort())), distinct
     total = z.new_zeros(len(z), len(distinct)).index_add(1, column.to(z.device), z)
     return total / counts.to(z), distinct
 
