@@ -46,7 +46,7 @@ def run(model_path: Path, settings: Export, module: Any = None) -> Outcome:
     plans = card.schedule.series if card.schedule else ()
     acquired = [(plan, positions) for plan in plans if (positions := plan.needed(inputs))]
     frames = [row for plan, at in acquired for row in _frame_rows(card, plan, at)]
-    table = [["file", "frames", "of them to normalise"]]
+    table = [["file", "frames", "of which for normalisation"]]
     config = settings.model_dump(mode="json", exclude={"out"})  # It is shared, so it names no path.
     with results_folder(settings, "export", config) as folder:
         labels, main = _labels(card, model.inputs, frames), "inputs.csv"

@@ -98,8 +98,8 @@ def check_folds(folds: Sequence[Fold]) -> None:
     """Caution about a hold-out within one subject, and about too few voxels."""
     if folds[0].split == Split.BLOCKED:
         caution(
-            "With one training subject the hold-out is spatially blocked, within that subject. "
-            "Expect larger errors on other subjects."
+            "There is only one training subject, so the errors are measured on slabs of it that "
+            "are held out in turn. Expect larger errors on other subjects."
         )
     if any(fold.moments.count < _MIN_VOXELS_PER_INPUT * fold.moments.n_inputs for fold in folds):
         caution(

@@ -60,7 +60,9 @@ def run(folders: Sequence[Path], output: Output) -> Outcome:
             else:
                 scores[path] = _read_records(path / METRICS, Score)
                 if not scores[path]:
-                    raise InputError("it held nothing out, so it has no errors.")
+                    raise InputError(
+                        "it was not scored on any held-out subject, so there is nothing to compare."
+                    )
                 configs[path] = dict(_flattened(read_config(path)))
                 if (path / SENSITIVITY).is_file():
                     responses[path] = _read_records(path / SENSITIVITY, Response)

@@ -114,7 +114,10 @@ def write_results(folder: Path, out: Path, report: ExperimentReport) -> Outcome:
     progress.say("Drawing the report")
     fit_scores = conventional_scores(comparisons, len(report.card.protocol.inputs))
     write_experiment_report(folder / REPORT, report, scores, fit_scores)
-    title, table = "The model is trained, and nothing was held out.", []
+    title, table = (
+        ("The model is trained. No subject was held out, so its errors are not measured."),
+        [],
+    )
     if scores:
         title = f"Errors are the NRMSE against {report.reference}"
         title += " (simulated data)" if report.simulated else ""

@@ -35,14 +35,16 @@ def target_weights(model: InputChoice, names: tuple[str, ...]) -> tuple[float, .
         """Return a target's name, also where the user has named an amplitude by its pool."""
         if found := [known for known in (name, f"{name}_amplitude") if known in names]:
             return found[0]
-        raise InputError(f"model.{key}: '{name}' is no target. {suggest(name, names)}")
+        raise InputError(
+            f"model.{key}: '{name}' is not one of the model's targets. {suggest(name, names)}"
+        )
 
     given = names if model.selection_targets == ("all",) else model.selection_targets
     chosen = [full_name(name, "selection_targets") for name in given or headline_names(names)]
     weights = {full_name(n, "target_weights"): w for n, w in (model.target_weights or {}).items()}
     if idle := [name for name in weights if name not in chosen]:
         raise InputError(
-            f"model.target_weights: {idle[0]} does not drive the selection. Add it to "
+            f"model.target_weights: {idle[0]} is not a selection target. Add it to "
             "model.selection_targets."
         )
     if not any(weights.get(name, 1) for name in chosen):
@@ -85,7 +87,7 @@ def within_budget(model: Selection, card: ModelCard, fold: Fold) -> tuple[Select
 
 def budget_advice(path: SelectionPath, pools: Sequence[str], fold: Fold, card: ModelCard) -> str:
     """Name the smallest budget whose model is blind to none of `pools`."""
-    advice = f"No budget shows {listed(pools)}, among the inputs that the constraints allow."
+    advice = f"No number of inputs lets the model see {listed(pools)}, within your constraints."
     for size in path:
         if set(pools).isdisjoint(sensitivity_of(path[size], fold.parts).blind):
             time = card.scan_time(path[size].inputs)

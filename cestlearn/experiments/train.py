@@ -59,7 +59,10 @@ def run(settings: Train, regions: NoAnalysis) -> Outcome:
         check_blindness(own, fold, card)
         check_blind_folds(trained, card.name)
         if own.model.trust is None:
-            caution("The mask is too small to calibrate on, so there is no uncertainty map.")
+            caution(
+                "The mask is too small to measure the model's errors in it, so there is no "
+                "uncertainty map."
+            )
         for subject in study.with_role("test"):
             check_distance(subject, own.model)
         comparisons = held_out_comparisons(trained)

@@ -86,8 +86,8 @@ def correct_scan(
     may_smooth = not settings.fit_method.denoises  # It has to see the noise to remove it.
     if settings.resample_ppm and may_smooth and (left_out.abs() <= RESAMPLED_UP_TO_PPM).any():
         raise InputError(
-            f"{settings.pools_name}: resampling would spread the frames of exclude_ppm to their "
-            "neighbours. Leave resampling off."
+            f"{settings.pools_name}: resampling would mix the offsets that exclude_ppm leaves out "
+            "into their neighbours. Leave resampling off."
         )
     device = available_device(settings.device)
     if device.type != "mps":  # It lacks float64, which PCA needs.

@@ -118,7 +118,9 @@ def sole_run(out: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except Timeout as error:
-        raise OutputError(f"another command is at work in {out}. Wait for its end.") from error
+        raise OutputError(
+            f"another command is writing to {out}. Wait until it has ended."
+        ) from error
     try:
         yield
     finally:

@@ -85,8 +85,8 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
         each = (spectrum_rows(maps.subject, maps.region_results) for maps in self._each)
         if not (rows := [row for rows in each for row in rows]):
             raise InputError(
-                "these maps have no region spectra. A prediction corrects no spectra, and a folder "
-                "from before version 0.8 has to be fitted again."
+                "these maps have no region spectra. A prediction makes no corrected spectra, and "
+                "a folder from before version 0.8 has to be fitted again."
             )
         return table_of_rows(rows)
 

@@ -47,8 +47,8 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
     model = _own_copy(given, settings.module).eval()
     if (card := model.card) is None:
         raise InputError(
-            "the model has no card, so the offsets of its inputs are unknown. Use a model that "
-            "`train` or `load_model` has returned."
+            "the model has no card, which is the record of the offsets that its inputs belong to. "
+            "Use a model that `train` or `load_model` has returned."
         )
     name = str(given) if isinstance(given, str | Path) else f"the {card.name} model"
     reading, notes = reading_for(card, request.reading), sensitivity_sentences(model.sensitivity)

@@ -114,7 +114,9 @@ def subjects_of(request: ScanRequest) -> list[SubjectFiles]:
 def one_subject(request: ScanRequest) -> SubjectFiles:
     """Return the files of a request that must not be a table."""
     if isinstance(request.source, Path):
-        raise InputError("this takes one scan. Go through a table with `load_scans`.")
+        raise InputError(
+            "this function takes one scan, and not a table. Load a table's scans with `load_scans`."
+        )
     return request.source
 
 

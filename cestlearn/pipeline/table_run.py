@@ -111,7 +111,10 @@ class TableRun:
             try:
                 yield from self._in_processes(count)
             except BrokenExecutor:
-                progress.say("  A process was killed, perhaps for memory. One does the rest.")
+                progress.say(
+                    "  A process was killed, perhaps for lack of memory. The remaining scans run "
+                    "in a single process."
+                )
                 may_spread = False
                 yield from self._finished(self._waiting, is_new=True)
 

@@ -112,8 +112,8 @@ def _solve(
         logger.finalize("success")
     if not trainer.should_stop:
         raise ConvergenceError(
-            f"rowLASSO is not optimal after {steps.max_steps} steps: its conditions are off by "
-            f"{module.violation:.2g}, against a tolerance of {steps.tolerance:g}. Raise "
-            "trainer.max_steps, or use model=exchange, which takes no steps."
+            f"rowLASSO is not optimal after {steps.max_steps} steps: its optimality conditions "
+            f"are missed by {module.violation:.2g}, against a tolerance of {steps.tolerance:g}. "
+            "Raise trainer.max_steps, or use model=exchange, which takes no steps."
         )
     return module

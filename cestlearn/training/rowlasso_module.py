@@ -139,9 +139,9 @@ class RowLassoModule(VoxelModule):
         self._fitting = False
         if not self.violation <= self.tolerance:
             caution(
-                f"rowLASSO is not optimal yet, so it may retain other inputs than it should: its "
-                f"conditions are off by {self.violation:.2g}, against a tolerance of "
-                f"{self.tolerance:g}. Train for more epochs."
+                "rowLASSO is not optimal yet, so it may retain other inputs than it should: its "
+                f"optimality conditions are missed by {self.violation:.2g}, against a tolerance "
+                f"of {self.tolerance:g}. Train for more epochs."
             )
 
     def get_extra_state(self) -> dict[str, Any]:

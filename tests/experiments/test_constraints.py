@@ -131,7 +131,7 @@ def test_the_report_says_how_far_the_folds_agree(trained):
         ({"max_seconds": 100}, 'data["frame_s"]'),
         ({"max_seconds": 10, "data": {"frame_s": 5}}, "the shortest scan takes 15.0 s"),
         ({"max_seconds": 100, "max_error": 0.5}, "not both"),
-        ({"target_weights": {"water_width": 2}}, "does not drive"),
+        ({"target_weights": {"water_width": 2}}, "is not a selection target"),
     ],
 )
 def test_impossible_constraints_are_named(train, keywords, message):

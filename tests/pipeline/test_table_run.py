@@ -225,7 +225,7 @@ def test_finished_scans_outlast_a_kill(fitted, monkeypatch):
 
 def test_two_commands_do_not_share_a_folder(refusal):
     with FileLock("maps/.unfinished/.lock"):
-        assert "another command is at work" in refusal(*FIT)
+        assert "another command is writing" in refusal(*FIT)
 
 
 def test_jobs_that_end_after_their_command_are_not_lost(fitted, monkeypatch):
