@@ -136,7 +136,7 @@ def map_grid(
                 marks += draw_bar(axes, panel.scale, left + reaches[r, c], top, lengths[r, c])
         if row_labels:
             label = shortened(row_labels[r], tall[r] + below[r])
-            write(axes, 1.5 * _GAP, top + sizes[r][0][1] / 2, label, ha="center", rotation=90)
+            write(axes, 1.5 * _GAP, top + tall[r] / 2, label, ha="center", rotation=90)
     if marks:
         axes.plot(*np.transpose(marks), color="black", lw=0.6)
     _draw_legend(axes, legend or {}, keys)

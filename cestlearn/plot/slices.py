@@ -89,7 +89,8 @@ class Slicer:
     @property
     def caption(self) -> str:
         """The text that goes with a figure of this slice in a report."""
-        number = f"Slice {self.index + 1} of {self.n_slices}. " if self.n_slices > 1 else ""
+        number = f"Slice {self.index + 1} of {self.n_slices}, with the index {self.index}. "
+        number = number if self.n_slices > 1 else ""
         return f"{number}Grey marks voxels without a value. {self.orientation}".strip()
 
     @property

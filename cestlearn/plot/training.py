@@ -70,7 +70,7 @@ def coefficients(
                 style = "C0.-" if index == 0 else "C1o"
                 axes.plot(x, y, style, markersize=3.5, linewidth=0.8, label=label)
             axes.set_ylabel(short_name(name))
-        set_title(column[0], "" if b1_ut is None else level_name(b1_ut))
+        set_title(column[0], "" if b1_ut is None else f"B1 = {level_name(b1_ut)}")
         column[-1].set_xlabel(x_label)
     add_legend(column[0], column[0].lines[1:])
     return figure

@@ -211,7 +211,7 @@ def _training(history: Sequence[Mapping[str, float]]) -> Section:
 def _retained(report: ExperimentReport) -> Section:
     protocol, retained = report.card.protocol, report.models[report.card.name].inputs
     items = [
-        f"{level_name(b1_ut)}: "
+        f"{'offsets' if b1_ut is None else level_name(b1_ut)}: "
         + (", ".join(f"{w:g}" for column, w in offsets.items() if column in retained) or "none")
         for b1_ut, offsets in protocol.levels.items()
     ]

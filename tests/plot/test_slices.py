@@ -33,7 +33,7 @@ def test_a_slice_is_turned_as_nibabel_turns_it_however_it_is_stored(order):
 def test_without_a_position_the_order_of_the_array_decides():
     slicer, plane = shown(VOLUME, None)
     np.testing.assert_array_equal(plane, VOLUME[..., 1])
-    assert slicer.caption == "Slice 2 of 3. Grey marks voxels without a value."
+    assert slicer.caption == "Slice 2 of 3, with the index 1. Grey marks voxels without a value."
     _, plane = shown(VOLUME, Placement(np.diag([-1.0, 1, 1, 1]), space_code=0))
     np.testing.assert_array_equal(plane, np.rot90(VOLUME[..., 1]))
 

@@ -74,7 +74,8 @@ def retained_chart(protocol: Protocol, retained: Mapping[int, list[int]]) -> Fig
     panels = {"": others} if others else {}
     for b1_ut, offsets in protocol.levels.items():
         order = sorted(offsets, key=offsets.__getitem__, reverse=True)
-        panels[f"{level_name(b1_ut)}: offset (ppm)"] = {c: f"{offsets[c]:g}" for c in order}
+        at = "" if b1_ut is None else f" at {level_name(b1_ut)}"
+        panels[f"offsets{at} (ppm), evenly spaced"] = {c: f"{offsets[c]:g}" for c in order}
     sizes = list(retained)
     half_step = (sizes[1] - sizes[0] if len(sizes) > 1 else 1) / 2
     figure = new_figure(12, 6)
