@@ -17,8 +17,11 @@ _FIGURES = (
 def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     """Add the command. `add_command` takes a name, a summary and the function that runs it."""
     parser = add_command("plot", "draw maps, spectra or region values as PDF, SVG or PNG", _plot)
-    add, flag = parser.add_argument, {"action": "store_true", "default": None}
-    off, pair = {"action": "store_false", "default": None}, {"type": float, "nargs": 2}
+    parser.set_defaults(save_spectra=None)  # Messages name this option of `fit`.
+    add = parser.add_argument
+    flag: dict[str, Any] = {"action": "store_true", "default": None}
+    off: dict[str, Any] = {"action": "store_false", "default": None}
+    pair: dict[str, Any] = {"type": float, "nargs": 2}
     add("folder", type=Path, metavar="DIR", help="a folder of fit, predict or wasabi")
     add("names", nargs="*", metavar="MAP", help="such as amide; default: those of the summary")
     text = "a .pdf, .svg, .png or .tif file; give it again for another format"
@@ -67,6 +70,6 @@ def _plot(names: list[str], **keywords: Any) -> Iterable[str]:
     with without_garbage_collection():
         from cestlearn.pipeline.plotting import write_figure
 
-    given = {key: value for key, value in keywords.items() if value is not None}
-    paths = write_figure(**given, **({"names": names} if names else {}))
+    keywords["names"] = names or None
+    paths = write_figure(**{key: value for key, value in keywords.items() if value is not None})
     return ["\n".join(f"Figure: {path}" for path in paths)]

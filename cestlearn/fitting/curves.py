@@ -29,8 +29,8 @@ def spectrum_with_fit(
     The curves count by their `weights` (n,), or equally. The spectra `fitted` (n_voxels, n_offsets)
     stand in for those of a model without a formula.
     """
-    ends = (offsets_ppm[[0, -1]] / KNEE_PPM).asinh().tolist()
-    fine = KNEE_PPM * torch.linspace(*ends, _POINTS).sinh()[1:-1]
+    first, last = (offsets_ppm[[0, -1]] / KNEE_PPM).asinh().tolist()
+    fine = KNEE_PPM * torch.linspace(first, last, _POINTS).sinh()[1:-1]
     at, places = torch.cat([offsets_ppm, fine]).unique(return_inverse=True)
     if model and model.has_formula:
         used = offsets_ppm[included(offsets_ppm, model)]

@@ -14,7 +14,7 @@ from cestlearn.core.paths import user_path
 from cestlearn.core.study_columns import split_repeat
 from cestlearn.io.label_names import read_label_names
 from cestlearn.io.maps import read_labels
-from cestlearn.io.output_folders import MANIFEST, read_config
+from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
 from cestlearn.io.sources import as_source
 from cestlearn.pipeline.maps import Maps, MapsOverTime
 from cestlearn.pipeline.stored_maps import load_maps, scan_folders
@@ -90,7 +90,9 @@ def _arguments(figure: str, given: dict[str, Any]) -> dict[str, Any]:
 
 def _subjects_in(folder: Path, wanted: Sequence[str]) -> list[Maps | MapsOverTime]:
     """Read the `wanted` subjects of a folder, or else all in the order of their table."""
-    folders = scan_folders(folder) if (folder / MANIFEST).is_file() else {}
+    command = read_manifest(folder)["command"] if (folder / MANIFEST).is_file() else None
+    # `load_maps` refuses the folder of any other command.
+    folders = scan_folders(folder) if command in ("fit", "predict") else {}
     if len(folders) < 2:
         maps = load_maps(folder)
         known: dict[str, list[Path]] = {maps.subject: []}
@@ -118,5 +120,7 @@ def _with_labels(maps: Maps | MapsOverTime, labels: str) -> MapsOverTime:
     volumes = space_of(maps.time_points[0]).volumes(source, "labels", count)
     for number, point in enumerate(maps.time_points):
         volume = as_source(volumes[..., number % volumes.shape[3]], "labels")
-        points.append(point.with_labels(read_labels(volume, space_of(point), point.grid), names))
+        numbers = read_labels(volume, space_of(point), point.grid)
+        assert numbers is not None
+        points.append(point.with_labels(numbers, names))
     return MapsOverTime(maps.subject, tuple(points), maps.config)

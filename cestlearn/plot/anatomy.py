@@ -50,8 +50,8 @@ class Anatomy:
                 shape = (*image.values.shape, 1, 1)[:3]
                 self._finer = torch.tensor(image.values.astype(np.float32)).reshape(shape), theirs
         known = self._volume[np.isfinite(self._volume) & (self._volume != 0)]
-        black, self._white = np.percentile(known, [0.5, 99.5]) if known.size else (0, 1)
-        self._black = min(black, 0)
+        black, white = np.percentile(known, [0.5, 99.5]).tolist() if known.size else (0, 1)
+        self._black, self._white = min(float(black), 0), float(white)
 
     def cut(self, slicer: Slicer) -> NDArray:
         """Return the slice (rows, columns), from 0 for black to 1 for white."""

@@ -75,7 +75,10 @@ def overlaid_charts(
         for curve in curves:
             shown = in_view(curve.offsets_ppm, ppm)
             x, y = curve.offsets_ppm[shown], curve.values[shown]
-            style = {"marker": "." if curve.is_measured else "", "ls": dashes[curve.label]}
+            style: dict[str, Any] = {
+                "marker": "." if curve.is_measured else "",
+                "ls": dashes[curve.label],
+            }
             axes.plot(x, y, color=curve.colour, lw=1, ms=3.5, label=curve.label, **style)
             if curve.spread is not None:
                 spread = curve.spread[shown]

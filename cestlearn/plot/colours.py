@@ -1,5 +1,6 @@
 """The colours of pools, which are the same in every figure, and those of regions and groups."""
 
+import zlib
 from collections.abc import Sequence
 from itertools import cycle
 
@@ -8,14 +9,23 @@ DISTINCT = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#6a3d9a", "#8c564b", "#999933", "#444444"),
 )
-_POOLS = {"water": 0, "amide": 1, "noe": 2, "mt": 3, "amine": 4, "guanidine": 6, "creatine": 7}
+_POOLS = (
+    *("water", "amide", "noe", "mt", "amine", "second_noe"),
+    *("guanidine", "creatine", "phosphocreatine"),
+)
+"""The usual pools, in the order of their colours."""
 
 
 def pool_colours(names: Sequence[str]) -> dict[str, str]:
-    """Give the usual pools their own colours, and the others those that are left."""
-    known = {name: DISTINCT[_POOLS[name.lower()]] for name in names if name.lower() in _POOLS}
-    left = cycle([colour for colour in DISTINCT[5:] + DISTINCT[:5] if colour not in known.values()])
-    return {name: known.get(name) or next(left) for name in names}
+    """Give the usual pools their own colours. Any other's follows from its name, if it is free."""
+    colours = {
+        name: DISTINCT[_POOLS.index(name.lower())] for name in names if name.lower() in _POOLS
+    }
+    for name in sorted(set(names) - set(colours)):
+        first = 1 + zlib.crc32(name.encode()) % (len(DISTINCT) - 1)
+        turn = DISTINCT[first:] + DISTINCT[:first]
+        colours[name] = next((one for one in turn if one not in colours.values()), turn[0])
+    return {name: colours[name] for name in names}
 
 
 def colours_of(names: Sequence[str]) -> dict[str, str]:

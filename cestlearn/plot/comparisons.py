@@ -14,7 +14,10 @@ def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]
     """Draw a row per target: the references, each prediction, and each prediction minus the fit."""
     fit, predictions = comparison.references["fit"], comparison.predictions
     shown = {key: comparison.references[key] for key in sorted(comparison.references, reverse=True)}
-    shown |= {f"{p.model}\n({p.n_inputs} input{'' if p.n_inputs == 1 else 's'})": p.shown for p in predictions}
+    shown |= {
+        f"{p.model}\n({p.n_inputs} input{'' if p.n_inputs == 1 else 's'})": p.shown
+        for p in predictions
+    }
     rows = []
     for name in names:
         scale = Scale(*style_of(name, fit[name]))

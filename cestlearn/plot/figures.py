@@ -38,7 +38,7 @@ class Page(NamedTuple):
 class _NotebookFigure(Figure):
     """A figure that Jupyter displays without pyplot, and whose files are fit for print."""
 
-    def savefig(self, fname: Any, **options: Any) -> None:  # type: ignore[override]
+    def savefig(self, fname: Any, **options: Any) -> None:
         with rc_context(_FOR_PRINT):
             super().savefig(fname, **{"dpi": PRINT_DPI, **options})
 

@@ -95,11 +95,8 @@ def map_grid(
     below = [
         _GAP + (TEXT_LINE if any(r == at for at, _ in lettered) else _GAP) for r in range(len(rows))
     ]
-    if not page:
-        tall = [
-            max(h, text_width(label))
-            for h, label in zip_longest(tall, row_labels or [""], fillvalue="")
-        ]
+    if row_labels and not page:
+        tall = [max(h, text_width(label)) for h, label in zip(tall, row_labels, strict=True)]
     lengths, reaches = {}, {}
     for (r, c), last in bars.items():
         spanned = sum(tall[r : last + 1]) + sum(below[r:last]) + sum(headers[r + 1 : last + 1])

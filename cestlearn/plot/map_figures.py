@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
-from cestlearn.evaluation.scan_maps import STATUS, ScanMaps
+from cestlearn.evaluation.scan_maps import B1_MAP, STATUS, ScanMaps
 from cestlearn.plot import arguments
 from cestlearn.plot.anatomy import M0, Anatomy
 from cestlearn.plot.colours import DISTINCT
@@ -77,7 +77,8 @@ def maps(
     """
     scans, page = arguments.scans_of(maps, time_point), arguments.page_of(width_mm)
     known = [*dict.fromkeys(name for scan in scans for name in _maps_of(scan)), M0]
-    names = arguments.map_names(names, scans[0].headline_names, [*known, UNDERLAY])
+    usual = [*scans[0].headline_names, *([] if scans[0].b1_map is None else [B1_MAP])]
+    names = arguments.map_names(names, usual, [*known, UNDERLAY])
     if underlay is None and (UNDERLAY in names or opacity != 1):
         raise InputError("there is no anatomy to show. Give a file or m0 as `underlay`.")
     if not 0 < opacity <= 1:
@@ -91,7 +92,7 @@ def maps(
     anatomies = {UNDERLAY: underlay, M0: M0 if M0 in names else None}
     planes = {key: _planes(given, views) for key, given in anatomies.items() if given is not None}
     colours, legend = _region_colours(scans, outlined)
-    blocks = {}
+    blocks: dict[str, list[Panel]] = {}
     for name in names:
         scale = _GREY if name in planes else replace(_scale(scans, name), **style)
         blocks[name] = []

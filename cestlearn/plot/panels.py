@@ -82,7 +82,10 @@ def draw_panel(axes: Axes, panel: Panel, extent: Extent) -> None:
             continue
         # A rim keeps the line visible on every colour of the map.
         rim = "black" if outline.colour == "white" else "white"
-        style = {"color": outline.colour, "path_effects": [withStroke(linewidth=2, foreground=rim)]}
+        style: dict[str, Any] = {
+            "color": outline.colour,
+            "path_effects": [withStroke(linewidth=2, foreground=rim)],
+        }
         axes.plot(*_edges(outline.inside, extent), lw=1.2, solid_capstyle="projecting", **style)
         down, across = (np.argwhere(outline.inside).mean(axis=0) + 0.5) / outline.inside.shape
         middle = (left + across * (right - left), top + down * (bottom - top))

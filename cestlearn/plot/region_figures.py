@@ -141,12 +141,17 @@ def region_values(
     scans, page = arguments.scans_of(maps, time_point), arguments.page_of(width_mm)
     study = Study(list(map(ScanValues.of, scans)))
     chosen = _regions(scans, regions, study.pairs)
-    known = dict.fromkeys(name for *_, region, name in study.cells if region in chosen)
-    if not known:
+    known = dict.fromkeys(row.map for scan in scans for row in scan.voxel_summaries)
+    estimated = dict.fromkeys(name for *_, region, name in study.cells if region in chosen)
+    usual = [
+        name for name in study.quoted_names if name in estimated or name.endswith("_amplitude")
+    ]
+    names = arguments.map_names(names, usual or study.quoted_names, known | estimated)
+    if missing := [name for name in names if name not in estimated]:
         raise InputError(
-            "these regions have no estimates. Run fit or predict again, with these labels."
+            f"these regions have no estimate of {missing[0]}. A fitted value comes from a region's "
+            "spectra, so fit again with the same `labels`, or with `save_spectra=True`."
         )
-    names = arguments.map_names(names, [n for n in study.quoted_names if n in known], known)
     return (time_chart if study.time_column else group_chart)(study, chosen, names, page)
 
 

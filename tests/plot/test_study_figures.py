@@ -14,6 +14,7 @@ from cestlearn import Maps, load_maps, plot
 from cestlearn.core.scan import Grid, ParameterMaps
 from cestlearn.evaluation.regions import Curves, Estimate, RegionResult, RegionSpectrum
 from cestlearn.physics.presets import PRESETS
+from cestlearn.plot.colours import pool_colours
 from references.scans import OFFSETS, random_spectra, save
 from references.scipy_fit import lorentzians
 
@@ -137,6 +138,7 @@ def test_the_command_draws_a_folder_of_time_points(run, refusal, monkeypatch):
     for arguments, message in {
         "--out=a.svg": "a.svg exists. Choose another name, or add --overwrite",
         "--out=a.svg --overwrite amid": "Did you mean",
+        "--out=b.pdf --figure=region_values --labels=rat_drawn.nii": "with --save-spectra",
         "--out=b.docx": "ends in .pdf",
         "--out=b.pdf --ppm 5 1": "the figure maps has no use for --ppm",
         "--out=b.pdf --subjects rats": "Did you mean 'rat'",
@@ -145,3 +147,16 @@ def test_the_command_draws_a_folder_of_time_points(run, refusal, monkeypatch):
     }.items():
         assert message in refusal("plot", "maps", *arguments.split())
     assert Path("a.svg").read_bytes() == earlier and not Path("b.pdf").exists()
+
+
+def test_a_pool_keeps_its_colour_between_tables_and_no_two_share_one():
+    names = ["water", "amide", "noe", "mt", "glucose", "hydroxyl", "phosphocreatine"]
+    colours = pool_colours(names)
+    assert len(set(colours.values())) == len(names) and pool_colours(names[::-1]) == colours
+    assert pool_colours(["mt", "amide"]).items() <= colours.items()
+
+
+def test_many_regions_are_numbered_in_the_picture():
+    labels = (torch.arange(48) // 2 + 1).masked_fill(torch.arange(48) >= 24, 0)
+    words = [t.get_text() for t in plot.maps(replace(scan("a", 0.1), labels=labels)).texts]
+    assert {str(number) for number in range(1, 13)} <= set(words) and "label_1" not in words

@@ -20,7 +20,7 @@ from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, cautions_about, collect_cautions
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Scan, Spectra, amplitude_names
+from cestlearn.core.scan import Scan, Spectra, amplitude_names, regions_of
 from cestlearn.evaluation import image_quality
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.evaluation.quality import Quality
@@ -94,7 +94,7 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
             if truth is not None:
                 ideal, exact = ideal_scan(scan, truth, plain)
                 reference = _maps(ideal, normalise_scan(ideal, reading), exact, table)
-            regions[scan.subject] = list(scan.regions)
+            regions[scan.subject] = list(_regions(scan))
             generator = np.random.default_rng([settings.seed, number])
             for kind, sd, noisy in _noise_levels(levels, analysis, generator):
                 found = {name: _maps(scan, noisy, one, table) for name, one in variants.items()}
@@ -102,7 +102,7 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
                 if _is_better_example(scan, examples.get((kind, sd)), analysis):
                     shown = {"truth": reference, **found} if reference else found
                     maps = {m: {n: v.values for n, v in by.items()} for m, by in shown.items()}
-                    lesion = scan.regions.get(analysis.lesion)
+                    lesion = _regions(scan).get(analysis.lesion)
                     examples[kind, sd] = Example(scan.subject, scan.grid, lesion, maps)
             progress.say(f"  {scan.subject}: {scan.grid.n_voxels} voxels")
 
@@ -116,6 +116,11 @@ def run(settings: Train, analysis: MethodComparison) -> Outcome:
         write_quality(folder, qualities)
         write_methods_report(folder / REPORT, page, trials, tests, examples)
     return Outcome(page.title, summary_table(trials), settings.out / REPORT)
+
+
+def _regions(scan: Scan) -> dict[str, Tensor]:
+    """Return a scan's regions by their names, and by their numbers too."""
+    return regions_of(scan.labels, {}) | scan.regions
 
 
 def _check_regions(regions: dict[str, list[str]], analysis: MethodComparison) -> None:
@@ -132,7 +137,7 @@ def _check_regions(regions: dict[str, list[str]], analysis: MethodComparison) ->
 
 
 def _is_better_example(scan: Scan, current: Example | None, analysis: MethodComparison) -> bool:
-    return current is None or (current.lesion is None and analysis.lesion in scan.regions)
+    return current is None or (current.lesion is None and analysis.lesion in _regions(scan))
 
 
 def _noise_levels(
@@ -176,7 +181,7 @@ def _measure(
     analysis: MethodComparison,
 ) -> Iterator[Trial]:
     nowhere = torch.zeros(scan.grid.n_voxels, dtype=torch.bool)
-    lesion, healthy = (scan.regions.get(n, nowhere) for n in (analysis.lesion, analysis.healthy))
+    lesion, healthy = (_regions(scan).get(n, nowhere) for n in (analysis.lesion, analysis.healthy))
     for name in next(iter(found.values())):
         by_method = {method: maps[name] for method, maps in found.items() if name in maps}
         # A method must not look better for failing in the hard voxels.

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from cestlearn.core.errors import listed
-from cestlearn.evaluation.scan_maps import ScanMaps
+from cestlearn.evaluation.scan_maps import B1_MAP, ScanMaps
 from cestlearn.evaluation.study import Study
 from cestlearn.physics.signal_model import SignalModel
 from cestlearn.plot.labels import printed_name
@@ -49,6 +49,9 @@ def scan_sentences(maps: ScanMaps) -> list[str]:
     if model:
         sentences += fit_sentences(model, config.get("targets", {}))
         sentences += model_inputs(steps)
+        has_b1 = maps.quality and B1_MAP in maps.quality.maps
+        if has_b1 and "relative_b1" in model.parameters and config["targets"]["b1_correction"]:
+            sentences.append("Each voxel's B1 was scaled by the B1 map.")
     elif found := next(filter(None, map(_PREDICTION.match, maps.steps)), None):
         learner = LEARNERS.get(found[2], Learner)
         basis = ", a linear projection [@linear]" if issubclass(learner, Linear | Selection) else ""

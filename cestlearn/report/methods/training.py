@@ -84,7 +84,7 @@ def learner_sentences(
             text += (
                 f", with noise of SD {number(learner.noise)} added to Z" if learner.noise else ""
             )
-            method = learner.selection
+            method = str(learner.selection)
         elif isinstance(learner, learners.Linear | learners.Selection):
             text, method = f"{text}a linear least-squares projection [@linear]", learner.name
         else:
