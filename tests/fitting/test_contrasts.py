@@ -139,7 +139,7 @@ class TestFitCommand:
         }
         table = {"baseline": 0.85, "exclude_ppm": [[1.2, 1.3]], "pools": pools}
         Path("pools.yaml").write_text(yaml.safe_dump(table))
-        fit += ["--pools=pools.yaml", "--no-b0-correction"]
+        fit += ["--pools=pools.yaml", "--no-b0-correction", "--no-frame-check"]
         run(*fit, "--out=clean")
         save("z.nii", raw_images() * np.where(FRAME_OFFSETS == 1.25, 0.5, 1))
         run(*fit, "--out=spoilt")

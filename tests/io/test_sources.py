@@ -144,7 +144,8 @@ def test_subjects_name_their_arrays_and_notice_the_same_one_twice():
         return SubjectFiles("a", tuple(SeriesFiles(as_source(i, "Z"), "w", n) for n, i in levels))
 
     assert subject(IMAGES, 2 * IMAGES, "b.nii").to_dict()["series"][1]["images"] == "the Z array"
-    assert subject("a.nii", "b.nii").to_dict() == asdict(subject("a.nii", "b.nii"))
+    files = subject("a.nii", "b.nii")
+    assert files.to_dict() | {"time_point": None} == asdict(files)
     with pytest.raises(InputError, match="same images at two B1 levels"):
         subject(IMAGES, IMAGES.copy())
 
