@@ -4,6 +4,8 @@
 Indices are cast to unsigned where that lets a loop vectorise.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -17,7 +19,9 @@ from cestlearn.fitting.backends.lanes import WIDTH, broadcast, if_less, load, st
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
-_ROWS_PER_TASK = 8192
+_ROWS_PER_TASK = 4096
+_BLOCKS = 4
+"""The sums of this many blocks grow side by side, since each addition must wait for the last."""
 
 
 def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts:
@@ -29,7 +33,7 @@ def split_groups(z: Tensor, rows: Tensor, sizes: Tensor, draws: Tensor) -> Parts
     tasks = torch.arange(len(sizes)).split(task_of_group.unique(return_counts=True)[1].tolist())
 
     def split_some(groups: Tensor) -> None:
-        n_blocks = -(-int(sizes[groups].max()) // WIDTH)
+        n_blocks = int(sizes[groups].max()) // WIDTH + _BLOCKS
         work = [np.zeros((n_blocks * n, WIDTH), np.float32) for n in (z.shape[1], 1, 1)]
         _split(groups.numpy(), *arrays, *work)
 
@@ -43,18 +47,27 @@ def _assign(
 ) -> None:
     """Bring the centres from `first` to `end` into each spectrum's `nearest` and `distance`."""
     n_offsets = centres.shape[1]
-    for block in range((n + WIDTH - 1) // WIDTH):
-        best = if_less(0, first, load(distance, block), np.inf)
-        winner = load(nearest, block)
+    for block in range(0, (n + WIDTH - 1) // WIDTH, _BLOCKS):
         for part in range(first, end):
-            total = broadcast(0.0)
+            s0 = s1 = s2 = s3 = broadcast(0.0)
             for j in range(n_offsets):
-                gap = load(blocks, block * n_offsets + j) - centres[part, j]
-                total += gap * gap
-            # The centre of an empty part is NaN, and never wins.
-            best, winner = if_less(total, best, total, best), if_less(total, best, part, winner)
-        store(distance, block, best)
-        store(nearest, block, winner)
+                row, centre = block * n_offsets + j, broadcast(centres[part, j])
+                g0, g1 = load(blocks, row) - centre, load(blocks, row + n_offsets) - centre
+                row += 2 * n_offsets
+                g2, g3 = load(blocks, row) - centre, load(blocks, row + n_offsets) - centre
+                s0, s1, s2, s3 = s0 + g0 * g0, s1 + g1 * g1, s2 + g2 * g2, s3 + g3 * g3
+            _keep_nearer(distance, nearest, block, s0, part)
+            _keep_nearer(distance, nearest, block + 1, s1, part)
+            _keep_nearer(distance, nearest, block + 2, s2, part)
+            _keep_nearer(distance, nearest, block + 3, s3, part)
+
+
+@inner
+def _keep_nearer(distance: Floats, nearest: Floats, block: int, total: Any, part: int) -> None:
+    best = if_less(0, part, load(distance, block), np.inf)
+    # The centre of an empty part is NaN, and never wins.
+    store(nearest, block, if_less(total, best, part, load(nearest, block)))
+    store(distance, block, if_less(total, best, total, best))
 
 
 @inner

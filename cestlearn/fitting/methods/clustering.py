@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,8 +36,7 @@ class Hierarchy:
 
     def leaves(self, by_level: list[Tensor]) -> Tensor:
         """Pick the leaves' rows from values for every cluster of each level."""
-        pairs = zip(by_level, self.levels, strict=True)
-        return torch.cat([values[level.is_leaf] for values, level in pairs])
+        return torch.cat(by_level)[torch.cat([level.is_leaf for level in self.levels])]
 
     @property
     def leaf_means(self) -> Tensor:
@@ -73,10 +73,19 @@ def build_hierarchy(
         levels.append(ClusterLevel(parents[group], parts.means[present], largest_sd, is_leaf))
 
         numbers = (present.flatten().cumsum(0) - 1).view_as(present)
-        cluster = numbers[torch.repeat_interleave(sizes), parts.of_row]
-        done = is_leaf[cluster]
-        leaf_of_voxel[rows[done]] = (n_leaves + is_leaf.cumsum(0) - 1)[cluster[done]]
+        cluster = numbers.take(k * torch.repeat_interleave(sizes) + parts.of_row)
+        # The voxels of the other clusters get their number later.
+        leaf_of_voxel.scatter_(0, rows, (n_leaves + is_leaf.cumsum(0) - 1).take(cluster))
         n_leaves += int(is_leaf.sum())
-        rows = rows[~done][cluster[~done].argsort(stable=True)]
         sizes, parents = counts[~is_leaf], (~is_leaf).nonzero()[:, 0]
+        leaves_last = cluster.masked_fill(is_leaf.take(cluster), len(is_leaf))
+        rows = rows.take(_stable_order(leaves_last)[: int(sizes.sum())])
     return Hierarchy(tuple(levels), leaf_of_voxel)
+
+
+def _stable_order(keys: Tensor) -> Tensor:
+    """Return the indices that sort `keys`. On a CPU, NumPy is several times quicker."""
+    if keys.is_cpu:
+        small = keys.numpy().astype(np.min_scalar_type(int(keys.max())))  # For a radix sort.
+        return torch.from_numpy(np.argsort(small, kind="stable"))
+    return keys.argsort(stable=True)
