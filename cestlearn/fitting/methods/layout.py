@@ -92,3 +92,11 @@ class Layout:
 def sum_by_cell(values: Tensor, cell: Tensor) -> Tensor:
     """Add up the rows of `values` (n_voxels, n) that share a `cell`: (n_cells, n)."""
     return values.new_zeros(int(cell.max()) + 1, values.shape[1]).index_add_(0, cell, values)
+
+
+def place_in_cell(cell: Tensor) -> Tensor:
+    """Number the voxels that share a `cell` (n_voxels,), from 0 in each."""
+    ordered, order = cell.sort(stable=True)
+    counts = cell.bincount()
+    places = torch.arange(len(cell), device=cell.device) - (counts.cumsum(0) - counts)[ordered]
+    return torch.empty_like(cell).scatter_(0, order, places)

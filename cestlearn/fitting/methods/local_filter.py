@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from cestlearn.core.devices import exact_device
-from cestlearn.core.threads import one_thread, product
-from cestlearn.fitting.methods.layout import Layout, sum_by_cell
+from cestlearn.core.devices import batch_size, exact_device
+from cestlearn.core.threads import by_batches, one_thread, product
+from cestlearn.fitting.methods.layout import Layout, place_in_cell, sum_by_cell
 
 _SIGMA_VOXELS = 2.5
 _NOISE_MARGIN = 1.5
@@ -18,7 +19,8 @@ _MAX_NOISE_OVER_NEIGHBOURS = 4.0
 _DOUBT_SIGMA_VOXELS = 1.5
 _DOUBT_FROM_SD, _CERTAIN_FROM_SD = 3.0, 5.0
 _SMALLEST_VARIANCE = 1e-12
-_VOXELS_PER_BATCH = 8192
+_VOXELS_IN_CPU_CACHE = 2048
+_CELLS_PER_BATCH = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,21 +47,34 @@ def local_mean(values: Tensor, weights: Tensor, layout: Layout | None, sigma: fl
 
 def roughness(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     """Return the median squared step between offsets (n_voxels, 1): about the noise variance."""
-    steps = z[:, offsets_ppm.argsort()].diff(dim=1)
-    return steps.square().median(dim=1, keepdim=True).values.clamp_min(_SMALLEST_VARIANCE)
+    order = offsets_ppm.argsort()
+
+    def of_batch(spectra: Tensor) -> Tensor:
+        return _row_medians(spectra.gather(1, order.expand_as(spectra)).diff(dim=1).square_())
+
+    size = batch_size(z.device, _VOXELS_IN_CPU_CACHE, 32 * z.shape[1])
+    return by_batches(of_batch, size, z)[:, None].clamp_min(_SMALLEST_VARIANCE)
+
+
+def _row_medians(rows: Tensor) -> Tensor:
+    """On a CPU, NumPy's vectorised sort is several times quicker than torch's median."""
+    if not rows.is_cpu:
+        return rows.median(dim=1).values
+    return torch.from_numpy(np.sort(rows.contiguous().numpy())[:, (rows.shape[1] - 1) // 2].copy())
 
 
 def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noise:
     """Split spectra (n_voxels, n_offsets) into principal components and local noise."""
     # The noise of a few very noisy voxels must not pass for components.
-    rough = roughness(z - z.median(dim=0).values, offsets_ppm)
+    rough = roughness(z - by_batches(_row_medians, 8, z.T), offsets_ppm)
     weights = (_MAX_NOISE_OVER_NEIGHBOURS * rough.median() / rough).clamp_max(1)
     with one_thread():
         mean = (weights * z).sum(dim=0) / weights.sum()
-        components = _signal_components((z - mean) * weights.sqrt())
+        centred = z - mean
+        components = _signal_components(centred * weights.sqrt())
 
-    outside = z - mean - product(product(z - mean, components), components.T)
-    own = outside.square().sum(dim=1, keepdim=True) / (z.shape[1] - components.shape[1])
+    outside = centred.sub_(product(product(centred, components), components.T))
+    own = outside.square_().sum(dim=1, keepdim=True) / (z.shape[1] - components.shape[1])
     own = own.clamp_min(_SMALLEST_VARIANCE)
     variance = local_mean(own, (own.median() / own).clamp_max(1), layout, _SIGMA_VOXELS)
     is_outlier = own > _MAX_NOISE_OVER_NEIGHBOURS * variance
@@ -91,28 +106,42 @@ def denoise(z: Tensor, noise: Noise, directions: Tensor, layout: Layout | None) 
     around = local_mean(scores, noise.weights, layout, _SIGMA_VOXELS)
     deviations = (scores - around) / noise.variance.sqrt()
 
-    # The covariance is smooth, so a grid of half the resolution is enough for it.
-    coarse, cell = None, z.new_zeros(len(z), dtype=torch.long)
-    if layout is not None:
-        coarse, cell = layout.coarsened()
-    batches = torch.arange(len(z), device=z.device).split(_VOXELS_PER_BATCH)
-    totals, rank = sum_by_cell(noise.weights, cell), basis.shape[1]
-    scatter = z.new_zeros(len(totals), rank * rank)
-    for rows in batches:
-        products = (deviations[rows, :, None] * deviations[rows, None, :]).flatten(1)
-        scatter.index_add_(0, cell[rows], noise.weights[rows] * products)
-    covariance = local_mean(scatter / totals, totals, coarse, _SIGMA_VOXELS)
-    covariance = covariance.unflatten(1, (rank, rank)).to(exact_device(z.device))
-    variances, axes = (part.to(z.device) for part in torch.linalg.eigh(covariance))
-    filters = axes * (1 - _NOISE_MARGIN / variances.clamp_min(_NOISE_MARGIN))[:, None] @ axes.mT
-
-    filtered = [filters[cell[rows]] @ deviations[rows, :, None] for rows in batches]
-    kept = torch.cat(filtered)[..., 0]
+    kept = _wiener(deviations, noise.weights, layout)
     denoised = noise.mean + product(around + kept * noise.variance.sqrt(), basis.T)
     denoised = torch.where(noise.is_outlier, z, denoised)
     if layout is None:
         return denoised
     return torch.lerp(denoised, z, _doubt(z - denoised, basis[:, : len(directions)], noise, layout))
+
+
+def _wiener(deviations: Tensor, weights: Tensor, layout: Layout | None) -> Tensor:
+    """Return the signal in `deviations` (n_voxels, rank), whose noise has the variance 1."""
+    # The covariance is smooth, so a grid of half the resolution is enough for it.
+    coarse, cell = None, deviations.new_zeros(len(deviations), dtype=torch.long)
+    if layout is not None:
+        coarse, cell = layout.coarsened()
+    totals, rank = sum_by_cell(weights, cell), deviations.shape[1]
+    slot = place_in_cell(cell)
+    members = deviations.new_zeros(len(totals), int(slot.max()) + 1, rank + 1)
+    members[cell, slot] = torch.column_stack([deviations, weights])
+    row, column = torch.tril_indices(rank, rank, device=cell.device)
+    lower_half = row * rank + column
+
+    def scatter(cells: Tensor) -> Tensor:
+        values, say = cells.split(rank, dim=2)
+        return ((values * say).mT @ values).flatten(1).gather(1, lower_half.expand(len(cells), -1))
+
+    def filtered(cells: Tensor, halves: Tensor) -> Tensor:
+        covariance = halves.new_zeros(len(cells), rank * rank)
+        covariance.scatter_(1, lower_half.expand_as(halves), halves)
+        covariance = covariance.unflatten(1, (rank, rank)).to(exact_device(cells.device))
+        variances, axes = (part.to(cells.device) for part in torch.linalg.eigh(covariance))
+        gains = 1 - _NOISE_MARGIN / variances.clamp_min(_NOISE_MARGIN)
+        return (cells[..., :rank] @ axes * gains[:, None]) @ axes.mT
+
+    size = batch_size(cell.device, _CELLS_PER_BATCH, 64 * rank * rank)
+    halves = local_mean(by_batches(scatter, size, members) / totals, totals, coarse, _SIGMA_VOXELS)
+    return by_batches(filtered, size, members, halves)[cell, slot]
 
 
 def _doubt(removed: Tensor, spared: Tensor, noise: Noise, layout: Layout) -> Tensor:

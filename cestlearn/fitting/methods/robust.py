@@ -4,16 +4,21 @@ Any filter flattens a small lesion. What it removed is still in the data, so it 
 each pool's own line, smoothed just enough to lose the noise, and added again.
 """
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 
+from cestlearn.core.devices import batch_size
+from cestlearn.core.threads import by_batches
 from cestlearn.fitting.fitter import Fitter, OnProgress
-from cestlearn.fitting.jacobians import spectrum_and_jacobian
+from cestlearn.fitting.jacobians import linearised
 from cestlearn.fitting.methods.background import fit_apart_from_background
 from cestlearn.fitting.methods.layout import Layout
 from cestlearn.fitting.methods.local_filter import Noise, denoise, estimate_noise, local_mean
 from cestlearn.fitting.solver import Solution
 from cestlearn.fitting.task import Estimate, FitTask
+from cestlearn.physics.pools import PoolTable
 
 _SIGMA_VOXELS = 1.0
 _PASSES = 8
@@ -23,6 +28,7 @@ _OWN_FROM_SD, _OWN_FULLY_FROM_SD = 2.0, 3.5
 _RIDGE = 1e-5
 _SHAPES = ("_width", "_center", "_share")
 _VOXELS_PER_BATCH = 4096
+_VOXELS_IN_CPU_CACHE = 1024
 
 
 def fit_robust(task: FitTask) -> Estimate:
@@ -38,16 +44,17 @@ def _fit_tissue(
     sizes = [name for name in free if not name.endswith(_SHAPES)] or free
     linear = [fitter.table.columns.index(name) for name in sizes]
 
-    def lines(parameters: Tensor) -> Tensor:
-        return spectrum_and_jacobian(parameters, fitter.offsets_ppm, fitter.table)[1][:, linear]
-
     noise = estimate_noise(z, fitter.offsets_ppm, layout)
-    denoised = denoise(z, noise, lines(fitter.free(noise.mean[None]).parameters)[0], layout)
+    typical = fitter.free(noise.mean[None]).parameters
+    lines = _lines_of(sizes, fitter, typical)
+    denoised = denoise(z, noise, lines(typical)[0], layout)
     pilot = fitter.free(denoised, on_progress)
 
-    batches = [slice(i, i + _VOXELS_PER_BATCH) for i in range(0, len(z), _VOXELS_PER_BATCH)]
-    measured = [_measure(lines(pilot.parameters[b]), z[b] - denoised[b]) for b in batches]
-    lost, variance_factors = map(torch.cat, zip(*measured, strict=True))
+    size = batch_size(z.device, _VOXELS_IN_CPU_CACHE, 32 * len(free) * z.shape[1])
+    lost, variance_factors = by_batches(
+        lambda found, raw, clean: _measure(lines(found), raw - clean),
+        size, pilot.parameters, z, denoised,
+    ).unbind(1)  # fmt: skip
     if layout is not None:  # Without neighbours, nothing tells a lesion from noise: keep it all.
         lost = _without_noise(lost, (noise.variance * variance_factors).sqrt(), noise, layout)
 
@@ -57,12 +64,33 @@ def _fit_tissue(
     return pilot._replace(parameters=parameters, cost=fitter.cost(z, parameters))
 
 
-def _measure(lines: Tensor, removed: Tensor) -> tuple[Tensor, Tensor]:
-    """Return how much of each line `removed` holds, and its variance per unit of noise."""
+def _lines_of(sizes: Sequence[str], fitter: Fitter, sample: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return a function from parameters to the slopes of Z by `sizes`: (n, n_sizes, n_offsets)."""
+    model, offsets = fitter.table, fitter.offsets_ppm
+    if not isinstance(model, PoolTable) or any(name.endswith(_SHAPES) for name in sizes):
+        derive = linearised(model, offsets, sizes, sample)
+        return lambda parameters: derive(parameters)[1]
+    names = ["baseline", *model.strengths.values()]
+    amplitudes = torch.tensor([model.columns.index(name) for name in names[1:]]).to(sample.device)
+    wanted = torch.tensor([names.index(name) for name in sizes]).to(sample.device)
+
+    def lines(parameters: Tensor) -> Tensor:
+        dips = model.parts(parameters.index_fill(1, amplitudes, -1), offsets)
+        return torch.cat([torch.ones_like(dips[:, :1]), dips], dim=1).index_select(1, wanted)
+
+    return lines
+
+
+def _measure(lines: Tensor, removed: Tensor) -> Tensor:
+    """Return how much of each line `removed` holds, and its variance per unit of noise.
+
+    The result is (n, 2, n_lines).
+    """
     gram = lines @ lines.mT
     gram.diagonal(dim1=1, dim2=2).mul_(1 + _RIDGE).add_(_RIDGE)  # Two lines may coincide.
     inverse = torch.linalg.inv(gram)
-    return (inverse @ (lines @ removed[..., None]))[..., 0], inverse.diagonal(dim1=1, dim2=2)
+    amounts = (inverse * (lines * removed[:, None]).sum(dim=2)[:, None]).sum(dim=2)
+    return torch.stack([amounts, inverse.diagonal(dim1=1, dim2=2)], dim=1)
 
 
 def _without_noise(lost: Tensor, sd: Tensor, noise: Noise, layout: Layout) -> Tensor:
