@@ -134,7 +134,9 @@ def stacked_charts(
             axes.yaxis.set_major_locator(MaxNLocator(max(3, height // 50), steps=[1, 2, 5, 10]))
             axes.yaxis.set_label_coords((16 - _LEFT) / width, 0.5)
             axes.yaxis.label.set_fontsize(FONT_SIZE)
-            axes.tick_params(labelsize=FONT_SIZE)
+            for axis in (axes.xaxis, axes.yaxis):
+                if axis.get_visible():
+                    axis.set_tick_params(labelsize=FONT_SIZE)
             column.append(axes)
         axes.xaxis.label.set_fontsize(FONT_SIZE)
         axes.xaxis.set_label_coords(0.5, -26 / height)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from cestlearn.core.errors import InputError
@@ -32,8 +32,8 @@ def offset_axis(axes: Axes, offsets_ppm: Sequence[float], zoomed: bool = False) 
         return label
     if max(-low, high) > _MAX_LINEAR_PPM:
         axes.set_xscale("asinh", linear_width=KNEE_PPM)
-        ticks = [-100, -30, -10, -3, 0, 3, 10, 30, 100]
-        axes.set_xticks(ticks, [str(tick).replace("-", "−") for tick in ticks])
+        axes.xaxis.set_major_locator(FixedLocator([-100, -30, -10, -3, 0, 3, 10, 30, 100]))
+        axes.xaxis.set_major_formatter(lambda tick, _: f"{tick:g}".replace("-", "−"))
         axes.xaxis.set_minor_locator(NullLocator())
         label = "offset (ppm), not linear: compressed far from 0"
     axes.set_xlim(high + 0.1 * abs(high) + 0.2, low - 0.1 * abs(low) - 0.2)
