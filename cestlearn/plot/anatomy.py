@@ -38,7 +38,7 @@ class Anatomy:
         if isinstance(underlay, str) and underlay.lower() == M0:
             if scan.m0 is None:
                 raise InputError(
-                    f"the folder of {scan.subject} is from before version 0.8, and has no M0 "
+                    f"the folder of {scan.subject} is from an earlier version, and has no M0 "
                     "image. Give a file as `underlay`."
                 )
             self._volume = scan.m0.float().numpy()
