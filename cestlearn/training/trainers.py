@@ -27,7 +27,8 @@ def quiet_trainer(**options: Any) -> Iterator[Trainer]:
     for printer in levels:
         printer.setLevel(logging.ERROR)
     # Lightning takes SLURM_PROCID for its rank, and logs only on rank 0. DDP sets the true one.
-    rank, rank_zero_only.rank = rank_zero_only.rank, 0
+    ranked: Any = rank_zero_only
+    rank, ranked.rank = ranked.rank, 0
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
@@ -45,7 +46,7 @@ def quiet_trainer(**options: Any) -> Iterator[Trainer]:
     except SystemExit as error:  # Lightning answers SIGTERM with the exit code of success.
         raise KeyboardInterrupt from error
     finally:
-        rank_zero_only.rank = rank
+        ranked.rank = rank
         for printer, level in levels.items():
             printer.setLevel(level)
 
