@@ -88,7 +88,14 @@ def launch(
     """Run the tasks as jobs, and return their results. Hydra passes each job only its number."""
     folder = (out / _LOGS).resolve()
     where = f"hydra.sweep.dir={quoted(str(folder))}"
-    earlier = _slurm_jobs(folder)
+    earlier, remedy = _slurm_jobs(folder), remedy or f"Run the command again with out={out}"
+
+    def failure(error: Exception) -> CestlearnError:
+        cause = " ".join(str(error).split())[:300]
+        return CestlearnError(
+            f"the launcher failed: {cause} Any logs are in {folder}. {remedy} to finish the rest."
+        )
+
     with hydra_session():
         config = compose(command, [*overrides, *_OWN_OUTPUT, where], return_hydra_config=True)
         HydraConfig.instance().set_config(config)
@@ -109,13 +116,14 @@ def launch(
         except Exception as error:  # A job was killed, or the cluster has refused it.
             if target.endswith("SlurmLauncher"):
                 _wait_for(_slurm_jobs(folder) - earlier)
-            cause = " ".join(str(error).split())[:300]
-            remedy = remedy or f"Run the command again with out={out}"
-            raise CestlearnError(
-                f"the launcher failed: {cause} Any logs are in {folder}. {remedy} to finish the "
-                "rest."
-            ) from error
-    return [returned.return_value for returned in returns]
+            raise failure(error) from error
+    try:
+        return [returned.return_value for returned in returns]
+    except RuntimeError as error:
+        # At a job's time limit, submitit raises its error inside the task.
+        if type(error).__module__.startswith("submitit"):
+            raise failure(error) from error
+        raise
 
 
 def _slurm_jobs(folder: Path) -> set[Path]:

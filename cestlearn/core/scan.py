@@ -81,7 +81,7 @@ class Grid:
         frames = images.permute(3, 2, 1, 0)
         if not frames.is_contiguous():
             return images[self.mask]
-        return frames.flatten(1)[:, self.file_indices].T.contiguous()
+        return frames.flatten(1).T.index_select(0, torch.from_numpy(self.file_indices))
 
     def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
         """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""

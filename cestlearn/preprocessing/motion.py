@@ -47,10 +47,8 @@ def blank_voxels(frames: Tensor) -> Tensor:
     The edge of such a mask stays in place however the subject moves.
     """
     values = frames.numpy()
-    blank = ~(np.abs(values[..., 0]) > 0)
-    if blank.any():
-        blank[blank] = ~(np.abs(values[blank]) > 0).any(axis=1)
-    return torch.from_numpy(blank)
+    highest, lowest = np.fmax.reduce(values, axis=-1), np.fmin.reduce(values, axis=-1)
+    return torch.from_numpy(np.ascontiguousarray(~((highest > 0) | (lowest < 0))))
 
 
 def is_plain(offsets_ppm: Tensor) -> Tensor:

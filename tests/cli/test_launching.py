@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from submitit.core.utils import UncompletedJobError
 
 from cestlearn.cli import launching
+from cestlearn.core.errors import CestlearnError
 
 FIT = ("fit", "--table", "table.csv", "--out", "maps", "--launcher")
 
@@ -41,6 +43,14 @@ def test_a_local_job_gets_no_gpu_that_is_not_the_users(
 )
 def test_a_launchers_settings_are_checked_first(refusal, words, message):
     assert message in refusal(*FIT, *words)
+
+
+def test_a_jobs_time_limit_ends_in_a_message():
+    def time_out():
+        raise UncompletedJobError("Job not requeued because: timed-out too many times.")
+
+    with pytest.raises(CestlearnError, match=r"timed-out.*to finish the rest"):
+        launching.launch("train", [], Path("out"), [time_out])
 
 
 def fill_gpu(*_):
