@@ -11,6 +11,7 @@ from cestlearn.core.checks import check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
 from cestlearn.core.precision import full_precision
 from cestlearn.core.status import Status, blank_failed, flag
+from cestlearn.core.tensors import some_rows
 from cestlearn.fitting.fitter import Fitter, OnProgress, load_backend, silent
 from cestlearn.fitting.implicit import differentiable_minimum
 from cestlearn.fitting.input_checks import check_formula, check_normalised, included, used_offsets
@@ -21,6 +22,7 @@ from cestlearn.physics.signal_model import WATER, SignalModel
 from cestlearn.settings.fit_methods import BACKENDS, FIT_METHODS, VOXELWISE, Clustering, FitMethod
 
 MIN_R_SQUARED = 0.5
+_VOXELS_FOR_DIP = 8192
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def fit_by_method(
     usable = status == Status.OK
     spectra = spectra if usable.all() else spectra[usable]
     if WATER in table.pool_names:
-        check_water_dip(spectra, offsets[seen])
+        check_water_dip(some_rows(spectra, _VOXELS_FOR_DIP), offsets[seen])
 
     on_progress(len(rows) - len(spectra))
     image = usable.view(shape) if inside is None else inside.masked_scatter(inside, usable)
@@ -113,11 +115,13 @@ def fit_by_method(
         parameters = differentiable_minimum(parameters, live, offsets_ppm[used], table).to(z)
 
     def placed(values: Tensor, fill: float = math.nan) -> Tensor:
+        if len(values) == len(rows):
+            return values.reshape((*shape, *values.shape[1:]))
         everywhere = values.new_full((len(rows), *values.shape[1:]), fill)
         everywhere[usable] = values
         return everywhere.reshape((*shape, *values.shape[1:]))
 
-    explained = placed(r_squared(spectra[:, fitter.used], solution.cost))
+    explained = placed(r_squared(fitter.used_of(spectra), solution.cost))
     status = flag(status.view(shape), explained < MIN_R_SQUARED, Status.POOR_FIT)
     status = flag(status, ~placed(solution.converged, False), Status.NOT_CONVERGED)
     return Fit(
@@ -130,6 +134,7 @@ def fit_by_method(
         iterations=placed(solution.iterations, 0),
         spectra=z if shared is None else z.masked_scatter(seen, placed(shared)),
         clusters=None if clusters is None else placed(clusters, 0),
+        error_kernel=backend.errors,
     )
 
 

@@ -15,6 +15,7 @@ from cestlearn.fitting.formulas import solve_formula
 from cestlearn.fitting.jacobians import sum_of_squares
 from cestlearn.fitting.restart import limits_with, snap, solve_with_restart
 from cestlearn.fitting.solver import Solution
+from cestlearn.fitting.uncertainty import ErrorKernel
 from cestlearn.physics.signal_model import SignalModel
 from cestlearn.settings.fit_methods import BACKENDS
 
@@ -32,6 +33,7 @@ class Backend(NamedTuple):
     solve: Callable[..., Solution]
     batch_size: Callable[[Tensor, SignalModel], int]
     split_groups: SplitGroups
+    errors: ErrorKernel | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,10 @@ class Fitter:
         """The fitter without stages, for spectra that the model itself has made."""
         return replace(self, table=self.table.changed(stages=())) if self.table.stages else self
 
+    def used_of(self, z: Tensor) -> Tensor:
+        """Return the `used` columns of spectra, without a copy if that is all of them."""
+        return z if z.is_cpu and self.used.all() else z[:, self.used]
+
     def free(
         self, z: Tensor, on_progress: OnProgress = silent, known: Tensor | None = None
     ) -> Solution:
@@ -61,7 +67,7 @@ class Fitter:
         offsets = self.offsets_ppm[self.used]
 
         def solve(part: slice) -> Solution:
-            spectra, own = z[part, self.used], None if known is None else known[part]
+            spectra, own = self.used_of(z[part]), None if known is None else known[part]
             return solve_with_restart(self.backend.solve, spectra, offsets, self.table, own)
 
         return self._in_batches(solve, z, on_progress)
@@ -79,7 +85,7 @@ class Fitter:
         def solve(part: slice) -> Solution:
             middle, half = start[part], reach[part]
             box = torch.stack([middle, middle - half, middle + half], dim=1).clamp(lower, upper)
-            found = self.backend.solve(z[part, self.used], offsets, self.table, box)
+            found = self.backend.solve(self.used_of(z[part]), offsets, self.table, box)
             return found._replace(parameters=snap(found.parameters, lower, upper))
 
         return self._in_batches(solve, z, on_progress)
@@ -99,7 +105,7 @@ class Fitter:
 
     def cost(self, z: Tensor, parameters: Tensor) -> Tensor:
         """Return the sum of squared residuals (n,) that `parameters` leave of `z`."""
-        return sum_of_squares(parameters, z[:, self.used], self.offsets_ppm[self.used], self.table)
+        return sum_of_squares(parameters, self.used_of(z), self.offsets_ppm[self.used], self.table)
 
     def _in_batches(
         self, solve: Callable[[slice], Solution], z: Tensor, on_progress: OnProgress
@@ -129,4 +135,6 @@ def load_backend(name: str, device: torch.device) -> Backend:
             return fits.solve(z, offsets, model, limits)
         return solve_formula(fits.solve_step, z, offsets, model, limits)
 
-    return Backend(solve, fits.batch_size, kmeans.split_groups)
+    return Backend(
+        solve, fits.batch_size, kmeans.split_groups, getattr(fits, "standard_errors", None)
+    )

@@ -1,17 +1,20 @@
 """The result of a fit."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from cestlearn.core.errors import suggest
 from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.jacobians import sum_of_squares
-from cestlearn.fitting.uncertainty import standard_errors
+from cestlearn.fitting.uncertainty import ErrorKernel, standard_errors
 from cestlearn.physics.signal_model import SignalModel
+
+_VOXELS_IN_CPU_CACHE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,8 @@ class Fit(Mapping[str, Tensor]):
     """The offsets of the spectra that `against` has taken the residual from."""
     noise_gain: Tensor | float = 1.0
     """The share of the noise's variance that interpolation has left in each residual."""
+    error_kernel: ErrorKernel | None = field(default=None, repr=False)
+    """The back end's quicker way to the standard errors, if it has one."""
 
     def against(self, z: Tensor, offsets_ppm: Tensor, noise_gain: Tensor | float = 1.0) -> Self:
         """Return this fit with the residual, R² and standard errors that other spectra give it.
@@ -49,7 +54,8 @@ class Fit(Mapping[str, Tensor]):
         PCA and resampling make the residual look too small, so give the spectra from before them.
         """
         used = included(offsets_ppm, self.table)
-        z = z.reshape(-1, len(used))[:, used].to(self.parameters)
+        z = z.reshape(-1, len(used))
+        z = (z if used.all() else z[:, used]).to(self.parameters)
         cost = sum_of_squares(self._rows, z, offsets_ppm[used].to(z), self.table)
         return replace(
             self,
@@ -66,7 +72,9 @@ class Fit(Mapping[str, Tensor]):
         measured = measured[included(measured, self.table)].detach()
         fitted = self.offsets_ppm[included(self.offsets_ppm, self.table)].detach()
         cost = self.residual.flatten().square() * len(measured)
-        errors = standard_errors(self._rows, cost, measured, fitted, self.table, self.noise_gain)
+        errors = standard_errors(
+            self._rows, cost, measured, fitted, self.table, self.noise_gain, self.error_kernel
+        )
         return {name: values.reshape(self.status.shape) for name, values in errors.items()}
 
     @property
@@ -98,4 +106,6 @@ class Fit(Mapping[str, Tensor]):
 
 def r_squared(z: Tensor, cost: Tensor) -> Tensor:
     """Return 1 - SSres / SStot of spectra `z` (n_voxels, n_offsets), where SSres is `cost`."""
-    return 1 - cost / (z - z.mean(dim=1, keepdim=True)).square().sum(dim=1)
+    parts = z.split(_VOXELS_IN_CPU_CACHE if z.is_cpu else max(len(z), 1))
+    total = [(part - part.mean(dim=1, keepdim=True)).square_().sum(dim=1) for part in parts]
+    return 1 - cost / torch.cat(total)

@@ -1,5 +1,7 @@
 """Standard errors of fitted parameters, from the model's Jacobian and the residual."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,9 @@ from cestlearn.core.splines import interpolate
 from cestlearn.fitting.jacobians import spectrum_and_jacobian
 from cestlearn.fitting.stages import steps_of
 from cestlearn.physics.signal_model import SignalModel
+
+ErrorKernel = Callable[..., Tensor]
+"""From Lorentzians' parameters, the noise's variances, the offsets and the table to the errors."""
 
 _VOXELS_PER_BATCH = 2048
 
@@ -21,6 +26,7 @@ def standard_errors(
     fitted_ppm: Tensor,
     table: SignalModel,
     noise_gain: Tensor | float,
+    kernel: ErrorKernel | None = None,
 ) -> dict[str, Tensor]:
     """Return the standard error (n_voxels,) of each fitted map, as one spectrum determines it.
 
@@ -32,6 +38,7 @@ def standard_errors(
     that interpolation has left in it. If the spectra were resampled to other offsets,
     `fitted_ppm`, the fit has weighed the measured samples by a matrix, which costs precision. So
     do stages, whose errors are passed on. A derived amplitude's error follows from its gradient.
+    A back end's `kernel` takes over where none of this applies.
     """
     free = [index for index, entry in enumerate(table.parameters.values()) if entry.is_free]
     # J'J is too ill-conditioned for float32, and not every device has float64.
@@ -46,6 +53,11 @@ def standard_errors(
     if not torch.equal(offsets, fitted_ppm.to(offsets)):
         spline = interpolate(torch.eye(len(offsets)), measured_ppm, fitted_ppm)
         sample_weights = (spline @ spline.T * len(offsets) / len(fitted_ppm)).to(exact)
+
+    is_plain = sample_weights is None and not (table.stages or table.derived_names)
+    if kernel is not None and is_plain and table.is_lorentzian and device.type == "cpu":
+        errors = kernel(points, variance, offsets, table)
+        return dict(zip(table.target_names, errors.to(parameters).T[free], strict=True))
 
     errors = exact.new_full((len(points), len(table.target_names)), torch.nan)
     known = (points.isfinite().all(dim=1) & variance.isfinite()).nonzero()[:, 0]
@@ -68,7 +80,7 @@ def standard_errors(
         else:
             factor, failure = torch.linalg.cholesky_ex(system + prior)
             root = torch.linalg.solve_triangular(factor, identity, upper=False)
-        if sample_weights is None and not (table.stages or table.derived_names):
+        if is_plain:
             squares = root.square().sum(dim=1)
         else:
             covariance = covariance if table.stages else root.mT @ root

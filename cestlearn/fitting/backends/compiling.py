@@ -1,20 +1,33 @@
 """How the Numba kernels are compiled.
 
 Numba keeps the result beside the source or, in a read-only install, in the user's cache folder.
-It watches only the entry point's file: after an edit to what that imports, touch `numba_*.py`.
+It watches only the entry point's file, so the result's name holds a checksum of the shared ones.
 """
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import njit
 
-inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_SHARED = ("compiling", "lanes", "numba_lorentzians", "numba_steps", "symbols", "../solver")
+_INNER: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+inner = njit(**_INNER)
 """For functions that only compiled code calls."""
+borrowing = njit(**_INNER, _nrt=False)
+"""For those that also make no array, and so need not count references to the ones they get."""
 
 
 def entry_point(function: Callable[..., None]) -> Any:
     """Compile a kernel that Python calls, and keep it on disk for the next run."""
+    sources = (Path(__file__).parent / f"{name}.py" for name in _SHARED)
+    checksum = zlib.crc32(b"".join(path.read_bytes() for path in sources if path.is_file()))
+    function.__qualname__ += f"_{checksum:08x}"
     try:
         return njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # Neither place can be written, as in some containers.

@@ -11,6 +11,7 @@ from cestlearn.fitting import solver
 from cestlearn.fitting.backends import torch_backend
 from cestlearn.fitting.backends.lanes import WIDTH
 from cestlearn.fitting.backends.numba_kernel import fit_voxels
+from cestlearn.fitting.backends.numba_lorentzians import Pools, model_rows
 from cestlearn.fitting.backends.numba_steps import Floats, Results, work_rows
 from cestlearn.fitting.stages import Step
 from cestlearn.physics.pools import PoolTable
@@ -19,6 +20,7 @@ from cestlearn.physics.signal_model import SignalModel
 Work = tuple[Floats, ...]
 
 _VOXELS_PER_TASK = 1024
+_FIXED_RANGE = 1e-30
 
 
 def batch_size(z: Tensor, table: SignalModel) -> int:
@@ -31,23 +33,16 @@ def solve(
 ) -> solver.Solution:
     """Fit Lorentzians to finite CPU spectra `z` (n_voxels, n_offsets), computing in float32."""
     spectra = z.float().contiguous().numpy()
-    offsets = offsets_ppm.float().contiguous().numpy()
     if limits is None:
         limits = torch.tensor(table.limits).expand(min(len(z), _VOXELS_PER_TASK), -1, -1)
     boxes = limits.float().roll(-1, 2).contiguous().numpy()  # The baseline goes last.
-    half_plateaus = np.array([pool.plateau_ppm / 2 for pool in table.pools], dtype=np.float32)
-    anchors = np.array(
-        [table.water_index if pool.relative_to_water else -1 for pool in table.pools], np.int64
-    )
+    pools = _pools(offsets_ppm, table, np.float32)
 
     def fit_part(part: slice, work: Work, results: Results) -> None:
         own = boxes[part] if len(boxes) == len(z) else boxes  # The table's serve every task.
-        fit_voxels(
-            spectra[part], offsets, own, half_plateaus, anchors, solver.MAX_ITERATIONS,
-            work, results,
-        )  # fmt: skip
+        fit_voxels(spectra[part], own, pools, solver.MAX_ITERATIONS, work, results)
 
-    found = _in_tasks(fit_part, z, boxes.shape[2], boxes.shape[2] * len(offsets))
+    found = _in_tasks(fit_part, z, boxes.shape[2], model_rows(len(table.pools), z.shape[1]))
     return found._replace(parameters=found.parameters.roll(1, 1))
 
 
@@ -85,6 +80,45 @@ def solve_step(
     return found.with_rows(rows, again)
 
 
+def standard_errors(
+    parameters: Tensor, variance: Tensor, offsets_ppm: Tensor, table: PoolTable
+) -> Tensor:
+    """Return the errors of Lorentzians' `parameters` (n_voxels, n_parameters), in float64.
+
+    `variance` (n_voxels,) is the noise's. A fixed parameter's error is all but 0.
+    """
+    from cestlearn.fitting.backends.numba_errors import find_errors
+
+    _, lower, upper = np.roll(table.limits, -1, axis=1)
+    prior = 12 / np.where(lower < upper, upper - lower, _FIXED_RANGE) ** 2
+    points, noise = (one.double().contiguous().numpy() for one in (parameters, variance))
+    pools, errors = _pools(offsets_ppm, table, np.float64), np.empty_like(points)
+    sizes = work_rows(len(prior), len(offsets_ppm), model_rows(len(table.pools), len(offsets_ppm)))
+
+    def run(first: int) -> None:
+        part, work = slice(first, first + 4 * _VOXELS_PER_TASK), _work(sizes, np.float64)
+        find_errors(points[part], noise[part], prior, pools, work, errors[part])
+
+    run_tasks(run, range(0, len(points), 4 * _VOXELS_PER_TASK))
+    return torch.from_numpy(errors)
+
+
+def _work(sizes: tuple[int, ...], dtype: type) -> Work:
+    """Return zeroed arrays of lanes with these numbers of rows."""
+    # torch aligns memory to cache lines, which the kernel's wide loads gain from.
+    rows = torch.zeros(sum(sizes), WIDTH, dtype=torch.float32).numpy().view(dtype)
+    return tuple(np.split(rows, np.cumsum(sizes[:-1])))
+
+
+def _pools(offsets_ppm: Tensor, table: PoolTable, dtype: type) -> Pools:
+    anchors = [table.water_index if pool.relative_to_water else -1 for pool in table.pools]
+    return (
+        np.array(offsets_ppm.tolist(), dtype),
+        np.array([pool.plateau_ppm / 2 for pool in table.pools], dtype),
+        np.array(anchors, np.int64),
+    )
+
+
 def _in_tasks(
     fit_part: Callable[[slice, Work, Results], None],
     z: Tensor,
@@ -104,9 +138,7 @@ def _in_tasks(
             slice(first, first + _VOXELS_PER_TASK),
             results,
         )
-        # torch aligns memory to cache lines, which the kernel's wide loads gain from.
-        sizes = work_rows(n_parameters, z.shape[1], n_model_rows)
-        work = tuple(torch.zeros(rows, WIDTH, dtype=torch.float32).numpy() for rows in sizes)
+        work = _work(work_rows(n_parameters, z.shape[1], n_model_rows), np.float32)
         fit_part(part, work, (parameters[part], cost[part], iterations[part], converged[part]))
 
     run_tasks(run, range(0, len(z), _VOXELS_PER_TASK))

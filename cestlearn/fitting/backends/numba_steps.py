@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cestlearn.fitting.backends.compiling import inner
+from cestlearn.fitting.backends.compiling import borrowing
 from cestlearn.fitting.backends.lanes import WIDTH, broadcast, if_less, load, sqrt, store
 from cestlearn.fitting.solver import (
     INITIAL_DAMPING,
@@ -33,24 +33,24 @@ IDLE = -1
 _DAMPING, _GROWTH, _PREDICTED, _DONE, _FINITE = range(5)
 
 
-@inner
+@borrowing
 def larger(a: Lanes, b: Lanes) -> Lanes:
     """Return the larger value in each lane."""
     return if_less(a, b, b, a)
 
 
-@inner
+@borrowing
 def smaller(a: Lanes, b: Lanes) -> Lanes:
     """Return the smaller value in each lane."""
     return if_less(b, a, b, a)
 
 
-@inner
+@borrowing
 def _magnitude(a: Lanes) -> Lanes:
     return if_less(a, 0.0, 0.0 - a, a)
 
 
-@inner
+@borrowing
 def _judge(
     point: Floats, gram: Floats, trial: Floats, trial_gram: Floats, control: Floats, n_offsets: int
 ) -> None:
@@ -70,14 +70,45 @@ def _judge(
     damping *= if_less(trial_cost, cost, shrink, growth)
     store(control, _DAMPING, larger(damping, MIN_DAMPING_IN_EPSILONS * _EPSILON))
     store(control, _GROWTH, if_less(trial_cost, cost, 2.0, 2.0 * growth))
+    # Without adding 0, these become masked stores, which are very slow on AMD processors.
     for i in range(n):
-        store(point, i, if_less(trial_cost, cost, load(trial, i), load(point, i)))
+        store(point, i, if_less(trial_cost, cost, load(trial, i), load(point, i) + 0.0))
     for i in range(n + 1):
         for row in range(i * size, i * size + i + 1):
-            store(gram, row, if_less(trial_cost, cost, load(trial_gram, row), load(gram, row)))
+            kept = load(gram, row) + 0.0
+            store(gram, row, if_less(trial_cost, cost, load(trial_gram, row), kept))
 
 
-@inner
+@borrowing
+def factorise(factor: Floats, gram: Floats, n: int) -> None:
+    """Write the Cholesky factor of the first `n` columns, with reciprocals on its diagonal.
+
+    The matrix's diagonal is read from `factor`, and the rest from `gram`. Row `n` comes out
+    divided by the factor, which is a forward substitution. A failure gives NaN.
+    """
+    size = n + 1
+    for j in range(n):
+        own, pivot = j * size, load(factor, j * size + j)
+        for k in range(j):
+            pivot -= load(factor, own + k) * load(factor, own + k)
+        reciprocal = 1.0 / sqrt(pivot)
+        store(factor, own + j, reciprocal)
+        # Four rows at a time share their loads, and need not wait for each other.
+        for i in range(j + 1, size, 4):
+            a, b, c, d = i * size, min(i + 1, n) * size, min(i + 2, n) * size, min(i + 3, n) * size
+            sa, sb = load(gram, a + j), load(gram, b + j)
+            sc, sd = load(gram, c + j), load(gram, d + j)
+            for k in range(j):
+                value = load(factor, own + k)
+                sa, sb = sa - value * load(factor, a + k), sb - value * load(factor, b + k)
+                sc, sd = sc - value * load(factor, c + k), sd - value * load(factor, d + k)
+            store(factor, a + j, sa * reciprocal)
+            store(factor, b + j, sb * reciprocal)
+            store(factor, c + j, sc * reciprocal)
+            store(factor, d + j, sd * reciprocal)
+
+
+@borrowing
 def _propose(
     trial: Floats, point: Floats, gram: Floats, factor: Floats, control: Floats, bounds: Floats
 ) -> None:
@@ -87,8 +118,6 @@ def _propose(
     gradient = n * size
     damping, cost = load(control, _DAMPING), load(gram, gradient + n)
 
-    # Cholesky, with reciprocals on the diagonal. Treating the gradient as one more row does the
-    # forward substitution too. A failure gives NaN, which `_judge` rejects.
     for j in range(n):
         slope, value = load(gram, gradient + j), load(point, j)
         lower, upper = load(bounds, j), load(bounds, n + j)
@@ -96,21 +125,14 @@ def _propose(
         pivot = load(gram, j * size + j)
         floor = RANGE_WEIGHT * cost / ((upper - lower) * (upper - lower) + TINY)
         pivot += damping * (pivot + floor + TINY) + _magnitude(slope) / room
-        pivot += if_less(lower, upper, 0.0, 1.0 / TINY)
-        for k in range(j):
-            pivot -= load(factor, j * size + k) * load(factor, j * size + k)
-        reciprocal = 1.0 / sqrt(pivot)
-        store(factor, j * size + j, reciprocal)
-        for i in range(j + 1, n + 1):
-            entry = load(gram, i * size + j)
-            for k in range(j):
-                entry -= load(factor, i * size + k) * load(factor, j * size + k)
-            store(factor, i * size + j, entry * reciprocal)
+        store(factor, j * size + j, pivot + if_less(lower, upper, 0.0, 1.0 / TINY))
+    factorise(factor, gram, n)  # `_judge` rejects the NaN of a failure.
     for i in range(n - 1, -1, -1):
-        entry = load(factor, gradient + i)
-        for k in range(i + 1, n):
-            entry -= load(factor, k * size + i) * load(factor, gradient + k)
-        store(factor, gradient + i, entry * load(factor, i * size + i))
+        entry = load(factor, gradient + i) * load(factor, i * size + i)
+        store(factor, gradient + i, entry)
+        for k in range(i):
+            rest = load(factor, gradient + k) - entry * load(factor, i * size + k)
+            store(factor, gradient + k, rest)
 
     predicted = broadcast(0.0)
     for i in range(n):
@@ -119,14 +141,15 @@ def _propose(
         highest = upper - larger(STEP_BACK * (upper - value), TINY)
         store(trial, i, smaller(larger(value - load(factor, gradient + i), lowest), highest))
         step = load(trial, i) - value
+        store(factor, gradient + i, step)
         slope = load(gram, gradient + i) + 0.5 * load(gram, i * size + i) * step
         for k in range(i):
-            slope += load(gram, i * size + k) * (load(trial, k) - load(point, k))
+            slope += load(gram, i * size + k) * load(factor, gradient + k)
         predicted -= 2.0 * step * slope
     store(control, _PREDICTED, predicted)
 
 
-@inner
+@borrowing
 def fill_lanes(
     voxels: NDArray[np.int64],
     n_started: int,
@@ -154,7 +177,7 @@ def fill_lanes(
     return n_started
 
 
-@inner
+@borrowing
 def advance(
     voxels: NDArray[np.int64], max_iterations: int, work: tuple[Floats, ...], results: Results
 ) -> int:
