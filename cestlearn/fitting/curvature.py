@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.fitting.jacobians import sum_of_squares
-from cestlearn.physics.lorentzian import _scaled_distance
+from cestlearn.physics.lorentzian import scaled_distance
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.signal_model import SignalModel
 
@@ -40,7 +40,7 @@ def expand_cost(point: Tensor, z: Tensor, offsets_ppm: Tensor, model: SignalMode
 def _of_lorentzians(point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Expansion:
     """With the line d = 1 / (1 + u²), the Jacobian's rows are multiples of d, u²d² and ud²."""
     n, amplitude, per_width = point.shape[1], point[:, 1::3], 1 / point[:, 2::3]
-    u = _scaled_distance(point, offsets_ppm, table)
+    u = scaled_distance(point, offsets_ppm, table)
     rows = point.new_empty(len(point), n + 1, len(offsets_ppm))
     d, uudd, udd = (rows[:, first:n:3] for first in (1, 2, 3))
     rows[:, 0] = 1

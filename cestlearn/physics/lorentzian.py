@@ -16,7 +16,7 @@ from cestlearn.physics.pools import PoolTable
 
 def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
     """Return what each pool takes from the baseline: (..., n_pools, n_offsets)."""
-    u = _scaled_distance(parameters, offsets_ppm, table)
+    u = scaled_distance(parameters, offsets_ppm, table)
     return parameters[..., 1::3, None] / (1 + u * u)
 
 
@@ -31,7 +31,7 @@ def spectrum_and_jacobian(
 ) -> tuple[Tensor, Tensor]:
     """Return the spectrum (..., n_offsets) and its derivatives (..., n_parameters, n_offsets)."""
     amplitude, width = parameters[..., 1::3, None], parameters[..., 2::3, None]
-    u = _scaled_distance(parameters, offsets_ppm, table)
+    u = scaled_distance(parameters, offsets_ppm, table)
     jacobian = parameters.new_empty(*parameters.shape, len(offsets_ppm))
     by_amplitude, by_width, by_center = (jacobian[..., first::3, :] for first in (1, 2, 3))
 
@@ -47,7 +47,8 @@ def spectrum_and_jacobian(
     return spectrum, jacobian
 
 
-def _scaled_distance(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+def scaled_distance(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
+    """Return u = 2 (w - center) / width, which is 0 on a plateau: (..., n_pools, n_offsets)."""
     width, center = parameters[..., 2::3, None], parameters[..., 3::3, None]
     if any(pool.relative_to_water for pool in table.pools):
         follows = _column([pool.relative_to_water for pool in table.pools], center)

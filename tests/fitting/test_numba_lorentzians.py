@@ -10,7 +10,7 @@ from cestlearn import fit_spectra
 from cestlearn.physics.pools import Parameter, Pool, PoolTable
 from references.pool_tables import ELABORATE, PLAIN
 from references.scans import OFFSETS, random_spectra
-from references.scipy_fit import lorentzians, scipy_costs, share_as_good
+from references.scipy_fit import lorentzians, share_as_good
 
 LINE = Parameter(0.05, 0, 0.3), Parameter(1.5, 0.4, 5), Parameter(3, 2, 4)
 TWINS = PoolTable(PLAIN.baseline, (PLAIN.pools[0], Pool("one", *LINE), Pool("other", *LINE)))
@@ -35,8 +35,9 @@ def test_pools_that_start_as_the_same_line_are_fitted():
     assert (fit.residual < 1.3e-3).all() and fit.parameters.isfinite().all()
 
 
-def test_a_line_far_broader_than_the_scan_is_fitted_as_well_as_by_scipy():
+def test_a_line_far_broader_than_the_scan_is_fitted_as_well_as_in_float64():
     near = np.abs(OFFSETS) <= 5
-    z, offsets = random_spectra((30,), noise=0.002)[:, near], OFFSETS[near]
-    fit = fit_spectra(z, offsets, PLAIN, backend="numba")
-    assert share_as_good(fit, z, offsets, scipy_costs(z, offsets, PLAIN)) >= 0.95
+    z, offsets = random_spectra((60,), noise=0.002)[:, near], OFFSETS[near]
+    quick, exact = (fit_spectra(z, offsets, PLAIN, backend=name) for name in ("numba", "torch"))
+    costs = len(offsets) * exact.residual.square().numpy()
+    assert share_as_good(quick, z, offsets, costs) >= 0.95

@@ -116,6 +116,7 @@ def _pools(offsets_ppm: Tensor, table: PoolTable, dtype: type) -> Pools:
         np.array(offsets_ppm.tolist(), dtype),
         np.array([pool.plateau_ppm / 2 for pool in table.pools], dtype),
         np.array(anchors, np.int64),
+        float(offsets_ppm.max() - offsets_ppm.min()),
     )
 
 

@@ -21,12 +21,14 @@ from cestlearn.fitting.backends.lanes import any_less, if_less, load, store, zer
 from cestlearn.fitting.backends.numba_steps import Floats, Lanes, larger, smaller
 
 Complex = tuple[Lanes, Lanes]
-Pools = tuple[Floats, Floats, NDArray[np.int64]]
-"""The offsets, half of each pool's plateau, and the pool that each centre counts from, or -1."""
+Pools = tuple[Floats, Floats, NDArray[np.int64], float]
+"""The offsets, half of each pool's plateau, the pool that each centre counts from or -1, and the
+span of the offsets."""
 
 _CLOSE = 0.25
 """Partial fractions lose digits if the squared distance of two poles is under this share of the
-product of their half widths. Such pairs, and pools with a plateau, are summed offset by offset."""
+product of their half widths. Such pairs are summed offset by offset. So are pools with a plateau,
+and those wider than the scan, which differ from the baseline only in the last digits."""
 # Each pool has these rows in the work array. Its d and e at every offset follow them.
 _CENTER, _HALF_WIDTH, _BY_WIDTH, _SUM_T, _SUM_T2, _LINE = 0, 1, 2, 3, 5, 7
 
@@ -69,7 +71,7 @@ def _distance(offsets: Floats, k: int, line: tuple[Lanes, Lanes, Lanes, bool]) -
 @borrowing
 def _draw_line(gram: Floats, rows: Floats, point: Floats, pool: int, pools: Pools) -> None:
     """Store the pool's d and e, and take its line from the residual."""
-    offsets, half_plateaus, anchors = pools
+    offsets, half_plateaus, anchors, _ = pools
     first, i = _first_row(pool, len(offsets)), 3 * pool
     amplitude, half_width, center = load(point, i), 0.5 * load(point, i + 1), load(point, i + 2)
     if anchors[pool] >= 0:
@@ -171,11 +173,12 @@ def _products_by_offset(rows: Floats, p: int, q: int, n_offsets: int) -> tuple[L
 @borrowing
 def _pair_sums(gram: Floats, rows: Floats, pool: int, other: int, size: int, pools: Pools) -> None:
     """Store the products of the pool's slopes with those of an earlier pool."""
-    offsets, half_plateaus, _ = pools
+    offsets, half_plateaus, _, span = pools
     p, q = _first_row(pool, len(offsets)), _first_row(other, len(offsets))
     a, b = load(rows, p + _HALF_WIDTH), load(rows, q + _HALF_WIDTH)
     apart = load(rows, p + _CENTER) - load(rows, q + _CENTER)
-    gap, least = apart * apart + (a - b) * (a - b), _CLOSE * a * b
+    gap = apart * apart + (a - b) * (a - b)
+    least = if_less(0.5 * span, larger(a, b), np.inf, _CLOSE * a * b)
     if half_plateaus[pool] > 0 or half_plateaus[other] > 0:
         least += np.inf
     dd, dg, df, gd, gg, gf, fd, fg, ff = _products_at_once(rows, p, q)
@@ -208,7 +211,7 @@ def _add_column(gram: Floats, size: int, to: int, column: int) -> None:
 @borrowing
 def fill_gram(gram: Floats, rows: Floats, point: Floats, spectra: Floats, pools: Pools) -> None:
     """Write the lower triangle of the Gram matrix at `point`, working in `rows`."""
-    offsets, _, anchors = pools
+    offsets, _, anchors, _ = pools
     n_offsets, n = len(offsets), len(point)
     size, baseline = n + 1, load(point, n - 1)
     for k in range(n_offsets):
