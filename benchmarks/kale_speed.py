@@ -1,12 +1,14 @@
-"""Every method beside one process of SciPy, and KALE's clustering beside the fits of a volume.
+"""Every method, and gradients, in multiples of the plain fit's time.
 
 Run `python -m benchmarks.kale_speed` from the repository's root, on an otherwise idle machine.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import fit_spectra
@@ -20,40 +22,62 @@ from cestlearn.simulation.subjects import simulate_subject
 from references import measured
 from references.scipy_fit import scipy_costs
 
+Jobs = dict[str, Callable[[], object]]
+PLAIN, GRADIENT = "voxelwise", "forward and backward"
+GOALS = {GRADIENT: 10, "kale": 1, "robust": 2.5}
 
-def against_scipy() -> None:
-    z, offsets = measured.human_spectra()
-    fit = partial(fit_spectra, z.astype("f4"), offsets, mask=measured.human_mask())
-    jobs = {method: partial(fit, method=method) for method in FIT_METHODS}
-    sample = z[::10]
+
+def gradient(z: Tensor, offsets_ppm: Tensor) -> Tensor:
+    z = z.detach().requires_grad_()
+    return torch.autograd.grad(fit_spectra(z, offsets_ppm)["amide_amplitude"].nansum(), z)[0].cpu()
+
+
+def jobs_on(z: Tensor, offsets_ppm: Tensor, mask: Tensor) -> Jobs:
+    fit = partial(fit_spectra, z, offsets_ppm, mask=mask)
+    # `cpu` waits for a GPU.
+    jobs: Jobs = {m: lambda m=m: fit(method=m).parameters.cpu() for m in FIT_METHODS}
+    return jobs | {GRADIENT: partial(gradient, z, offsets_ppm)}
+
+
+def print_ratios(seconds: dict[str, float]) -> None:
+    for name, taken in seconds.items():
+        goal = f" (goal: {GOALS[name]})" if name in GOALS else ""
+        print(f"  {name}: {taken:.3f} s, {taken / seconds[PLAIN]:.2f}x the plain fit{goal}")
+
+
+def measured_slice() -> None:
+    (z, offsets), mask = measured.human_spectra(), torch.tensor(measured.human_mask())
+    single, double, offsets_ppm = torch.tensor(z).float(), torch.tensor(z), torch.tensor(offsets)
+    jobs, sample = jobs_on(single, offsets_ppm, mask), z[::40]
+    jobs[f"{GRADIENT} in float64"] = partial(gradient, double, offsets_ppm)
     jobs["scipy"] = partial(scipy_costs, sample, offsets, PRESETS["five_pool_7t"])
-    seconds = median_seconds(jobs, turns=7)
-    scipy_rate = len(sample) / seconds.pop("scipy")
-    print(f"human_7t, {len(z)} voxels. SciPy, one process: {scipy_rate:.0f} voxels/s")
-    for method, taken in seconds.items():
-        print(f"  {method}: {taken:.3f} s, {len(z) / taken / scipy_rate:.0f}x SciPy")
+    seconds = median_seconds(jobs, turns=5)
+    speed_up = seconds.pop("scipy") / len(sample) * len(z) / seconds[PLAIN]
+    print(f"human_7t, {len(z):,} voxels. The plain fit is {speed_up:.0f}x one process of SciPy.")
+    print_ratios(seconds)
 
 
 def large_volume() -> None:
-    scan, truth = simulate_subject("a", np.random.default_rng(0), shape=(128, 160, 28), noise=0.005)
+    scan, truth = simulate_subject("a", np.random.default_rng(0), shape=(96, 120, 16), noise=0.005)
     level = normalise(scan.series[0])
     z = apply_shift(level.z, level.offsets_ppm, truth.b0_shift_ppm)
     devices = ["cpu", *["cuda"] * torch.cuda.is_available()]
     for on_device in (z.to(device) for device in devices):
+        jobs = jobs_on(on_device, level.offsets_ppm, scan.grid.mask)
         split = load_backend("auto", on_device.device).split_groups
-        fit = partial(fit_spectra, on_device, level.offsets_ppm, mask=scan.grid.mask)
-        # `cpu` waits for a GPU.
-        jobs = {m: lambda m=m, fit=fit: fit(method=m).parameters.cpu() for m in FIT_METHODS}
         jobs["clustering alone"] = partial(
-            build_hierarchy, on_device, 128 * 160, Clustering(), split
+            build_hierarchy, on_device, 96 * 120, Clustering(), split
         )
+        jobs["tenth"] = partial(gradient, on_device[::10], level.offsets_ppm)
+        seconds = median_seconds(jobs, turns=3)
+        growth = seconds[GRADIENT] / seconds.pop("tenth")
         print(f"A simulated volume of {len(z):,} voxels, on {on_device.device.type}")
-        for name, taken in median_seconds(jobs, turns=5).items():
-            print(f"  {name}: {taken:.2f} s")
+        print_ratios(seconds)
+        print(f"  {GRADIENT} takes {growth:.1f}x as long as on a tenth of the voxels (goal: 12)")
 
 
 if __name__ == "__main__":
     print(describe_machine("scipy"))
     if measured.FOLDER.is_dir():
-        against_scipy()
+        measured_slice()
     large_volume()
