@@ -22,7 +22,7 @@ class Split(StrEnum):
 SPLIT_NAMES = {
     Split.LEFT_OUT: "left out in turn",
     Split.BLOCKED: "blocked hold-out",
-    Split.TEST: "test",
+    Split.TEST: "test set",
     Split.TRAINED_ON: "trained on",
 }
 """What tables and figures call each split."""

@@ -21,7 +21,8 @@ def error_table(scores: Sequence[Score], against: str = "fit", measure: str = "e
     table, labels = score_table(scores, against=against), {}
     for split, description in SPLIT_NAMES.items():
         names = table["subject"][table["split"] == split].unique()
-        labels[split] = f"{names[0] if len(names) == 1 else len(names)} ({description})"
+        who = names[0] if len(names) == 1 else f"{len(names)} subjects"
+        labels[split] = f"{who} ({description})"
     return _by_model(table.assign(subjects=table["split"].map(labels)), ["subjects"], measure)
 
 

@@ -114,7 +114,7 @@ def write_experiment_report(
     if report.selects:
         sections.append(_retained(report))
     if scores:
-        text = "Errors against the fit. metrics.csv has every target."
+        text = "The errors are measured against the fit. metrics.csv has every target."
         sections.append(Section("Subjects and regions", text, region_table(scores), folded=True))
     sections += [*cohort_sections(report.qualities), _methods(report)]
     write_page(path, marked_title(report.title, report.simulated), report.cautions, sections)
@@ -161,12 +161,13 @@ def _errors(
         yield Section(
             f"Error against {reference}",
             "NRMSE is the root mean square error over the mask, divided by the reference's mean. "
-            "A shift in ppm has its RMSE. Each figure is a mean over subjects.",
+            "For a shift in ppm, the RMSE itself is given. Each value is a mean over subjects.",
             error_table(scores),
         )
         yield Section(
             "Variance explained",
-            "R² against the fit. At 0, a model does no better than each subject's mean. Noise in "
+            "R² is the share of the variance of the fit's map that a model explains. At 0, the "
+            "model does no better than a map that has the subject's mean in every voxel. Noise in "
             "the fit lowers it too.",
             error_table(scores, measure="r_squared"),
         )
@@ -198,7 +199,11 @@ def _subjects(
 
 def _training(history: Sequence[Mapping[str, float]]) -> Section:
     if "active_inputs" in history[0]:
-        text = "The final model's proximal steps, from weights of zero. A refit follows them."
+        text = (
+            "This is the training of the final model, which starts from weights of zero and "
+            "selects its inputs in small steps. The retained inputs are then fitted again without "
+            "a penalty."
+        )
         figure = plots.progress(history, "step", ("loss", "active_inputs"))
     else:
         kept = min(history, key=lambda row: row["validation_error"])["epoch"]

@@ -10,8 +10,8 @@ from cestlearn.report.tables import Table, format_share, status_table
 
 _MAX_DRAWN = 12
 _LEGEND = (
-    "Medians over the mask. Noise and residual are in Z: a residual far above the noise means that "
-    "the pools do not suit the spectra."
+    "The values are medians over the mask. The noise and the residual are fractions of M0. A "
+    "residual far above the noise means that the pools do not suit the spectra."
 )
 _DIP = (
     "The B0 map stands beside the shift of the water dip. The two should look alike, except where "
@@ -44,7 +44,10 @@ def scan_sections(quality: Quality) -> Iterator[Section]:
     yield Section("Quality", text, _quality_table([quality.row]), _figures(quality, frames=True))
     yield Section("Quality: voxels without values", table=status_table(quality.status))
     if quality.at_bound:
-        text = "There the bound set the value, and not the spectrum."
+        text = (
+            "In these voxels a parameter has reached its limit in the pool table, so the spectrum "
+            "does not determine its value. That is usual for the width and centre of a weak pool."
+        )
         yield Section("Quality: parameters at a bound", text, _bounds_table(quality))
 
 

@@ -24,7 +24,9 @@ from cestlearn.report.quality import table_section
 from cestlearn.report.sensitivity import LOWEST, lowest_sensitivities
 from cestlearn.report.tables import Table, format_share
 
-SHARED_BASELINE = "A linear baseline that several runs share stands once."
+SHARED_BASELINE = (
+    "If several runs have the same linear model with all inputs, it is listed only once."
+)
 _MAX_DRAWN = 60
 _ROW = ["split", "run", "model"]
 
@@ -58,7 +60,8 @@ def runs_table(runs: Sequence[ComparedRun]) -> Table:
     table = [[*header, "sensitivity", "coverage", "settings"]]
     for row in summarise_scores(scores, _ROW).reset_index().to_dict("records"):
         split, number, model = key = tuple(row[column] for column in _ROW)
-        cells = [runs[number].run, f"{row['n_subjects']} ({SPLIT_NAMES[split]})", model]
+        who = "1 subject" if row["n_subjects"] == 1 else f"{row['n_subjects']} subjects"
+        cells = [runs[number].run, f"{who} ({SPLIT_NAMES[split]})", model]
         cells += [str(row["n_inputs"]), format_number(row["error"], ".3f")]
         cells += [format_error(target, errors[key][target]) for target in targets]
         cells += [lowest[number].get((split, model), "n/a"), format_share(row["coverage"])]
@@ -83,10 +86,11 @@ def write_runs_report(
     sections = [
         Section(
             "Error against the fit",
-            "The error is standardised: the RMS over the listed targets, each in its standard "
-            "deviation in training. The targets have their NRMSE, or for a shift its RMSE. "
-            f"{LOWEST} Coverage is that of the 90% intervals. All are means over subjects. "
-            + SHARED_BASELINE,
+            "The error is standardised: each listed target's error is divided by its standard "
+            "deviation in the training data, and the table gives their root mean square. Each "
+            f"target's own column has its NRMSE, or for a shift its RMSE. {LOWEST} Coverage is "
+            "the share of voxels whose 90% interval contains the fit's value. All values are "
+            "means over subjects. " + SHARED_BASELINE,
             runs_table(runs),
             [embed(errors_by_subject(drawn.assign(model=labels)))] if len(drawn) else [],
         ),

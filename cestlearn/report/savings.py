@@ -14,10 +14,13 @@ def savings_sentence(card: ModelCard, inputs: Sequence[int]) -> str:
     time, full = card.scan_time(inputs), card.scan_time()
     if time is None or full is None:
         return text
-    text += f" With those for normalisation, the scan has {time.n_frames} of {full.n_frames} frames"
+    text += (
+        " Counting the frames that are needed to normalise it, the short scan has "
+        f"{time.n_frames} of the full scan's {full.n_frames} frames"
+    )
     ratio = f"ratio of scan time {time.speed_up(full):.2f}"
     if time.seconds is None or full.seconds is None:
-        return f"{text} ({ratio}, if all take equally long)."
+        return f"{text} ({ratio}, if all frames take equally long)."
     return f"{text} and takes {time.seconds:.0f} of {full.seconds:.0f} s ({ratio})."
 
 
@@ -26,10 +29,10 @@ def stability_sentence(card: ModelCard, folds: Sequence[Sequence[int]]) -> str:
     found = stability(card.protocol, folds)
     shared = f"{found.shared:.0%} of their selected inputs in common"
     if card.protocol.levels:
-        shared += f", or {found.shared_or_adjacent:.0%} if adjacent offsets count"
+        shared += f", or {found.shared_or_adjacent:.0%} if adjacent offsets count as the same"
     return (
         f"Inputs that all {len(folds)} folds retain: {found.n_in_all}. On average, two folds have "
-        f"{shared}; chance gives {found.by_chance:.0%}."
+        f"{shared}. Random selections would have {found.by_chance:.0%} in common."
     )
 
 
@@ -39,6 +42,6 @@ def sensitivity_sentences(sensitivity: Sensitivity | None) -> list[str]:
         return []
     shares = ", ".join(f"{pool} {share:.0%}" for pool, share in sensitivity.shares.items())
     return [
-        f"Of a change in one pool, the model's own map shows: {shares}. At most "
-        f"{max(sensitivity.leaks.values()):.0%} of the change leaks into another map."
+        f"If one pool changes, its predicted map shows this share of the change: {shares}. At "
+        f"most {max(sensitivity.leaks.values()):.0%} of the change leaks into another map."
     ]

@@ -20,7 +20,7 @@ from cestlearn.report.tables import Table, parameter_table
 
 _SHARED_SHAPES = (
     "This method shares widths and centres between voxels, so it can hide local changes in them. "
-    "Read them from the method voxelwise."
+    "To see those, fit with the method voxelwise."
 )
 
 
@@ -68,8 +68,9 @@ def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:
     if errors and fit.standard_errors:
         yield Section(
             "Standard errors",
-            "How well each voxel's own spectrum determines its amplitudes. They leave out errors "
-            "of the model and of M0, and any gain from sharing between voxels.",
+            "The standard errors say how well each voxel's own spectrum determines its "
+            "amplitudes. They leave out errors of the model and of M0, and any noise that a fit "
+            "method removes with the help of other voxels.",
             images=[embed(map_gallery(slicer, fit.standard_errors, errors, fit.pools))],
         )
     if fit.contrasts and fit.pools and fit.pools.parameters:
@@ -98,7 +99,7 @@ def write_index(
     """Write a study's page: its `sections`, then the subjects with a link to each one's report."""
     text = (
         "Each name leads to that scan's own report. The numbers are medians of the voxels in the "
-        "mask, which noise raises for a weak pool: quote the estimates above."
+        "mask. Noise raises the median of a weak pool, so quote the estimates above."
     )
     subjects = Section("Subjects", text, medians, links_to_subjects=True)
     write_page(

@@ -9,8 +9,9 @@ from cestlearn.report.page import Section, embed
 
 MEANING = (
     "A value ± 1.645 sd is a 90% interval for what the Lorentzian fit would give. A voxel whose "
-    "outlier score is above 1 (red to yellow) is flagged: 99% of held-out training voxels lie "
-    "closer to the training data. Intervals are wider there. A lesion need not be flagged."
+    "outlier score is above 1 (red to yellow) is flagged, because its spectrum is more unusual "
+    "than those of 99% of the held-out training voxels. Its interval is widened. A lesion is not "
+    "always flagged."
 )
 
 

@@ -15,7 +15,7 @@ from cestlearn.report.page import Section, embed
 from cestlearn.report.tables import Table, format_share
 
 MEANING = "Sensitivity is the share of a change in one pool that the pool's own map shows."
-LOWEST = f"{MEANING} The table has each model's lowest."
+LOWEST = f"{MEANING} The table gives each model's lowest sensitivity."
 
 
 def lowest_sensitivities(responses: Sequence[Response]) -> dict[tuple[Split, str], str]:
@@ -86,8 +86,9 @@ def _reference(contrasts: Sequence[KeptContrast]) -> str:
 
 def _kept(contrasts: Sequence[KeptContrast]) -> str:
     return (
-        "Contrast kept is the lesion's mean minus the healthy region's, as a share of the same in "
-        f"the {_reference(contrasts)}. It is n/a where the two regions differ by under 10%."
+        "Contrast kept is the lesion's mean minus the healthy region's, as a share of that "
+        f"difference in the {_reference(contrasts)}. It is n/a where the two regions differ by "
+        "under 10%."
     )
 
 

@@ -27,7 +27,8 @@ def trust_sections(
         return
     yield Section(
         "Coverage of the 90% intervals",
-        "The share of voxels whose interval holds the fit, as a mean over subjects.",
+        "Coverage is the share of voxels whose interval contains the fit's value. It should be "
+        "about 90%. The values are means over subjects.",
         error_table(scores, measure="coverage"),
     )
     images, text = [], f"The share of each mask that is flagged. {MEANING}"
@@ -46,9 +47,9 @@ def trust_sentences(scores: Sequence[Score], card: ModelCard) -> list[str]:
     table = score_table(scores, headline_names(card.target_names)).dropna(subset="coverage")
     means = finite_means(table[table["model"] == card.name], ["split"])
     return [
-        f"{card.name} ({label}): the 90% intervals hold {means['coverage'][split]:.0%} of the "
-        f"voxels, and {means['flagged'][split]:.1%} of the mask is flagged as outside the training "
-        "data."
+        f"{card.name} ({label}): the 90% intervals contain the fit's value in "
+        f"{means['coverage'][split]:.0%} of the voxels, and {means['flagged'][split]:.1%} of the "
+        "mask is flagged as outside the training data."
         for split, label in SPLIT_NAMES.items()
         if split in means.index
     ]

@@ -50,7 +50,7 @@ def test_curves_agree_with_a_training_run_and_are_drawn(cohort, trained, run):
     ]
     assert errors[0] == pytest.approx(errors[1], rel=1e-4) and errors[2] > 1.2 * errors[0]
     assert {
-        "Errors (test)",
+        "Errors (test set)",
         "Inputs at each size: rowLASSO",
         "rowLASSO in the test subject tumour_1",
     } <= figures("run/report.html").keys()

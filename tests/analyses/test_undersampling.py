@@ -44,7 +44,7 @@ def test_undersampled_fits_are_fits_of_the_kept_offsets(run):
         and f"{max(totals, key=totals.get)} " not in printed
     )
     assert "pattern 001 is left out" in printed  # It has no sample near the NOE pool.
-    assert {"Errors (test)", "Maps of b at R = 3"} <= figures("run/report.html").keys()
+    assert {"Errors (test set)", "Maps of b at R = 3"} <= figures("run/report.html").keys()
 
 
 def test_corrections_on_the_kept_offsets_alone_cost_the_fit_accuracy(run, without_figures):

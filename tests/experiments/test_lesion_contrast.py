@@ -126,7 +126,7 @@ def test_a_blind_map_is_left_out_at_every_door_and_the_named_budget_is_the_small
     assert "amide maps are left out" in run(
         "predict", "a", "--table", cohort / "subjects.csv", "--out=maps"
     )
-    assert "the model's own map shows: amide" in run("export", "a", "--onnx", "--out=lists")
+    assert "share of the change: amide" in run("export", "a", "--onnx", "--out=lists")
     for folder in (Path("a/maps/tumour_1/exchange"), Path("maps/tumour_1")):
         assert not any(folder.glob("amide*")) and (folder / "b0_shift_sd.nii.gz").exists()
     columns = read_rows(Path("lists/coefficients.csv"))[0]

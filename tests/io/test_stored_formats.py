@@ -157,7 +157,7 @@ def test_a_version_4_model_keeps_its_sensitivity_and_widens_in_disease(run):
     write_with_the_old_card("new.safetensors", values)
     found = load_model("new.safetensors").assess([0.3])
     np.testing.assert_allclose(list(map(float, found)), [0.95, 0.02, 0], atol=1e-6)
-    assert "own map shows: water 90%" in run("export", "new.safetensors", "--out=lists")
+    assert "share of the change: water 90%" in run("export", "new.safetensors", "--out=lists")
 
 
 def test_a_version_2_model_exports_its_schedule(run):

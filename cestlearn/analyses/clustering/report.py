@@ -18,14 +18,17 @@ def write_clustering_report(path: Path, page: Page, trials: Sequence[ClusteringT
     sections = [
         Section(
             "K",
-            "Means over subjects, for the groupwise Lorentzian difference. SSIM and PSNR compare "
-            "its water fit with the data inside the mask, at the offsets that it fits.",
+            "The values are means over subjects, for the Lorentzian difference of the clusters' "
+            "mean spectra. The structural similarity (SSIM) and the peak signal-to-noise ratio "
+            "(PSNR) compare the fitted water line with the data, inside the mask and at the "
+            "fitted offsets.",
             sweep_table(trials, "k"),
             [embed(measures_over_k(sweep_means(trials, "k")))],
         ),
         Section(
             "R_S and R_N",
-            "Larger values allow more clusters. The rule that is met first stops a cluster.",
+            "Larger values allow more clusters. A cluster is not split further once it meets the "
+            "rule of either R_S or R_N.",
             images=[embed(measures_over_ratios(sweep_means(trials, "ratios")))],
         ),
         Section("R_S and R_N as a table", table=sweep_table(trials, "ratios"), folded=True),

@@ -61,9 +61,10 @@ class ModelComparisonReport(HeldOutReport):
     def notes(self) -> list[str]:
         """The sentences that explain the summary table, and name the best model."""
         notes = [
-            f"The error is standardised: the RMS over {', '.join(map(short_name, self.names))}, "
-            "each in its standard deviation in training. It is against the fit, so copying the "
-            "fit's noise lowers it too.",
+            "The error is standardised: it is the root mean square of the errors of "
+            f"{', '.join(map(short_name, self.names))}, each divided by that map's standard "
+            "deviation in the training data. It is measured against the fit, so a model can also "
+            "lower it by copying the fit's noise.",
             *super().notes,
         ]
         own = [d for d in self.differences if (d.split, d.target) == (self.split, STANDARDISED)]
@@ -126,7 +127,8 @@ def _sections(report: ModelComparisonReport) -> Iterator[Section]:
     names, scores = drawn_names(report.card.target_names), report.scores
     yield Section(
         "Summary",
-        f"{' '.join(report.notes)} Coverage is that of the 90% intervals. Worse means by over 5%.",
+        f"{' '.join(report.notes)} Coverage is the share of voxels whose 90% interval contains "
+        "the fit's value. A model counts as worse only if its error is over 5% higher.",
         summary_table(report),
         [embed(errors_by_subject(score_table(scores, report.names)))],
     )
@@ -137,19 +139,21 @@ def _sections(report: ModelComparisonReport) -> Iterator[Section]:
         yield Section("Error against the simulated truth", table=error_table(scores, "truth"))
     yield Section(
         "Paired differences",
-        "Each model's standardised error minus the linear model's, over subjects. Folds share "
-        "training subjects, so p is too small. paired_tests.csv has each target.",
+        "Each model's standardised error minus the linear model's, over subjects. The folds share "
+        "training subjects, so the p values are too small. paired_tests.csv has each target.",
         _difference_table(report.differences),
     )
     if any(comparison.regions for comparison in report.comparisons):
-        text = "Standardised error / coverage / share flagged."
+        text = (
+            "Each cell gives the standardised error, the coverage and the share of flagged voxels."
+        )
         yield Section("Regions", text, _region_table(report))
     curves = robustness_curves([row for row in report.robustness if row.split == report.split])
     yield Section(
         "Robustness",
-        "Held-out voxels with more noise, with their spectra shifted up or down, or with one "
-        "frame too dark. That frame is the one that hurts each model most. The reference is "
-        "the fit of the undisturbed scan. Models with the same inputs flag the same voxels.",
+        "Held-out voxels are given more noise, or their spectra are shifted up or down, or one "
+        "frame is made too dark. That frame is the one that hurts each model most. The reference "
+        "is the fit of the undisturbed scan. Models with the same inputs flag the same voxels.",
         images=[embed(curves)],
     )
     yield from trust_sections(report.comparisons, scores, names)

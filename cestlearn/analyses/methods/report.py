@@ -21,13 +21,14 @@ from cestlearn.report.tables import Table
 from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 
 _EXPLANATION = (
-    "Means over subjects, on the voxels that every method could fit. COV is taken in the healthy "
-    "region, and CNR between it and the lesion. Smoothing improves both, so read them beside the "
-    "contrast, which is the lesion's mean minus the healthy region's."
+    "The values are means over subjects, from the voxels that every method could fit. COV is the "
+    "coefficient of variation in the healthy region: its SD divided by its mean. CNR is the "
+    "contrast-to-noise ratio between that region and the lesion. Smoothing improves both, so read "
+    "them beside the contrast, which is the lesion's mean minus the healthy region's."
 )
 _WITH_TRUTH = (
     "The truth is the fit of the noise-free spectra. The contrast kept is a share of the truth's, "
-    "and is left out where that is under 10%."
+    "and is left out where the true contrast is under 10% of the healthy mean."
 )
 _KALE_PAPERS_NOISE = 0.01
 
@@ -47,9 +48,9 @@ def write_methods_report(
         *(_noise_section(table, kind, examples) for kind in table["noise_kind"].unique()[1:]),
         Section(
             "All maps, with paired tests",
-            f"Without added noise. In brackets, the p value of a paired t-test over subjects "
-            f"against {trials[0].method}, uncorrected for multiple tests. Rows named ld are the "
-            "Lorentzian difference, with the time of its own fit.",
+            "These fits have no added noise. The brackets hold the p value of a paired t-test "
+            f"over subjects against {trials[0].method}, uncorrected for multiple tests. Rows "
+            "named ld are the Lorentzian difference, with the time of its own fit.",
             _full_table(clean, [test for test in tests if not test.added_noise]),
             folded=True,
         ),
@@ -93,8 +94,9 @@ def _noise_section(trials: pd.DataFrame, kind: str, examples: Examples) -> Secti
     curves = noise_curves(trials[trials["noise_kind"].isin(["none", kind])])
     return Section(
         f"Added {kind.capitalize()} noise",
-        f"Means over subjects, then the maps of {examples[kind, shown].subject} at {shown:g}. Only "
-        "pca and kale_groupwise change the Lorentzian difference, so the other ld curves coincide.",
+        "The curves are means over subjects. They are followed by the maps of "
+        f"{examples[kind, shown].subject} at {shown:g}. Only pca and kale_groupwise change the "
+        "Lorentzian difference, so the other ld curves coincide.",
         images=[embed(curves), embed(method_maps(examples[kind, shown]))],
     )
 

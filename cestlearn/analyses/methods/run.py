@@ -133,7 +133,10 @@ def _check_regions(regions: dict[str, list[str]], analysis: MethodComparison) ->
         if len(lacking) == len(regions):
             caution(f"No subject has the region '{name}'. Set analysis.{key} to one of: {labels}.")
         elif lacking:
-            caution(f"The measures that need '{name}' leave out {', '.join(lacking)}, without it.")
+            caution(
+                f"The measures that need '{name}' leave out {', '.join(lacking)}, where that "
+                "region is missing."
+            )
 
 
 def _is_better_example(scan: Scan, current: Example | None, analysis: MethodComparison) -> bool:

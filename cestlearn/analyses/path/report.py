@@ -41,13 +41,17 @@ def write_path_report(path: Path, page: Page, report: PathReport) -> None:
 def _sections(report: PathReport) -> Iterator[Section]:
     names = drawn_names(report.card.target_names)
     text = (
-        "Held-out NRMSE against the fit, as means over subjects. The standardised error is the RMS "
-        f"over {', '.join(report.driving)}, each in standard deviations of the training data. The "
-        "ratio of scan time counts the frames that normalise the scan, and no B1 maps."
+        "The table gives the NRMSE against the fit in held-out subjects, as means over them. The "
+        f"standardised error is the RMS over {', '.join(report.driving)}, each in standard "
+        "deviations of the training data. The ratio of scan time includes the frames that "
+        "normalise the scan, but not the B1 maps."
     )
     yield Section("Summary", " ".join([text, *report.notes]), summary_table(report))
     for split, by_method in by_split(report.curves).items():
-        text = "Each fold selects afresh. The dashed line is the linear model with all inputs."
+        text = (
+            "Each fold of the cross-validation makes its own selection. The dashed line is the "
+            "linear model with all inputs."
+        )
         figure = error_curves(by_method, [*names, STANDARDISED])
         yield Section(f"Errors ({SPLIT_NAMES[split]})", text, images=[embed(figure)])
     if report.responses:
@@ -59,12 +63,15 @@ def _sections(report: PathReport) -> Iterator[Section]:
     for position, (method, retained) in enumerate(report.retained.items()):
         yield Section(
             f"Inputs at each size: {STYLES[method][1]}",
-            "Selected on all training subjects. selections.csv lists them.",
+            "These inputs were selected on all training subjects. selections.csv lists them.",
             images=[embed(retained_chart(report.card.protocol, retained))],
             folded=position > 1,
         )
     yield from _examples(report, names)
-    text = "Errors against the fit. A lesion can vanish while the whole mask's error hardly moves."
+    text = (
+        "The errors are measured against the fit. A lesion can vanish while the whole mask's "
+        "error hardly moves."
+    )
     yield Section("Subjects and regions", text, region_table(report.scores), folded=True)
 
 

@@ -29,9 +29,10 @@ def write_undersampling_report(
     `lesions` are the sections on sensitivity and lesion contrast.
     """
     text = (
-        "NRMSE against the fit of all offsets, as means over subjects. A pattern repeats over the "
-        "ascending offsets, and 1 keeps one. The best has the lowest sum of these errors, on the "
-        "scored subjects themselves."
+        "The table gives the NRMSE against the fit of all offsets, as means over subjects. A "
+        "pattern such as 011 is repeated along the ascending offsets, where 1 keeps an offset and "
+        "0 drops it. The best pattern is the one with the lowest sum of these errors, in the "
+        "subjects that are scored."
     )
     sections = [Section("Summary", text, summary_table(accelerations))]
     subjects = accelerations[0].learned
