@@ -42,7 +42,7 @@ def write_figure(
     maps = _subjects_in(user_path(folder), subjects)
     if figure == "spectrum" and len(maps) > 1:
         raise InputError(
-            f"a spectrum with its fit is of one subject. Choose one with `subjects`, such as "
+            "this figure shows the spectrum of one subject. Choose one with `subjects`, such as "
             f"{maps[0].subject}."
         )
     if labels:

@@ -80,8 +80,8 @@ def region_spectra(
                 cell.setdefault(study.individual_of(entry), []).append(_line(spectrum, curve))
     if not lines:
         raise InputError(
-            "these regions have no spectra. A prediction corrects none, and a folder from an "
-            "earlier version has to be fitted again. New `labels` need a fit with "
+            "these regions have no spectra. A prediction makes no corrected spectra, and a folder "
+            "from an earlier version has to be fitted again. New `labels` need a fit with "
             "`save_spectra=True`."
         )
 

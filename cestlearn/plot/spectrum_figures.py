@@ -51,7 +51,9 @@ def spectrum(
     """
     scans, page = arguments.scans_of(maps, time_point), arguments.page_of(width_mm)
     if len(scans) > 1 and isinstance(maps, list | tuple) and len(maps) > 1:
-        raise InputError(f"a spectrum with its fit is of one subject, and these are {len(maps)}.")
+        raise InputError(
+            f"this figure shows the spectrum of one subject, but you gave {len(maps)}. Give one."
+        )
     if len(scans) > 1:
         raise InputError(
             f"these maps have {len(scans)} time points. Choose one with `time_point`, from 0 to "
@@ -135,7 +137,7 @@ def _of_region(scan: ScanMaps, region: str | int | None) -> tuple[str, RegionSpe
     name, *more = arguments.region_names([scan], WHOLE_MASK if region is None else region) or [""]
     if more or not name:
         raise InputError(
-            "a spectrum with its fit is of one region. `region_spectra` overlays several."
+            "this figure shows the spectrum of one region. `region_spectra` overlays several."
         )
     rows = (scan.region_voxels[name] & scan.parameters.usable).nonzero()[:, 0]
     if not len(rows):
