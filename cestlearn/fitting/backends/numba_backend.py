@@ -1,6 +1,8 @@
 """Run the Numba kernels on every core."""
 
+import math
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -20,6 +22,8 @@ from cestlearn.physics.signal_model import SignalModel
 Work = tuple[Floats, ...]
 
 _VOXELS_PER_TASK = 1024
+_FEWEST_PER_TASK = 128
+"""Fewer are done before a thread has started."""
 _FIXED_RANGE = 1e-30
 
 
@@ -95,19 +99,27 @@ def standard_errors(
     pools, errors = _pools(offsets_ppm, table, np.float64), np.empty_like(points)
     sizes = work_rows(len(prior), len(offsets_ppm), model_rows(len(table.pools), len(offsets_ppm)))
 
-    def run(first: int) -> None:
-        part, work = slice(first, first + 4 * _VOXELS_PER_TASK), _work(sizes, np.float64)
+    def run(part: slice) -> None:
+        work = _work(sizes, np.float64)
         find_errors(points[part], noise[part], prior, pools, work, errors[part])
 
-    run_tasks(run, range(0, len(points), 4 * _VOXELS_PER_TASK))
+    run_tasks(run, _parts(len(points), 4))
     return torch.from_numpy(errors)
+
+
+def _parts(n_voxels: int, scale: int = 1) -> list[slice]:
+    """Cut the voxels into equal tasks, as many for each thread. Quick work has a larger `scale`."""
+    n_threads = torch.get_num_threads()
+    n_rounds = max(math.ceil(n_voxels / (n_threads * scale * _VOXELS_PER_TASK)), 1)
+    n_tasks = max(min(n_rounds * n_threads, n_voxels // (scale * _FEWEST_PER_TASK)), 1)
+    return [slice(i * n_voxels // n_tasks, (i + 1) * n_voxels // n_tasks) for i in range(n_tasks)]
 
 
 def _work(sizes: tuple[int, ...], dtype: type) -> Work:
     """Return zeroed arrays of lanes with these numbers of rows."""
     # torch aligns memory to cache lines, which the kernel's wide loads gain from.
     rows = torch.zeros(sum(sizes), WIDTH, dtype=torch.float32).numpy().view(dtype)
-    return tuple(np.split(rows, np.cumsum(sizes[:-1])))
+    return tuple(rows[first:end] for first, end in pairwise(accumulate(sizes, initial=0)))
 
 
 def _pools(offsets_ppm: Tensor, table: PoolTable, dtype: type) -> Pools:
@@ -134,14 +146,11 @@ def _in_tasks(
         np.empty(len(z), np.bool_),
     )
 
-    def run(first: int) -> None:
-        part, (parameters, cost, iterations, converged) = (
-            slice(first, first + _VOXELS_PER_TASK),
-            results,
-        )
+    def run(part: slice) -> None:
+        parameters, cost, iterations, converged = results
         work = _work(work_rows(n_parameters, z.shape[1], n_model_rows), np.float32)
         fit_part(part, work, (parameters[part], cost[part], iterations[part], converged[part]))
 
-    run_tasks(run, range(0, len(z), _VOXELS_PER_TASK))
+    run_tasks(run, _parts(len(z)))
     parameters, cost, iterations, converged = map(torch.from_numpy, results)
     return solver.Solution(parameters.to(z), cost.to(z), iterations, converged)

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from cestlearn.core import devices
+from cestlearn.core.threads import one_thread, run_tasks
 from cestlearn.fitting import solver
 from cestlearn.fitting.backends import cuda_graphs
+from cestlearn.fitting.backends.torch_lorentzians import NormalEquations
 from cestlearn.fitting.jacobians import linearised
 from cestlearn.fitting.stages import Step
 from cestlearn.physics.lorentzian import spectrum_and_jacobian
@@ -21,7 +23,14 @@ SpectrumModel = Callable[..., tuple[Tensor, Tensor]]
 and their Jacobians (n_voxels, n_parameters, n_offsets). If the solver is given `known` values,
 those voxels' rows of them are a second argument."""
 
-_JACOBIANS_IN_CPU_CACHE = 1024
+_Model = SpectrumModel | NormalEquations
+
+_VOXELS_IN_CPU_CACHE = 1024
+_VOXELS_PER_THREAD = 8192
+_MOST_THREADS = 4
+"""More would only wait for the interpreter."""
+_FINAL_DAMPING = 1e-6
+"""About the least that float32 allows, so that float64 goes on where that has stopped."""
 _MOST_IN_GRAPH = 32768
 """With fewer voxels than this, a GPU would spend its time waiting for kernels to be launched."""
 _FEWEST_IN_GRAPH = 512
@@ -52,11 +61,19 @@ class _Batch(NamedTuple):
     def results(self) -> solver.Solution:
         return solver.Solution(self.point, self.cost, self.iterations, ~self.going)
 
+    def parts(self) -> list["_Batch"]:
+        """Return views of as many voxels as suit the device's cache."""
+        if not self.z.is_cpu or len(self.z) <= _VOXELS_IN_CPU_CACHE:
+            return [self]
+        split = (rows.split(_VOXELS_IN_CPU_CACHE) for rows in self)
+        return [_Batch(*part) for part in zip(*split, strict=True)]
+
 
 def batch_size(z: Tensor, table: SignalModel) -> int:
     """Return how many voxels to fit at once. Large batches share the slow last iterations."""
     n = len(table.parameters)
-    return devices.batch_size(z.device, 8192, z.itemsize * n * (3 * z.shape[1] + 6 * n))
+    on_cpu = _VOXELS_PER_THREAD * (_n_threads() if table.is_lorentzian else 1)
+    return devices.batch_size(z.device, on_cpu, z.itemsize * n * (3 * z.shape[1] + 6 * n))
 
 
 def solve(
@@ -65,9 +82,35 @@ def solve(
     """Fit the table's Lorentzians to finite spectra `z` (n_voxels, n_offsets)."""
     if limits is None:
         limits = z.new_tensor(table.limits).expand(len(z), -1, -1)
-    model = partial(spectrum_and_jacobian, offsets_ppm=offsets_ppm, table=table)
-    start, lower, upper = limits.unbind(1)
-    return least_squares(model, z, start, lower, upper, solver.MAX_ITERATIONS)
+    if not z.is_cpu:
+        model = partial(spectrum_and_jacobian, offsets_ppm=offsets_ppm, table=table)
+        start, lower, upper = limits.unbind(1)
+        return least_squares(model, z, start, lower, upper, solver.MAX_ITERATIONS)
+    if (n_parts := min(_n_threads(), len(z) // _VOXELS_IN_CPU_CACHE)) <= 1:
+        return _solve_on_cpu(z, limits, offsets_ppm, table)
+    # The operations are too small to share, and torch factorises a batch on one core anyway.
+    parts = list(zip(z.tensor_split(n_parts), limits.tensor_split(n_parts), strict=True))
+    with one_thread():
+        found = run_tasks(lambda part: _solve_on_cpu(*part, offsets_ppm, table), parts, n_parts)
+    return solver.Solution.joined(found)
+
+
+def _solve_on_cpu(
+    z: Tensor, limits: Tensor, offsets_ppm: Tensor, table: PoolTable
+) -> solver.Solution:
+    """Approach the minimum in float32, which is quicker, and finish in the precision of `z`."""
+    fit = partial(least_squares, max_iterations=solver.MAX_ITERATIONS)
+    near = fit(NormalEquations(offsets_ppm.float(), table), z.float(), *limits.float().unbind(1))
+    if z.dtype == torch.float32:
+        return near
+    _, lower, upper = limits.unbind(1)
+    model, start = NormalEquations(offsets_ppm.to(z), table), near.parameters.to(z)
+    found = fit(model, z, start.clamp(lower, upper), lower, upper, damping=_FINAL_DAMPING)
+    return found._replace(iterations=near.iterations + found.iterations)
+
+
+def _n_threads() -> int:
+    return min(torch.get_num_threads(), _MOST_THREADS)
 
 
 def solve_step(
@@ -94,7 +137,7 @@ def solve_step(
 
 @torch.no_grad()
 def least_squares(
-    model: SpectrumModel,
+    model: _Model,
     z: Tensor,
     start: Tensor,
     lower: Tensor,
@@ -103,6 +146,7 @@ def least_squares(
     known: Tensor | None = None,
     in_graph: bool = True,
     tolerance: float = solver.TOLERANCE,
+    damping: float = solver.INITIAL_DAMPING,
 ) -> solver.Solution:
     """Fit `model` to finite spectra `z` (n_voxels, n_offsets), in their dtype and on their device.
 
@@ -121,7 +165,7 @@ def least_squares(
         hessian,
         gradient,
         cost,
-        damping=torch.full_like(cost, solver.INITIAL_DAMPING),
+        damping=torch.full_like(cost, damping),
         growth=torch.full_like(cost, 2.0),
         iterations=torch.zeros_like(cost, dtype=torch.int32),
         going=torch.ones_like(cost, dtype=torch.bool),
@@ -134,7 +178,8 @@ def least_squares(
         if recordable and warm:
             left -= _iterate_in_graph(model, batch, left, tolerance)
         else:
-            _iterate(model, batch, tolerance)
+            for part in batch.parts():
+                _iterate(model, part, tolerance)
             left -= 1
             warm = recordable  # CUDA's libraries cannot set themselves up during a recording.
         for everywhere, values in zip(solution, batch.results, strict=True):
@@ -145,7 +190,7 @@ def least_squares(
     return solution
 
 
-def _iterate_in_graph(model: SpectrumModel, batch: _Batch, most: int, tolerance: float) -> int:
+def _iterate_in_graph(model: _Model, batch: _Batch, most: int, tolerance: float) -> int:
     """Iterate until a smaller graph is worth recording, and return the number of iterations."""
     replay = cuda_graphs.record(partial(_iterate, model, batch, tolerance), batch.z.device)
     enough = len(batch.z) // _SHRINK if len(batch.z) > _FEWEST_IN_GRAPH else 0
@@ -156,7 +201,7 @@ def _iterate_in_graph(model: SpectrumModel, batch: _Batch, most: int, tolerance:
     return count
 
 
-def _iterate(model: SpectrumModel, batch: _Batch, tolerance: float) -> None:
+def _iterate(model: _Model, batch: _Batch, tolerance: float) -> None:
     """Try one step for each voxel. Those that are done keep their results."""
     _, z, _, _, point, hessian, gradient, cost, damping, growth, iterations, going, known = batch
     epsilon = torch.finfo(z.dtype).eps
@@ -183,12 +228,14 @@ def _iterate(model: SpectrumModel, batch: _Batch, tolerance: float) -> None:
 
 
 def _linearise(
-    model: SpectrumModel, point: Tensor, z: Tensor, known: Tensor
+    model: _Model, point: Tensor, z: Tensor, known: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return J'J, J'r and r'r at `point`."""
+    if isinstance(model, NormalEquations):
+        return model(point, z)
     hessian = point.new_empty(*point.shape, point.shape[1])
     gradient, cost = point.new_empty(point.shape), point.new_empty(len(point))
-    size = _JACOBIANS_IN_CPU_CACHE if z.is_cpu else max(len(z), 1)
+    size = _VOXELS_IN_CPU_CACHE if z.is_cpu else max(len(z), 1)
     for first in range(0, len(z), size):
         part = slice(first, first + size)
         spectrum, jacobian = (
