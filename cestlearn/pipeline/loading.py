@@ -19,6 +19,7 @@ from cestlearn.io.space import Space
 from cestlearn.pipeline.alignment import align
 from cestlearn.pipeline.levels import read_levels, with_m0_listed
 from cestlearn.pipeline.orientation import check_orientation
+from cestlearn.pipeline.screening import without_bad_repeats
 from cestlearn.pipeline.user_files import UserFile, read_user_files
 from cestlearn.preprocessing.masking import mask_from_signal
 from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
@@ -58,6 +59,9 @@ def read_scan(
             grid = Grid(make_mask(whole[0][0], first.offsets_ppm), space.placement)
     else:
         grid = Grid(maps.read_mask(files.mask, space), space.placement)
+    if reading.frame_check:
+        mended = [without_bad_repeats(level, grid, steps) for level in levels]
+        whole = [w if a is b else b.averaged for a, b, w in zip(levels, mended, whole, strict=True)]
     b0_maps = {level.files.b0_map for level in levels}
     how = (reading, first.header.frequency_mhz)
     shifts = {source: maps.read_b0_map(source, space, grid, *how) for source in b0_maps}

@@ -5,7 +5,9 @@ from typing import TypeVar
 
 from cestlearn.core.cautions import caution
 from cestlearn.core.errors import about
-from cestlearn.core.scan import Scan
+from cestlearn.core.scan import Grid, Scan, Series
+from cestlearn.pipeline.levels import SeriesImages
+from cestlearn.preprocessing.bad_repeats import bad_in_repeats
 from cestlearn.preprocessing.filling import fill_frames
 from cestlearn.preprocessing.screening import screen_frames
 from cestlearn.settings.scans import Reading
@@ -44,3 +46,23 @@ def screen_scan(scan: AnyScan, reading: Reading, fill: bool = False) -> AnyScan:
             caution(f"{steps[-1]}. To keep it, use `frame_check=False`.")
     provenance = replace(scan.provenance, steps=[*scan.provenance.steps, *steps])
     return replace(scan, series=tuple(screened), provenance=provenance)
+
+
+def without_bad_repeats(level: SeriesImages, grid: Grid, steps: list[str]) -> SeriesImages:
+    """Replace each frame that is bad in one repeat by the mean of the others, and add the steps."""
+    stack, n_frames = level.stack, len(level.stack.offsets_ppm)
+    if stack.n_repeats == 1:
+        return level
+    offsets_ppm = stack.offsets_ppm.repeat(stack.n_repeats)
+    bad = bad_in_repeats(Series(stack.source, grid.rows_of(stack.images), offsets_ppm), n_frames)
+    if not bad:
+        return level
+    repeats = stack.images.unflatten(3, (-1, n_frames)).clone()
+    for repeat, frame in bad:
+        sound = [other for other in range(stack.n_repeats) if (other, frame) not in bad]
+        repeats[..., repeat, frame] = repeats[..., sound, frame].mean(dim=3)
+        steps.append(
+            f"Frame {frame + 1} ({float(offsets_ppm[frame]):.4g} ppm) of repeat "
+            f"{level.numbers[repeat] + 1} stands out from the other repeats, and is left out"
+        )
+    return replace(level, stack=replace(stack, images=repeats.flatten(3)))

@@ -29,6 +29,10 @@ _CORE_WEIGHT = 0.1
 _NOE, _MT_LOSS = 0.018, 0.035
 _ONE_SIDED_MT_LOSS, _STRONG_MT_LOSS = 0.1, 0.25
 """The loss of Z near 5 ppm that marks tissue where NOE is not sampled, or is not seen."""
+_USUAL_LINE, _LARGEST_LINE = 0.065, 0.17
+"""The depths of lines in tissue."""
+_TISSUE_LINE_FACTOR = 2.4
+"""Exchange makes a line in tissue this much wider than the narrowest."""
 _SPARSE_PPM = 0.6
 """A frame with no neighbour nearer than this may be the only sample of a line."""
 _SOLUTES_PPM, _AGENTS_PPM = 6.0, 12.0
@@ -66,7 +70,7 @@ class _MeanSpectrum:
         # The smooth spectrum follows part of the noise, of which few voxels leave much.
         self.least_jitter = jitter_of(offsets_ppm, z) if len(spectra) < 10 else 0.0
         self.offsets, self.z, self.dip = offsets_ppm, z, dip_of(offsets_ppm, z)
-        self.is_tissue, has_noe = _tissue_signs(offsets_ppm, z, self.dip)
+        self.is_tissue, has_noe = tissue_signs(offsets_ppm, z, self.dip)
         core = _CORE_PPM["tissue" if self.is_tissue else "liquid"]
         self.in_core = np.abs(offsets_ppm - self.dip) < core
         self.weights = np.where(self.in_core, _CORE_WEIGHT, 1.0)
@@ -74,7 +78,8 @@ class _MeanSpectrum:
         lines_reach = _SOLUTES_PPM if has_noe else _AGENTS_PPM
         is_alone = (distances > _SPARSE_PPM) & (np.abs(offsets_ppm) <= lines_reach)
         # A bright frame at 0 ppm may be M0, which normalisation asks about.
-        self.can_judge = ~is_alone & (~self.in_core | (self.is_tissue & (offsets_ppm != 0)))
+        self.can_judge = ~self.in_core | (self.is_tissue & (offsets_ppm != 0))
+        self.is_alone, self.has_noe = is_alone, has_noe
         drift = np.linspace(0, 1, len(z))
         self.shapes = np.column_stack(
             [smooth_shapes(offsets_ppm, self.dip, self.is_tissue), -drift, drift - 1]
@@ -105,13 +110,15 @@ class _MeanSpectrum:
             errors = self.z[block] - expected
             if (errors * np.sign(errors[0])).min() < max(_MIN_ERROR, 5 * jitter):
                 continue
-            if not self.can_judge[block].all() or self._is_symmetric(block, misfit):
+            if not self._can_judge(block, errors) or self._is_symmetric(block, misfit):
                 return {}
-            if self._may_be_lines(known, block, errors[0] < 0, left, 0.03 * size + 3 * jitter):
+            if self._may_be_lines(known, block, float(errors[0]), left, 0.03 * size + 3 * jitter):
                 return {}
-            rivals = (other for other, b in blocks if len(b) == len(block) and b[0] not in block)
-            if len(block) == 1 and any(_norm_between(o, left) < size / 5 for o in rivals):
-                return {}  # It is not clear which frame is the bad one.
+            rivals = [b[0] for o, b in blocks if len(b) == 1 and _norm_between(o, left) < size / 5]
+            if len(block) == 1 and len(rivals) > 1:  # It is not clear which frame is the bad one.
+                if not self.has_noe or self.is_alone[rivals].any():
+                    return {}
+                return dict.fromkeys(rivals, "or its neighbour is off the spectrum")
             return {
                 frame: f"is {abs(share):.0%} too {'dark' if share < 0 else 'bright'}"
                 for frame, share in zip(block, errors / expected.clip(0.01), strict=True)
@@ -126,6 +133,16 @@ class _MeanSpectrum:
         for start, end in sorted(spans):
             if start >= 0 and end <= len(order):
                 yield order[start:end].tolist()
+
+    def _can_judge(self, block: list[int], errors: Values) -> bool:
+        """Say whether the frames' `errors` are more than ringing or a line that only they see."""
+        if not self.is_alone[block].any():
+            return bool(self.can_judge[block].all())
+        offset = self.offsets[block[0]]
+        outer = self.z[(self.offsets * np.sign(offset) > abs(offset)) & ~self.in_core]
+        outshines = len(block) == 1 and self.z[block[0]] > outer.max(initial=0) + _MIN_ERROR
+        is_gross = (outshines and len(outer) > 1) or np.abs(errors).min() > _LARGEST_LINE
+        return bool(self.has_noe and is_gross and self.can_judge[block].all())
 
     def _is_symmetric(self, block: list[int], misfit: Values) -> bool:
         """Say whether the other side has the same misfit, which makes it part of MT's line."""
@@ -143,10 +160,10 @@ class _MeanSpectrum:
         return weights * (self.z - nearest_sum(shapes, self.z, _TOP, weights))
 
     def _may_be_lines(
-        self, known: list[int], block: list[int], is_dark: bool, left: Values, margin: float
+        self, known: list[int], block: list[int], error: float, left: Values, margin: float
     ) -> bool:
         """Say whether sharp lines explain the frames `block`, whose removal has `left` a misfit."""
-        middle = self.offsets[block].mean()
+        middle, is_dark = self.offsets[block].mean(), error < 0
         widths = np.geomspace(self.narrowest, max(2, abs(middle) / 3), 8)
         # Dark frames lie on a line, and bright ones between two.
         others = np.delete(self.offsets, block) - middle
@@ -161,11 +178,31 @@ class _MeanSpectrum:
         with_lines = misfit(known)
         if not self.is_tissue:
             return _norm_between(with_lines, left) < margin
+        # The deeper it is and the further apart the samples, the less likely is a line on just one.
+        could_be = is_dark and min(gaps) < (
+            _SPARSE_PPM if -error < _USUAL_LINE else _SPARSE_PPM / 2
+        )
+        if could_be and self._is_one_line(known, middle, min(gaps), left, margin):
+            return True
         cost = _norm_between(with_lines, misfit([*known, *block]))
         return _norm_between(left, with_lines) > 1.5 * margin and cost < margin
 
+    def _is_one_line(
+        self, known: list[int], near_ppm: float, gap_ppm: float, left: Values, margin: float
+    ) -> bool:
+        """Say whether a single line, with no broader one under it, fits as well as the fault."""
+        plain = smooth_shapes(self.offsets, self.dip, tissue=True, without_ppm=near_ppm)
+        centres = near_ppm + gap_ppm * np.linspace(-0.4, 0.4, 9)
+        least = max(self.narrowest * _TISSUE_LINE_FACTOR, 0.9 * gap_ppm)
+        for width in least * np.geomspace(1, 2.5, 6):
+            line = lines(self.offsets, centres, np.array([width]))
+            shapes = np.column_stack([plain, self.shapes[:, -2:], line])
+            if _norm_between(self._misfit(known, shapes), left) < margin / 2:
+                return True
+        return False
 
-def _tissue_signs(offsets_ppm: Values, z: Values, dip_ppm: float) -> tuple[bool, bool]:
+
+def tissue_signs(offsets_ppm: Values, z: Values, dip_ppm: float) -> tuple[bool, bool]:
     """Say whether a mean spectrum has the MT of tissue, and whether it shows NOE too."""
     flanks = z[(np.abs(offsets_ppm) >= 3.9) & (np.abs(offsets_ppm) <= 6.5)]
     loss = 1 - float(np.median(flanks)) if len(flanks) else 0

@@ -7,14 +7,16 @@ water are nearly alike on both sides, unless the signal drifted between them.
 import numpy as np
 
 from cestlearn.core.errors import InputError
-from cestlearn.preprocessing.mean_signal import Frames, Values
+from cestlearn.preprocessing.mean_signal import Frames, Values, z_at
 
 _IN_A_ROW = 0.05
 """The first of several M0 frames is often 4% bright, and normalisation does not use it."""
 _APART, _APART_PER_JITTER = 0.025, 5.0
 _ASYMMETRY = ((8, 0.04), (15, 0.025), (40, 0.012), (80, 0.008))
 """From each offset on, the largest difference that MT makes between the two sides."""
-_MAX_DRIFT = 0.25
+_USUAL_DRIFT, _MAX_DRIFT = 0.04, 0.25
+_ASYMMETRY_PER_LOSS = (-0.1, 0.42)
+"""By how much of its loss of Z the negative side is the darker one, beyond 4.5 ppm."""
 _NO_SATURATION_PPM = 80.0
 MAX_Z = 1.05
 """A mean Z above it shows that M0 is too dark."""
@@ -43,7 +45,11 @@ def _worst(
     runs = np.split(m0, np.flatnonzero(np.diff(m0) > 1) + 1)
     for run in runs:
         usual = np.quantile(signal[run], 0.5, method="lower")
-        if np.abs(signal[run] - usual).max() > max(_IN_A_ROW, limit) * usual:
+        errors = np.abs(signal[run] - usual)
+        # It is harmless if only the first is somewhat bright, unless the others are too dark.
+        is_dark = brightest(signal[saturated]) > usual * (1 + limit / 2)
+        excused = errors.argmax() == 0 and signal[run[0]] > usual and not is_dark
+        if errors.max() > (max(_IN_A_ROW, limit) if excused else limit) * usual:
             voters = run if len(run) > 2 else m0
             if len(voters) == 2:
                 return _one_of_two(offsets_ppm, signal, run, saturated)
@@ -69,7 +75,7 @@ def _worst(
                 return int(frames[end])
             continue
         if drifts is None:
-            drifts = step <= _MAX_DRIFT and not _too_dark(signal, pair, saturated)
+            drifts = _drift_is_plausible(offsets_ppm, signal, pair, saturated, step)
         if not drifts:
             return _one_of_two(offsets_ppm, signal, pair, saturated)
     return None
@@ -98,9 +104,27 @@ def brightest(signal: Values) -> float:
     return float(np.sort(signal)[-2 if len(signal) > 4 else -1])
 
 
-def _too_dark(signal: Values, pair: Frames, saturated: Frames) -> bool:
-    """Say whether saturated frames would be brighter than M0, if M0 drifted along `pair`."""
-    return brightest(signal[saturated] / np.interp(saturated, pair, signal[pair])) > 1 + _APART
+def _drift_is_plausible(
+    offsets_ppm: Values, signal: Values, pair: Frames, saturated: Frames, step: float
+) -> bool:
+    """Say whether a `step` between two M0 frames can pass for a drift, in a list near water.
+
+    A small one can. A larger one must leave the ends of the spectrum as asymmetric as MT makes
+    them, where a steady M0 would not.
+    """
+    offsets, drifting = offsets_ppm[saturated], np.interp(saturated, pair, signal[pair])
+    if step > _MAX_DRIFT or brightest(signal[saturated] / drifting) > 1 + _APART:
+        return False
+    if step <= _USUAL_DRIFT:
+        return True
+    reach = min(-offsets.min(), offsets.max())
+
+    def is_usual(m0: Values | float) -> bool:
+        upfield, downfield = z_at(offsets, signal[saturated] / m0, np.array([-reach, reach]))
+        low, high = (share * max(1 - upfield, 0) for share in _ASYMMETRY_PER_LOSS)
+        return bool(low - 0.005 < downfield - upfield < high + 0.005)
+
+    return reach >= 4.5 and is_usual(drifting) and not any(map(is_usual, signal[pair]))
 
 
 def _one_of_two(offsets_ppm: Values, signal: Values, pair: Frames, saturated: Frames) -> int:
@@ -109,8 +133,9 @@ def _one_of_two(offsets_ppm: Values, signal: Values, pair: Frames, saturated: Fr
     top, gap = brightest(signal[saturated]), signal[bright] - signal[dark]
     if top > signal[dark] + gap / 5:  # Saturation never brightens a frame.
         return int(dark)
-    if bright == 0 or np.abs(offsets_ppm[saturated]).max() >= _NO_SATURATION_PPM:
-        return int(bright)  # A scan's first frame starts from rest, and not from a steady state.
+    # A scan's first frame starts from rest, and its second from the steady state.
+    if (bright, dark) == (0, 1) or np.abs(offsets_ppm[saturated]).max() >= _NO_SATURATION_PPM:
+        return int(bright)
     raise InputError(
         f"the M0 frames {pair[0] + 1} and {pair[1] + 1} differ by {gap / signal[bright]:.0%}, "
         "which drift does not explain, and the other frames do not show which is right. Leave the "

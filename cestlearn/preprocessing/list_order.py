@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cestlearn.core.errors import InputError
+from cestlearn.preprocessing.bad_frames import tissue_signs
 from cestlearn.preprocessing.mean_signal import Values, dip_of, downfield_excess, jitter_of, z_at
 from cestlearn.preprocessing.smooth_spectrum import nearest_sum, smooth_shapes
 
 _MIN_OFFSETS = 12
-_MIN_MISFIT, _MISFIT_RATIO = 0.004, 3.0
+_MIN_MISFIT, _MISFIT_RATIO = 0.0025, 3.0
 _MAX_JITTER = 0.06
 _ANYWAY = "If the list is right, use `order_check=False`."
 _NOE_PPM = (3.0, 3.5, 4.0, 4.7)
@@ -40,11 +41,14 @@ def check_in_step(
         for order, fault in _other_orders(offsets_ppm, is_m0)
         if abs(dip_of(order, z)) < nearer and not np.allclose(order[~is_m0], -offsets_ppm[~is_m0])
     ]
-    if rivals and (given := _misfit(offsets_ppm, z)) > _MIN_MISFIT:
-        misfits = np.array([_misfit(order, z) for order, _ in rivals])
+    tissue = tissue_signs(offsets_ppm, z, dip_of(offsets_ppm, z))[1]
+    if rivals and (given := _misfit(offsets_ppm, z, tissue)) > _MIN_MISFIT:
+        misfits = np.array([_misfit(order, z, tissue) for order, _ in rivals])
         # Of orders that fit alike, the first is the likelier mistake.
         best = int(np.argmax(misfits < 2 * misfits.min()))
-        without_odd = _misfit(np.delete(offsets_ppm, odd), np.delete(z, odd)) if odd else given
+        without_odd = (
+            _misfit(np.delete(offsets_ppm, odd), np.delete(z, odd), tissue) if odd else given
+        )
         if given > _MISFIT_RATIO * misfits[best] and without_odd > 2 * misfits[best]:
             raise InputError(
                 f"the offset list {rivals[best][1]}. Check that it has the order of the frames, "
@@ -80,9 +84,9 @@ def _other_orders(offsets_ppm: Values, is_m0: NDArray[np.bool_]) -> Iterator[tup
             yield order, fault
 
 
-def _misfit(offsets_ppm: Values, z: Values) -> float:
+def _misfit(offsets_ppm: Values, z: Values, tissue: bool) -> float:
     """Return the RMS residual from the nearest smooth spectrum."""
-    shapes = smooth_shapes(offsets_ppm, dip_of(offsets_ppm, z))
+    shapes = smooth_shapes(offsets_ppm, dip_of(offsets_ppm, z), tissue)
     return float(np.std(z - nearest_sum(shapes, z, top=1.5)))
 
 
@@ -103,7 +107,8 @@ def check_sign(offsets_ppm: Values, z: Values) -> None:
         z_near > 0.6 * z_flank
         and z_flank < 1 - _MIN_MT
         and noe.min() > max(_MIN_NOE, noise, 0.55 * peak)
-        and inner < min(0.8 * peak, peak - _MIN_NOE)
+        and inner < (peak - _MIN_NOE if shoulder > 0.95 * peak else 0.85 * peak)
+        and noe[0] > 0.69 * noe[-1]  # A drift rises in proportion to the offset.
         and not (
             shoulder < 0.35 * peak
             or near_mt < 0.1 * peak

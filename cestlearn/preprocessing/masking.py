@@ -35,7 +35,13 @@ def _brightness_and_smoothness(images: Tensor, offsets_ppm: Tensor) -> tuple[Ten
     brightness = signal.median(dim=-1).values
     smooth = brightness > 0
     if len(offsets_ppm) >= _MIN_FRAMES_FOR_ROUGHNESS:
-        smooth &= signal.diff(dim=-1).abs().median(dim=-1).values < _MAX_ROUGHNESS * brightness
+        steps = signal.diff(dim=-1)
+        smooth &= steps.abs().median(dim=-1).values < _MAX_ROUGHNESS * brightness
+        # A broad dip has large steps too, but they hardly change from one offset to the next.
+        mean = signal.mean(dim=(0, 1, 2))
+        if mean.diff().abs().median() > _MAX_ROUGHNESS / 3 * mean.median():
+            bends = steps.diff(dim=-1).abs().median(dim=-1).values
+            smooth = (brightness > 0) & (bends < _MAX_ROUGHNESS * brightness)
     return brightness, smooth
 
 

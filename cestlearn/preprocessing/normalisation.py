@@ -62,7 +62,7 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     shows_top = short_scan is None or short_scan.typical_top >= _BRIGHT_Z
     if shows_top and reference is None and method == "auto":
         _check_looks_normalised(measured, offsets_ppm)
-    _check_scale(measured, offsets_ppm, short_scan)
+    _check_scale(measured, offsets_ppm, short_scan, series.m0 is None and reference is not None)
     check_water_dip(measured, offsets_ppm, series.b0_map_ppm)
     if shows_top:
         _check_no_m0_at_water(_some(frames, status == Status.OK), series.offsets_ppm, unused)
@@ -214,9 +214,12 @@ def _check_no_m0_at_water(frames: Tensor, offsets_ppm: Tensor, is_m0: Tensor) ->
         )
 
 
-def _check_scale(z: Tensor, offsets_ppm: Tensor, short_scan: ShortScanFrames | None) -> None:
+def _check_scale(
+    z: Tensor, offsets_ppm: Tensor, short_scan: ShortScanFrames | None, m0_in_series: bool
+) -> None:
     typical = float(z.amax(dim=1).median())
-    usual, least = 1.0, _TYPICAL_TOP[0]
+    # M0 frames share the scale of their series, so only strong saturation makes Z low there.
+    usual, least = 1.0, _TYPICAL_TOP[0] / (6 if m0_in_series else 1)
     if offsets_ppm.abs().max() >= 90:
         least = 0.7
     elif short_scan is not None:

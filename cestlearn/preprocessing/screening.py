@@ -55,7 +55,7 @@ def screen_frames(
             found |= bad_m0_frames(offsets, mean, m0, saturated, jitter)
         m0 = np.setdiff1d(m0, list(found))
         reference = np.interp(np.arange(len(mean)), m0, mean[m0])
-    if not 0.3 < (top := brightest((mean / reference)[saturated])) < 1.3:
+    if not 0.05 < (top := brightest((mean / reference)[saturated])) < 1.3:
         return {number + 1: fault for number, fault in found.items() if frame_check}
     z = signal / reference
     if frame_check and method == "auto" and (len(m0) or series.m0 is not None):

@@ -23,14 +23,18 @@ def lines(offsets_ppm: Values, centres: Values, widths: Values, gaussian: bool =
     return -shapes.reshape(len(offsets_ppm), -1)
 
 
-def smooth_shapes(offsets_ppm: Values, dip_ppm: float, tissue: bool = False) -> Values:
+def smooth_shapes(
+    offsets_ppm: Values, dip_ppm: float, tissue: bool = False, without_ppm: float = np.inf
+) -> Values:
     """Return the shapes (n_offsets, n_shapes) that a spectrum with this water dip is a sum of.
 
-    In `tissue`, narrow lines lie only at the offsets of known solutes.
+    In `tissue`, narrow lines lie only at the offsets of known solutes. None lies near
+    `without_ppm`.
     """
     offsets, near = offsets_ppm - dip_ppm, np.linspace(-0.4, 0.4, 9)
     solutes = np.r_[np.linspace(-6, -1, 21), np.linspace(1, 6, 21)]
     narrow = np.array(_TISSUE_LINES_PPM) if tissue else solutes
+    narrow = narrow[np.abs(narrow + dip_ppm - without_ppm) > 0.5]
     return np.column_stack(
         [
             -np.ones_like(offsets),

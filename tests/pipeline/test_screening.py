@@ -98,7 +98,9 @@ def test_b1_levels_may_lose_different_frames():
     assert amplitudes(maps) == pytest.approx([0.05, 0.1, 0.1], abs=0.002)
 
 
-@pytest.mark.parametrize("offsets", [np.r_[FRAMES, -300], np.r_[-300, NARROW, -300]])
+@pytest.mark.parametrize(
+    "offsets", [np.r_[FRAMES, -300], np.r_[-300, np.arange(-6, 6.1, 0.25), -300]]
+)
 @pytest.mark.parametrize("drift", [-0.08, 0.08])
 def test_a_real_drift_keeps_both_m0_frames(offsets, drift):
     frames = images(offsets, gain=1 + np.linspace(0, drift, len(offsets)))
@@ -109,6 +111,33 @@ def test_m0_frames_that_nothing_decides_between_are_refused():
     offsets = np.r_[NARROW, 300, 300]
     with pytest.raises(InputError, match="M0 frames 42 and 43 differ by 9%"):
         fit(images(offsets, gain=gains(43, frame_43=1.1)), offsets)
+
+
+@pytest.mark.parametrize("change", [{"frame_1": 0.92}, {"frame_43": 0.92}, {"frame_1": 1.16}])
+def test_a_bad_m0_of_a_narrow_list_does_not_pass_for_a_drift(change):
+    offsets = np.r_[-300, NARROW, -300]
+    with pytest.raises(InputError, match="M0 frames 1 and 43 differ"):
+        screen_frames(series(images(offsets, gain=gains(43, **change)), offsets))
+
+
+@pytest.mark.parametrize("n_repeats", [2, 4])
+def test_a_frame_that_is_bad_in_one_repeat_stays_out_of_the_average(n_repeats):
+    frames = images(np.tile(FRAMES, n_repeats), gain=gains(58 * n_repeats, frame_102=0.9))
+    maps = fit(frames, FRAMES, repeats="average")
+    assert any(step.startswith("Frame 44 (3.5 ppm) of repeat 2") for step in maps.steps)
+    assert amplitudes(maps) == pytest.approx([0.05, 0.1, 0.1], abs=0.001)
+
+
+def test_strong_saturation_is_neither_a_wrong_scale_nor_noise():
+    offsets = np.r_[-300, np.arange(-5, 5.01, 0.5)]
+    frames = images(offsets, [(0.99, 18, 0)])
+    maps = cestlearn.fit_scan(frames, offsets, pools="none")
+    assert np.nanmedian(maps["mtr_asym_3.5ppm"]) == pytest.approx(0, abs=0.003)
+
+
+def test_a_sharp_amide_line_in_tissue_is_no_bad_frame():
+    lines = [(0.06, 0.3, 3.5) if centre == 3.5 else (a, w, centre) for a, w, centre in TISSUE]
+    assert screen_frames(series(images(FRAMES, lines), FRAMES)) == {}
 
 
 def test_the_only_m0_is_refused_if_it_is_too_dark():
@@ -138,6 +167,7 @@ def test_a_sharp_line_of_a_phantom_is_no_bad_frame(step_ppm, agar):
         (np.r_[-300, UNEVEN], np.r_[-300, np.roll(UNEVEN, 1)], "out of step.*one frame earlier"),
         (np.r_[-300, UNEVEN], np.r_[UNEVEN, -300], "out of step.*one frame later"),
         (np.r_[NARROW, -300], np.r_[-300, NARROW], "out of step.*one frame earlier"),
+        (NARROW, np.roll(NARROW, 1), "out of step"),
         (FRAMES, np.r_[-300, -EVEN], "mirrored"),
         (np.r_[-300, NARROW], np.r_[-300, NARROW[::-1]], "mirrored"),
         (FRAMES, np.r_[-300, np.random.default_rng(0).permutation(EVEN)], "order"),
