@@ -51,14 +51,14 @@ def measured_slice() -> None:
     jobs, sample = jobs_on(single, offsets_ppm, mask), z[::40]
     jobs[f"{GRADIENT} in float64"] = partial(gradient, double, offsets_ppm)
     jobs["scipy"] = partial(scipy_costs, sample, offsets, PRESETS["five_pool_7t"])
-    seconds = median_seconds(jobs, turns=5)
+    seconds = median_seconds(jobs, turns=3)
     speed_up = seconds.pop("scipy") / len(sample) * len(z) / seconds[PLAIN]
     print(f"human_7t, {len(z):,} voxels. The plain fit is {speed_up:.0f}x one process of SciPy.")
     print_ratios(seconds)
 
 
 def large_volume() -> None:
-    scan, truth = simulate_subject("a", np.random.default_rng(0), shape=(96, 120, 16), noise=0.005)
+    scan, truth = simulate_subject("a", np.random.default_rng(0), shape=(96, 120, 12), noise=0.005)
     level = normalise(scan.series[0])
     z = apply_shift(level.z, level.offsets_ppm, truth.b0_shift_ppm)
     devices = ["cpu", *["cuda"] * torch.cuda.is_available()]

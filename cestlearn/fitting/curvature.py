@@ -14,6 +14,8 @@ from cestlearn.physics.lorentzian import scaled_distance
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.signal_model import SignalModel
 
+_FEW_VOXELS = 32
+
 
 class Expansion(NamedTuple):
     """The cost to second order in the parameters, with one row per voxel."""
@@ -27,14 +29,27 @@ def expand_cost(point: Tensor, z: Tensor, offsets_ppm: Tensor, model: SignalMode
     """Expand the cost of spectra `z` (n, n_offsets) around `point` (n, n_parameters)."""
     if isinstance(model, PoolTable) and model.is_lorentzian:
         return _of_lorentzians(point, z, offsets_ppm, model)
-    with torch.enable_grad():  # One pass gives a row of every voxel's Hessian.
-        point = point.detach().requires_grad_()
-        cost = sum_of_squares(point, z, offsets_ppm, model)
-        gradient = torch.autograd.grad(cost.sum(), point, create_graph=True)[0]
-        hessian = point.new_zeros(*point.shape, point.shape[1])
-        for row in map(model.columns.index, model.free_names):
-            hessian[:, row] = torch.autograd.grad(gradient[:, row].sum(), point, None, True)[0]
-    return Expansion(cost.detach(), gradient.detach(), hessian)
+    return _by_autograd(point, z, offsets_ppm, model)
+
+
+@torch.enable_grad()
+def _by_autograd(point: Tensor, z: Tensor, offsets_ppm: Tensor, model: SignalModel) -> Expansion:
+    """One pass gives a row of every voxel's Hessian.
+
+    With few voxels a pass is all overhead, so each row gets a copy of them, and one pass does all.
+    """
+    n, size = point.shape
+    free = torch.tensor([model.columns.index(name) for name in model.free_names]).to(point.device)
+    copies = len(free) if n <= _FEW_VOXELS else 1
+    points = point.detach().repeat(copies, 1).requires_grad_()
+    cost = sum_of_squares(points, z.repeat(copies, 1), offsets_ppm, model)
+    gradient = torch.autograd.grad(cost.sum(), points, create_graph=True)[0]
+    hessian = point.new_zeros(n, size, size)
+    for rows in free.split(copies):
+        picked = gradient.gather(1, rows.repeat_interleave(n)[:, None]).sum()
+        found = torch.autograd.grad(picked, points, retain_graph=True)[0]
+        hessian[:, rows] = found.view(copies, n, size).transpose(0, 1)
+    return Expansion(cost[:n].detach(), gradient[:n].detach(), hessian)
 
 
 def _of_lorentzians(point: Tensor, z: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Expansion:

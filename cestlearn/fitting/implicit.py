@@ -29,7 +29,7 @@ _ROUNDING = 1e-13
 _LEAST_DAMPING = 1e-5
 _LEAST_PIVOT = 1e-6
 _MAX_AMPLITUDE_CHANGE = 2e-4
-_MAX_CHANGE = 2e-2
+_MAX_CHANGE = 5e-2
 """For any parameter, as a share of the distance between its bounds."""
 
 
@@ -81,8 +81,7 @@ class _Minimum(torch.autograd.Function):
         (z, point), problem = (saved.detach() for saved in ctx.saved_tensors), ctx.problem
         direction = by_batches(problem.solve, problem.batch_size, point, z, wanted)
         if problem.table.is_lorentzian and not any(ctx.needs_input_grad[1:]):
-            by_z = by_batches(problem.along, problem.batch_size, point, direction)
-            return by_z, None, None, None
+            return by_batches(problem.along, problem.batch_size, point, direction), None, None, None
         batches = (one.split(problem.batch_size) for one in (point, z, direction))
         by_z, by_offsets, by_held = zip(*map(problem.pull_back, *batches), strict=True)
         held = torch.cat(by_held).masked_fill(problem.moves, 0)

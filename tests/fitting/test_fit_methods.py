@@ -221,3 +221,14 @@ def test_every_method_runs_on_cuda(method):
     fit = fit_spectra(torch.tensor(noisy(parameters, 0.0003)).cuda(), OFFSETS, method=method)
     assert fit.parameters.is_cuda and fit.standard_errors["amide_amplitude"].is_cuda
     np.testing.assert_allclose(fit["amide_amplitude"].cpu(), parameters[..., AMIDE], rtol=0.1)
+
+
+def test_kale_frees_a_voxel_from_its_box_although_its_cluster_fits_badly():
+    parameters = np.tile(TYPICAL, (400, 1))
+    parameters[7, 3::3] += 0.2
+    ripple = 0.003 * (-1) ** np.arange(len(OFFSETS))
+    # With this rule the first clusters are the last, so the odd voxel shares one.
+    z = np.concatenate([noisy(parameters, 0.001) * scale + ripple for scale in (1, 0.8, 0.6)])
+    fit = fit_spectra(z, OFFSETS, method="kale", r_s=10)
+    assert (fit.clusters == fit.clusters[7]).sum() > 100
+    assert fit["water_center"][7] == pytest.approx(0.2, abs=0.02)

@@ -20,7 +20,11 @@ def fit_apart_from_background(
     """Fit the background voxel by voxel, which will flag it, and the other voxels with `fit`."""
     z, layout, fitter = task.z, task.layout, task.fitter
     noise = roughness(z, fitter.offsets_ppm)[:, 0]
-    background = noise > _MAX_NOISE_SHARE_OF_VARIANCE * z.var(dim=1)
+    # `var` takes several times as long.
+    variance = (z - z.mean(dim=1, keepdim=True)).square_().sum(dim=1) / (z.shape[1] - 1)
+    background = noise > _MAX_NOISE_SHARE_OF_VARIANCE * variance
+    if not background.any():
+        return Estimate(fit(z, layout, fitter, task.on_progress))
     alone = fitter.free(z[background], task.on_progress)
     if background.all():
         return Estimate(alone)

@@ -25,9 +25,10 @@ def fit_kale(task: FitTask) -> Estimate:
     hierarchy, leaves, free_cost = _fit_clusters(task)
     leaf = hierarchy.leaf_of_voxel
     reach = _reach(hierarchy.leaves([level.largest_sd for level in hierarchy.levels]), task)
-    found = task.fitter.boxed(task.z, leaves.parameters[leaf], reach[leaf], task.on_progress)
+    start, reach = (rows.index_select(0, leaf) for rows in (leaves.parameters, reach))
+    found = task.fitter.boxed(task.z, start, reach, task.on_progress)
     if not task.for_difference:
-        # Averaging only removes noise, so no voxel fits much better than its cluster's mean does.
+        # Averaging only removes noise, so a voxel will hardly fit better than its cluster's mean.
         found = release(found, task.z, task.fitter, free_cost[leaf].clamp_min(low_cost(found)))
     return Estimate(found, clusters=hierarchy.cluster_numbers)
 

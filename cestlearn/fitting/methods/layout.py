@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -52,15 +53,22 @@ class Layout:
         It is in torch and not SciPy because `robust` blurs some twenty times, and each would
         otherwise copy the volume from a GPU and back.
         """
-        volume = Grid(self.mask).to_volume(values, fill=0)
+        flat = values.new_zeros(self.mask.numel(), *values.shape[1:])
+        volume = flat.index_copy_(0, self._places, values).unflatten(0, self.mask.shape)
+        source = torch.empty_like(volume)
         for axis, step in enumerate(self.spacing):
-            source, length = volume.clone(), volume.shape[axis]
+            if (length := volume.shape[axis]) > 1:
+                source.copy_(volume)
             for lag in range(1, min(length, int(3 * sigma / step) + 1)):
                 weight = math.exp(-0.5 * (lag * step / sigma) ** 2)
                 for to, origin in ((0, lag), (lag, 0)):
                     shifted = source.narrow(axis, origin, length - lag)
                     volume.narrow(axis, to, length - lag).add_(shifted, alpha=weight)
-        return volume[self.mask]
+        return flat.index_select(0, self._places)
+
+    @cached_property
+    def _places(self) -> Tensor:
+        return self.mask.flatten().nonzero()[:, 0]
 
     def coarsened(self) -> tuple["Layout", Tensor]:
         """Merge voxels into cells of about twice the finest size, and give each voxel's cell.
