@@ -51,7 +51,8 @@ def check_water_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor | None = 
     if len(z) == 0 or offsets_ppm.abs().min() > MAX_DIP_OFFSET_PPM / 2:
         return
     dips = offsets_ppm[z.argmin(dim=1).to(offsets_ppm.device)]
-    dip_ppm, expected = float(dips.median()), 0 if b0_map_ppm is None else b0_map_ppm.nanmedian()
+    dip_ppm = float(dips.median())
+    expected = 0.0 if b0_map_ppm is None else float(b0_map_ppm.nanmedian())
     some_near = (dips.abs() <= MAX_DIP_OFFSET_PPM / 2).float().mean() >= _SHIMMED_SHARE
     limit = MAX_B0_SHIFT_PPM if some_near else MAX_DIP_OFFSET_PPM
     if abs(dip_ppm) > limit and not abs(dip_ppm - expected) <= MAX_DIP_OFFSET_PPM:

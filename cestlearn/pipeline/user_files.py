@@ -22,7 +22,7 @@ SAME_POSE_VOXELS = 0.5
 """A mask of whole voxels fits poses that are this close equally well."""
 _MAX_PLACES = 32
 _MAX_FRAMES = 32
-_DOUBTFUL_VOXELS = 1.0
+_DOUBTFUL_VOXELS = 0.75
 _DOUBTFUL_Z = 0.005
 
 

@@ -205,8 +205,8 @@ class _MeanSpectrum:
 def tissue_signs(offsets_ppm: Values, z: Values, dip_ppm: float) -> tuple[bool, bool]:
     """Say whether a mean spectrum has the MT of tissue, and whether it shows NOE too."""
     flanks = z[(np.abs(offsets_ppm) >= 3.9) & (np.abs(offsets_ppm) <= 6.5)]
-    loss = 1 - float(np.median(flanks)) if len(flanks) else 0
-    noe = -np.median(downfield_excess(offsets_ppm, z, dip_ppm, np.linspace(3, 4.5, 7)))
+    loss = 1 - float(np.median(flanks)) if len(flanks) else 0.0
+    noe = -float(np.median(downfield_excess(offsets_ppm, z, dip_ppm, np.linspace(3, 4.5, 7))))
     if noe > _NOE and loss > _MT_LOSS:
         return True, True
     return loss > (_ONE_SIDED_MT_LOSS if np.isnan(noe) else _STRONG_MT_LOSS), False

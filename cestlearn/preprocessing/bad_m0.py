@@ -61,8 +61,8 @@ def _worst(
     if len(frames) > 2:
         low, high = np.minimum(levels[:-2], levels[2:]), np.maximum(levels[:-2], levels[2:])
         outside = np.abs(levels[1:-1] - levels[1:-1].clip(low, high))
-        usual = np.median(np.abs(np.diff(levels))) if len(frames) > 5 else 0
-        if outside.max() > max(limit, 4 * usual):
+        scatter = float(np.median(np.abs(np.diff(levels)))) if len(frames) > 5 else 0.0
+        if outside.max() > max(limit, 4 * scatter):
             return int(frames[1 + outside.argmax()])
     for end, inner in ((0, 1), (-1, -2)) if len(frames) > 1 else ():
         step, pair = abs(levels[end] - levels[inner]), np.sort(frames[[end, inner]])

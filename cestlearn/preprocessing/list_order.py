@@ -15,7 +15,9 @@ from cestlearn.preprocessing.mean_signal import Values, dip_of, downfield_excess
 from cestlearn.preprocessing.smooth_spectrum import nearest_sum, smooth_shapes
 
 _MIN_OFFSETS = 12
-_MIN_MISFIT, _MISFIT_RATIO = 0.0025, 3.0
+_MISFIT_RATIO = 3.0
+_MIN_MISFIT = {True: 0.0025, False: 0.006}
+"""In tissue and elsewhere. A liquid's flat spectrum leaves a drift as its misfit."""
 _MAX_JITTER = 0.06
 _ANYWAY = "If the list is right, use `order_check=False`."
 _NOE_PPM = (3.0, 3.5, 4.0, 4.7)
@@ -42,7 +44,7 @@ def check_in_step(
         if abs(dip_of(order, z)) < nearer and not np.allclose(order[~is_m0], -offsets_ppm[~is_m0])
     ]
     tissue = tissue_signs(offsets_ppm, z, dip_of(offsets_ppm, z))[1]
-    if rivals and (given := _misfit(offsets_ppm, z, tissue)) > _MIN_MISFIT:
+    if rivals and (given := _misfit(offsets_ppm, z, tissue)) > _MIN_MISFIT[tissue]:
         misfits = np.array([_misfit(order, z, tissue) for order, _ in rivals])
         # Of orders that fit alike, the first is the likelier mistake.
         best = int(np.argmax(misfits < 2 * misfits.min()))

@@ -161,7 +161,7 @@ def test_likely_mistakes_draw_a_caution_or_are_refused(run, refusal):
         return " ".join(line for line in lines if line.startswith("caution"))
 
     assert cautions() == ""
-    assert "sign and direction" in cautions(offsets=-FRAME_OFFSETS)
+    assert "sign and direction" in cautions("--no-order-check", offsets=-FRAME_OFFSETS)
     assert "in µT" in refusal(*FIT, "--out=no", "--b1-map", save("b1.nii", np.full(GRID, 0.7)))
     save_offsets("offsets.txt", FRAME_OFFSETS)
     assert "listed at -20 ppm" in refusal(*FIT, "--out=no", "--m0-frames", 4)
