@@ -70,7 +70,7 @@ def _distance(offsets: Floats, k: int, line: tuple[Lanes, Lanes, Lanes, bool]) -
 
 @borrowing
 def _draw_line(gram: Floats, rows: Floats, point: Floats, pool: int, pools: Pools) -> None:
-    """Store the pool's d and e, and take its line from the residual."""
+    """Take the pool's line from the residual. Store its d and e, and its slopes' own products."""
     offsets, half_plateaus, anchors, _ = pools
     first, i = _first_row(pool, len(offsets)), 3 * pool
     amplitude, half_width, center = load(point, i), 0.5 * load(point, i + 1), load(point, i + 2)
@@ -78,7 +78,7 @@ def _draw_line(gram: Floats, rows: Floats, point: Floats, pool: int, pools: Pool
         center += load(point, 3 * anchors[pool] + 2)
     scale = 1.0 / half_width
     line = scale, center * scale, half_plateaus[pool] * scale, half_plateaus[pool] > 0
-    sum_d = sum_e = sum_dd = zero = zero_like(center)
+    dd = df = gg = gf = ff = zero_like(center)
     # A division takes long, so each is begun one offset ahead of its use.
     u, next_u = _distance(offsets, 0, line), _distance(offsets, 1, line)
     next_d = 1.0 / (1.0 + u * u)
@@ -89,31 +89,32 @@ def _draw_line(gram: Floats, rows: Floats, point: Floats, pool: int, pools: Pool
         store(rows, first + _LINE + 2 * k, d)
         store(rows, first + _LINE + 2 * k + 1, e)
         store(rows, k, load(rows, k) - amplitude * d)
-        sum_d, sum_e, sum_dd = sum_d + d, sum_e + e, sum_dd + d * d
+        g, f = e * e, e * d
+        dd, df, gg, gf, ff = dd + d * d, df + d * f, gg + g * g, gf + g * f, ff + f * f
+    size, by_width, dg = len(point) + 1, 0.0 - amplitude * scale, gg + ff  # As d = d^2 + e^2.
     store(rows, first + _CENTER, center)
     store(rows, first + _HALF_WIDTH, half_width)
-    store(rows, first + _BY_WIDTH, zero - amplitude * scale)
-    store(rows, first + _SUM_T, sum_e)
-    store(rows, first + _SUM_T + 1, sum_d)
-    store(gram, i * (len(point) + 2), sum_dd)
+    store(rows, first + _BY_WIDTH, by_width)
+    store(gram, i * size + i, dd)
+    _store_scaled(gram, (i + 1) * size + i, by_width, by_width, dg, gg, gf)
+    _store_scaled(gram, (i + 2) * size + i, 2.0 * by_width, by_width, df, gf, ff)
 
 
 @borrowing
 def _own_sums(gram: Floats, rows: Floats, pool: int, n_offsets: int, size: int) -> None:
-    """Store the products of the pool's slopes with each other, the baseline and the residual."""
+    """Store the sums of t and t^2, and the slopes' products with the baseline and the residual."""
     first, i = _first_row(pool, n_offsets), 3 * pool
-    by_width, sum_d = load(rows, first + _BY_WIDTH), load(rows, first + _SUM_T + 1)
-    sum_g = sum_f = df = gg = gf = ff = rd = rg = rf = zero_like(by_width)
+    by_width, dd = load(rows, first + _BY_WIDTH), load(gram, i * size + i)
+    sum_e = sum_g = sum_f = rd = rg = rf = zero_like(dd)
     for k in range(n_offsets):
         (d, g, f), r = _slopes(rows, first, k), load(rows, k)
-        sum_g, sum_f = sum_g + g, sum_f + f
-        df, gg, gf, ff = df + d * f, gg + g * g, gf + g * f, ff + f * f
+        sum_e, sum_g, sum_f = sum_e + load(rows, first + _LINE + 2 * k + 1), sum_g + g, sum_f + f
         rd, rg, rf = rd + r * d, rg + r * g, rf + r * f
-    store(rows, first + _SUM_T2, sum_g - load(gram, i * size + i))
+    sum_d, one = dd + sum_g, zero_like(dd) + 1.0
+    store(rows, first + _SUM_T, sum_e)
+    store(rows, first + _SUM_T + 1, sum_d)
+    store(rows, first + _SUM_T2, sum_g - dd)
     store(rows, first + _SUM_T2 + 1, sum_f + sum_f)
-    one, dg = zero_like(by_width) + 1.0, gg + ff  # Since d = d^2 + e^2.
-    _store_scaled(gram, (i + 1) * size + i, by_width, by_width, dg, gg, gf)
-    _store_scaled(gram, (i + 2) * size + i, 2.0 * by_width, by_width, df, gf, ff)
     _store_scaled(gram, (size - 2) * size + i, one, by_width, sum_d, sum_g, sum_f)
     _store_scaled(gram, (size - 1) * size + i, one, by_width, rd, rg, rf)
 

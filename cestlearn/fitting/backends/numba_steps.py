@@ -88,24 +88,29 @@ def factorise(factor: Floats, gram: Floats, n: int) -> None:
     """
     size = n + 1
     for j in range(n):
-        own, pivot = j * size, load(factor, j * size + j)
-        for k in range(j):
-            pivot -= load(factor, own + k) * load(factor, own + k)
-        reciprocal = 1.0 / sqrt(pivot)
+        own, reciprocal = j * size, 1.0 / sqrt(load(factor, j * size + j))
         store(factor, own + j, reciprocal)
         # Four rows at a time share their loads, and need not wait for each other.
         for i in range(j + 1, size, 4):
-            a, b, c, d = i * size, min(i + 1, n) * size, min(i + 2, n) * size, min(i + 3, n) * size
+            ib, ic, id_ = min(i + 1, n), min(i + 2, n), min(i + 3, n)
+            a, b, c, d = i * size, ib * size, ic * size, id_ * size
             sa, sb = load(gram, a + j), load(gram, b + j)
             sc, sd = load(gram, c + j), load(gram, d + j)
             for k in range(j):
                 value = load(factor, own + k)
                 sa, sb = sa - value * load(factor, a + k), sb - value * load(factor, b + k)
                 sc, sd = sc - value * load(factor, c + k), sd - value * load(factor, d + k)
-            store(factor, a + j, sa * reciprocal)
-            store(factor, b + j, sb * reciprocal)
-            store(factor, c + j, sc * reciprocal)
-            store(factor, d + j, sd * reciprocal)
+            _store_entry(factor, a, i, j, sa * reciprocal)
+            _store_entry(factor, b, ib, j, sb * reciprocal)
+            _store_entry(factor, c, ic, j, sc * reciprocal)
+            _store_entry(factor, d, id_, j, sd * reciprocal)
+
+
+@borrowing
+def _store_entry(factor: Floats, first: int, row: int, column: int, entry: Lanes) -> None:
+    """Store an entry of the row that starts at `first`, and take its square from the pivot."""
+    store(factor, first + column, entry)
+    store(factor, first + row, load(factor, first + row) - entry * entry)
 
 
 @borrowing
