@@ -14,7 +14,7 @@ from cestlearn.fitting.backends import torch_backend
 from cestlearn.fitting.backends.lanes import WIDTH
 from cestlearn.fitting.backends.numba_kernel import fit_voxels
 from cestlearn.fitting.backends.numba_lorentzians import Pools, model_rows
-from cestlearn.fitting.backends.numba_steps import Floats, Results, work_rows
+from cestlearn.fitting.backends.numba_steps import IDLE, Floats, Results, work_rows
 from cestlearn.fitting.stages import Step
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.signal_model import SignalModel
@@ -44,7 +44,8 @@ def solve(
 
     def fit_part(part: slice, work: Work, results: Results) -> None:
         own = boxes[part] if len(boxes) == len(z) else boxes  # The table's serve every task.
-        fit_voxels(spectra[part], own, pools, solver.MAX_ITERATIONS, work, results)
+        voxels = np.full(WIDTH, IDLE, np.int64)
+        fit_voxels(spectra[part], own, pools, solver.MAX_ITERATIONS, voxels, work, results)
 
     found = _in_tasks(fit_part, z, boxes.shape[2], model_rows(len(table.pools), z.shape[1]))
     return found._replace(parameters=found.parameters.roll(1, 1))
@@ -118,7 +119,7 @@ def _parts(n_voxels: int, scale: int = 1) -> list[slice]:
 def _work(sizes: tuple[int, ...], dtype: type) -> Work:
     """Return zeroed arrays of lanes with these numbers of rows."""
     # torch aligns memory to cache lines, which the kernel's wide loads gain from.
-    rows = torch.zeros(sum(sizes), WIDTH, dtype=torch.float32).numpy().view(dtype)
+    rows: Floats = torch.zeros(sum(sizes), WIDTH, dtype=torch.float32).numpy().view(dtype)
     return tuple(rows[first:end] for first, end in pairwise(accumulate(sizes, initial=0)))
 
 
