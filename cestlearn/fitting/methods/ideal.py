@@ -7,7 +7,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.fitting.fitter import Fitter, OnProgress, silent
 from cestlearn.fitting.methods.background import fit_apart_from_background
 from cestlearn.fitting.methods.layout import Layout, sum_by_cell
-from cestlearn.fitting.methods.release import low_cost, release
+from cestlearn.fitting.methods.release import release
 from cestlearn.fitting.solver import Solution
 from cestlearn.fitting.task import Estimate, FitTask
 
@@ -50,5 +50,4 @@ def _fit_scale(
         elif parameter.lower < 0 and not name.endswith("_amplitude"):  # It may have to pass 0.
             reach[:, column] = RELATIVE_REACH * (parameter.upper - parameter.lower)
     boxed = fitter.boxed(sums / counts, start, reach, on_progress)
-    floor = low_cost(boxed) if len(sums) > _CHEAP_TO_CHECK else 0
-    return release(boxed, sums / counts, fitter, floor)
+    return release(boxed, sums / counts, fitter, check_all=len(sums) <= _CHEAP_TO_CHECK)

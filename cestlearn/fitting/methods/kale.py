@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.fitting.methods.clustering import Hierarchy, build_hierarchy
-from cestlearn.fitting.methods.release import box_or_free, low_cost, release
+from cestlearn.fitting.methods.release import box_or_free, release
 from cestlearn.fitting.solver import Solution
 from cestlearn.fitting.task import Estimate, FitTask
 
@@ -22,43 +22,41 @@ _REACH_IN_RANGES = 50.0
 
 def fit_kale(task: FitTask) -> Estimate:
     """Fit each voxel in the box of its cluster."""
-    hierarchy, leaves, free_cost = _fit_clusters(task)
+    hierarchy, leaves = _fit_clusters(task)
     leaf = hierarchy.leaf_of_voxel
     reach = _reach(hierarchy.leaves([level.largest_sd for level in hierarchy.levels]), task)
     start, reach = (rows.index_select(0, leaf) for rows in (leaves.parameters, reach))
     found = task.fitter.boxed(task.z, start, reach, task.on_progress)
     if not task.for_difference:
-        # Averaging only removes noise, so a voxel will hardly fit better than its cluster's mean.
-        found = release(found, task.z, task.fitter, free_cost[leaf].clamp_min(low_cost(found)))
+        found = release(found, task.z, task.fitter, check_all=False)
     return Estimate(found, clusters=hierarchy.cluster_numbers)
 
 
 def fit_groupwise(task: FitTask) -> Estimate:
     """Give each voxel the fit of its cluster's mean spectrum."""
-    hierarchy, leaves, _ = _fit_clusters(task)
+    hierarchy, leaves = _fit_clusters(task)
     found = leaves.select(hierarchy.leaf_of_voxel)
     found = found._replace(cost=task.fitter.cost(task.z, found.parameters))
     task.on_progress(len(task.z))
     return Estimate(found, hierarchy.leaf_means[hierarchy.leaf_of_voxel], hierarchy.cluster_numbers)
 
 
-def _fit_clusters(task: FitTask) -> tuple[Hierarchy, Solution, Tensor]:
-    """Cluster the spectra, and return the fit of each leaf's mean, and its cost without a box."""
+def _fit_clusters(task: FitTask) -> tuple[Hierarchy, Solution]:
+    """Cluster the spectra, and fit the mean spectrum of each leaf."""
     fitter, matrix_size = task.fitter, math.prod(sorted(task.mask.shape)[-2:])
     hierarchy = build_hierarchy(task.z, matrix_size, task.clustering, fitter.backend.split_groups)
     levels = hierarchy.levels
     # Free fits wait for no parent, so one call of the solver does those of every level.
     means = [level.means for level in levels[: 1 if task.for_difference else None]]
-    fields = (field.split(list(map(len, means))) for field in fitter.free(torch.cat(means)))
-    free = list(map(Solution, *fields))
+    by_level = (field.split(list(map(len, means))) for field in fitter.free(torch.cat(means)))
+    free = list(map(Solution, *by_level))
     fits = free[:1]
     for depth, level in enumerate(levels[1:], 1):
         start = fits[-1].parameters[level.parents]
         found = fitter.boxed(level.means, start, _reach(level.largest_sd, task))
         fits.append(found if task.for_difference else box_or_free(found, free[depth]))
-    leaves = Solution(*(hierarchy.leaves(list(field)) for field in zip(*fits, strict=True)))
-    free_cost = hierarchy.leaves([one.cost for one in (fits if task.for_difference else free)])
-    return hierarchy, leaves, free_cost
+    fields = (hierarchy.leaves(list(field)) for field in zip(*fits, strict=True))
+    return hierarchy, Solution(*fields)
 
 
 def _reach(largest_sd: Tensor, task: FitTask) -> Tensor:

@@ -13,13 +13,13 @@ _MAX_COST_OF_A_BOX = 3.0
 """As a multiple of the cost without it."""
 
 
-def release(boxed: Solution, z: Tensor, fitter: Fitter, floor: Tensor | float) -> Solution:
-    """Replace the fits of `z` whose box costs too much by free ones.
-
-    `floor` is a cost that a free fit will hardly beat, for all rows or for each. Only the rows far
-    above it are tried.
-    """
-    rows = (boxed.cost > _MAX_COST_OF_A_BOX * floor).nonzero()[:, 0]
+def release(boxed: Solution, z: Tensor, fitter: Fitter, check_all: bool) -> Solution:
+    """Replace the fits of `z` whose box costs too much by free ones."""
+    if check_all:
+        return box_or_free(boxed, fitter.free(z))
+    # A free fit will hardly beat the best voxels, so only costly ones try it.
+    low_cost = boxed.cost.cpu().kthvalue(1 + len(z) // 10).values.item()
+    rows = (boxed.cost > _MAX_COST_OF_A_BOX * low_cost).nonzero()[:, 0]
     if len(rows) == 0:
         return boxed
     return boxed.with_rows(rows, box_or_free(boxed.select(rows), fitter.free(z[rows])))
@@ -29,8 +29,3 @@ def box_or_free(boxed: Solution, free: Solution) -> Solution:
     """Choose, for each spectrum, its free fit where the box costs too much."""
     wins = (free.converged & (boxed.cost > _MAX_COST_OF_A_BOX * free.cost)).nonzero()[:, 0]
     return boxed.with_rows(wins, free.select(wins)) if len(wins) else boxed
-
-
-def low_cost(solution: Solution) -> float:
-    """Return the cost of the best voxels, as the tenth percentile."""
-    return solution.cost.cpu().kthvalue(1 + len(solution.cost) // 10).values.item()
