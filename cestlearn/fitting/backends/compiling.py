@@ -13,7 +13,8 @@ from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-_SHARED = ("compiling", "lanes", "numba_lorentzians", "numba_steps", "symbols", "../solver")
+_SHARED = ("compiling", "lanes", "numba_lorentzians", "numba_steps", "symbols", "kmeans")
+_CONSTANTS = ("../solver", "../../physics/propagation")
 _INNER: dict[str, Any] = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
@@ -39,7 +40,7 @@ class _QuickCache(FunctionCache):
 
 def entry_point(function: Callable[..., None]) -> Any:
     """Compile a kernel that Python calls, and keep it on disk for the next run."""
-    sources = (Path(__file__).parent / f"{name}.py" for name in _SHARED)
+    sources = (Path(__file__).parent / f"{name}.py" for name in (*_SHARED, *_CONSTANTS))
     checksum = zlib.crc32(b"".join(path.read_bytes() for path in sources if path.is_file()))
     function.__qualname__ += f"_{checksum:08x}"
     try:
