@@ -72,6 +72,8 @@ class ScanMaps:
     """Those rows' estimates, with the folder's region spectra."""
     own_estimates: Mapping[str, Mapping[str, Estimate]] = field(default_factory=dict)
     """Estimates by region and map, from a fit that has made its own."""
+    width_errors: Mapping[str, float] = field(default_factory=dict)
+    """The standard error, by map, that widths measured on this scan add to every region's."""
     model_spectra: Tensor | None = None
     """The fitted spectra (n_voxels, n_offsets), if the model's formula cannot give them."""
     stored_m0: Tensor | None = None

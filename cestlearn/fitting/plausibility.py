@@ -1,9 +1,21 @@
 """Signs that a converged fit does not mean what its maps are called."""
 
+from torch import Tensor
+
 from cestlearn.core.cautions import caution
 from cestlearn.fitting.result import Fit
 
 _CLEAR_MT, _NARROW_MT_PPM = 0.02, 20.0
+_WING_PPM = (15, 60)
+FAR_PPM = 30
+"""An offset this far from water gives the baseline."""
+
+
+def determines_mt(offsets_ppm: Tensor) -> bool:
+    """Whether an offset lies on a wing of MT, and one far enough out to give the baseline."""
+    distance = offsets_ppm.abs()
+    on_wing = (distance >= _WING_PPM[0]) & (distance <= _WING_PPM[1])
+    return bool(on_wing.any() and distance.max() >= FAR_PPM)
 
 
 def check_plausibility(fit: Fit, low_power: bool = True) -> None:
@@ -30,9 +42,13 @@ def check_plausibility(fit: Fit, low_power: bool = True) -> None:
             )
     has_mt = "mt_width" in fit.table.free_names and medians.get("mt", 0) > _CLEAR_MT
     if has_mt and "noe" in medians and fit["mt_width"].nanmedian() < _NARROW_MT_PPM:
+        remedy = "Fix MT's width in a pool file"
+        # Only with such offsets would auto have fixed the width, so it is not in use.
+        if not determines_mt(fit.offsets_ppm):
+            remedy = "Use `pools='auto'`, or fix MT's width in a pool file"
         caution(
             f"MT is under {_NARROW_MT_PPM:g} ppm wide in most voxels, so it has probably taken "
-            "over the signal of NOE. Use `pools='auto'`, or fix MT's width in a pool file."
+            f"over the signal of NOE. {remedy}."
         )
     has_both = low_power and {"amide", "noe"} <= medians.keys()
     if has_both and medians["amide"] > medians["noe"] and _is_darker_at_amide(fit):

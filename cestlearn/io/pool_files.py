@@ -68,6 +68,21 @@ def stored_model(fields: dict[str, Any]) -> SignalModel:
     return implementation(MODEL_KINDS.choose(fields.get("model", LINES)).model).from_dict(fields)
 
 
+def store_models(config: dict[str, Any], tables: dict[str, dict[str, Any]]) -> None:
+    """Put each scan's `to_dict` into a run's config: once if all agree, or else by scan."""
+    for key in ("pool_table", "pool_tables"):
+        config.pop(key, None)
+    if first := next(iter(tables.values()), None):
+        agree = all(table == first for table in tables.values())
+        config |= {"pool_table": first} if agree else {"pool_tables": tables}
+
+
+def model_of_scan(config: dict[str, Any], scan: str) -> SignalModel | None:
+    """Return the model that a run has fitted to a scan, or None if it has fitted none."""
+    fields = config.get("pool_tables", {}).get(scan, config.get("pool_table"))
+    return None if fields is None else stored_model(fields)
+
+
 def pool_mapping(pools: Pools) -> dict[str, Any]:
     """Return any pools as a new mapping in the layout of a pool file, to edit or to save as YAML.
 

@@ -69,7 +69,7 @@ def fit_job(request: FitRequest) -> MappingJob:
         "targets": settings.model_dump(mode="json"),
         "contrasts": contrasts.model_dump(mode="json"),
     }
-    pools = PoolChoice(settings)
+    pools = PoolChoice(settings, per_scan=True)
     return MappingJob(
         "fit",
         scans,
@@ -90,7 +90,7 @@ def _fit(scan: LoadedScan, pools: PoolChoice, wanted: Contrasts) -> Maps:
         caution("PCA can erase a small lesion in a noisy scan. The method robust keeps it.")
     fit = implementation(MODEL_KINDS[model.kind].fit_scan or fit_corrected_spectra)
     maps = fit(scan, levels, settings, model, wanted)
-    return replace(maps, steps=[*maps.steps, *pools.steps])
+    return replace(maps, steps=[*maps.steps, *pools.steps], width_errors=pools.width_errors)
 
 
 def fit_corrected_spectra(

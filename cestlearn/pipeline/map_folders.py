@@ -18,6 +18,7 @@ from cestlearn.evaluation.study import ScanValues, Study
 from cestlearn.io.drawn_on import frame_in_log, write_drawn_on
 from cestlearn.io.label_names import write_label_names
 from cestlearn.io.output_folders import CONFIG, MANIFEST, QUALITY, REPORT, results_folder
+from cestlearn.io.pool_files import store_models, stored_model
 from cestlearn.io.region_tables import (
     REGION_SPECTRA,
     REGIONS,
@@ -41,7 +42,7 @@ from cestlearn.plot.scan_mosaic import Thumbnails, thumbnails_of
 from cestlearn.report.methods.fits import scan_sentences, study_sentences
 from cestlearn.report.scan import write_index, write_scan_report
 from cestlearn.report.study import study_sections
-from cestlearn.report.tables import Table, median_table
+from cestlearn.report.tables import Table, joined_rows, median_table
 from cestlearn.settings.scans import Output
 
 GROUPS, DIFFERENCES = "groups.csv", "region_differences.csv"
@@ -131,9 +132,11 @@ def write_scans(
         rank = {name: number for number, name in enumerate(folders)}
         cautions.sort(key=lambda one: rank.get(one.subject or "", len(rank)))
         in_order = [done[name] for name in folders or done if name in done]
-        config |= {"pool_table": pools} if (pools := in_order[-1].pool_table) else {}
+        tables = {one.rows.values.subject: one.pool_table for one in in_order if one.pool_table}
+        store_models(config, tables)
+        _check_same_pools(tables)
         rows = [one.rows for one in in_order]
-        table = [rows[0].medians[0], *(one.medians[1] for one in rows)]
+        table = joined_rows([one.medians for one in rows])
         qualities = [one.quality for one in rows if one.quality]
         for name in rows[0].tables:
             write_rows(root / name, [row for one in rows for row in one.tables[name]])
@@ -174,6 +177,24 @@ def write_scan(folder: Path, maps: ScanMaps, save_spectra: bool, in_study: bool)
     flagged = f", {flagged_share(maps.trust):.1%} flagged" if maps.trust else ""
     pool_table = maps.pools.to_dict() if maps.pools else None
     return WrittenScan(rows, pool_table, f"{maps.grid.n_voxels} voxels{flagged}")
+
+
+def _check_same_pools(tables: dict[str, dict[str, Any]]) -> None:
+    """Caution if the scans' tables differ in more than the values of their widths."""
+    kinds: dict[tuple[tuple[str, ...], bool], list[str]] = {}
+    for subject, fields in tables.items():
+        model = stored_model(fields)
+        kinds.setdefault((model.pool_names, "mt_width" in model.free_names), []).append(subject)
+    if len(kinds) > 1:
+        each = (
+            f"{briefly_listed(subjects)} with {', '.join(pools)} and a "
+            f"{'fitted' if is_free else 'fixed'} MT width"
+            for (pools, is_free), subjects in kinds.items()
+        )
+        caution(
+            f"The scans were fitted with different pools: {'; '.join(each)}. A missing pool can "
+            "add to its neighbour. To compare those, give all scans one pool file with `pools`."
+        )
 
 
 def _check_folder_names(names: Sequence[str]) -> None:

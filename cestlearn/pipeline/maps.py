@@ -46,16 +46,19 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
         if name not in self:
             meant = f"{name}_amplitude" if f"{name}_amplitude" in self else str(name)
             raise KeyError(f"There is no map '{name}'. {suggest(meant, self)}")
-        return self._joined([maps.volume(name) for maps in self._each])
+        # With `pools="auto"`, a small peak has maps only at the time points that show it.
+        found = [m.volume(name) if name in (STATUS, *m.by_name) else None for m in self._each]
+        some = next(volume for volume in found if volume is not None)
+        return self._joined([some * torch.nan if volume is None else volume for volume in found])
 
     def __contains__(self, name: object) -> bool:
-        return name == STATUS or name in self._each[0].by_name
+        return name == STATUS or any(name in maps.by_name for maps in self._each)
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*self._each[0].by_name, STATUS])
+        return iter([*dict.fromkeys(name for maps in self._each for name in maps.by_name), STATUS])
 
     def __len__(self) -> int:
-        return len(self._each[0].by_name) + 1
+        return sum(1 for _ in self)
 
     def __repr__(self) -> str:
         first, count = self._each[0], len(self._each)

@@ -10,16 +10,16 @@ from cestlearn.core import progress
 from cestlearn.core.errors import InputError
 from cestlearn.core.header import Header
 from cestlearn.core.scan import Scan, Spectra
+from cestlearn.fitting.plausibility import determines_mt
 from cestlearn.io.pool_files import load_pools
 from cestlearn.physics.bloch_mcconnell import GAMMA_HZ_PER_UT
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.presets import PRESETS
 from cestlearn.physics.signal_model import SignalModel
 from cestlearn.pipeline.shared_widths import (
-    determines_mt,
+    share_widths,
     undetermined_mt_share,
     with_fixed_3t_mt,
-    with_shared_widths,
 )
 from cestlearn.settings.fit_methods import AUTO_POOLS, DEFAULT_POOLS
 from cestlearn.settings.scans import FitSettings
@@ -52,20 +52,26 @@ class PoolState(NamedTuple):
     """What `pools="auto"` has decided so far. It lets another process or run go on from there."""
 
     name: str
-    table: SignalModel | None
-    steps: tuple[str, ...]
-    is_settled: bool
 
 
 class PoolChoice:
-    """The one pool table of a run's scans: the user's, or the one that suits the first scan."""
+    """The pool table of a run's scans: the user's, or the preset that suits the first scan.
 
-    def __init__(self, settings: FitSettings, table: SignalModel | None = None):
+    With `per_scan`, each scan adapts that preset as if it were alone, so that no subject's lines
+    bias another's amplitudes. Otherwise the first scan adapts it for all, as a network's targets
+    need one table.
+    """
+
+    def __init__(
+        self, settings: FitSettings, table: SignalModel | None = None, per_scan: bool = False
+    ):
         self.settings = settings
         """The user's settings, in which `pools` names the preset once it is chosen."""
         self.steps: list[str] = []
         """How the table differs from that preset, in words for the report."""
-        self._has_measured = False
+        self.width_errors: dict[str, float] = {}
+        """The standard error, by map, that comes from the noise of measured widths."""
+        self._per_scan, self._has_measured = per_scan, False
         self._is_auto = table is None and settings.pools == AUTO_POOLS
         self._table = None if self._is_auto else table or load_pools(settings.pools)
 
@@ -77,43 +83,40 @@ class PoolChoice:
 
     @property
     def is_settled(self) -> bool:
-        """Whether no later scan can change the table, so that they may come in any order."""
-        may_change = self.settings.pools == DEFAULT_POOLS and self._table == PRESETS[DEFAULT_POOLS]
-        is_open = self._table is None or (may_change and not self._has_measured)
-        return not (self._is_auto and is_open)
+        """Whether no later scan depends on those before it, so that they may come in any order."""
+        return self._table is not None and (self._per_scan or not self._is_auto)
 
     @property
     def state(self) -> PoolState | None:
-        """The decisions so far, or None if the user has chosen the table."""
-        if not self._is_auto:
-            return None
-        return PoolState(self.settings.pools, self._table, tuple(self.steps), self.is_settled)
+        """What one scan passes on to the next with `per_scan`, or None for the user's table."""
+        return PoolState(self.settings.pools) if self._is_auto else None
 
     def restore(self, state: PoolState) -> None:
         """Go on as if the scans that led to `state` had been seen here."""
         self.settings = self.settings.model_copy(update={"pools": state.name})
-        self._table, self._has_measured = state.table, state.is_settled
-        self.steps = list(state.steps)
+        self._table = PRESETS.get(state.name)
 
     def choose(self, scan: Scan, levels: list[Spectra]) -> None:
-        """Choose the table by the first scan, and refuse a later scan that needs another."""
+        """Set the table for a scan, and refuse a later scan that needs another preset."""
         if not self._is_auto:
             return
         header = scan.series[0].header
         name, tesla = suitable_preset(header, levels[0].offsets_ppm), _field_t(header)
         field = f"{tesla:.1f} T" if tesla else "an unknown field strength"
-        if self._table is None:
+        if is_first := self._table is None:
             self.settings = self.settings.model_copy(update={"pools": name})
-            self._table = PRESETS[name]
             progress.say(f"  Pools: {name}, chosen for {field} and these offsets")
-            if name == _POOLS_3T:
-                self._change_table(with_fixed_3t_mt(PRESETS[name], levels[0].offsets_ppm))
         elif name != self.settings.pools:
             raise InputError(
                 f"the pools {name} suit '{scan.subject}', at {field}, but the earlier scans have "
                 f"{self.settings.pools}. Fit this scan separately, or choose one table with "
                 "`pools`."
             )
+        if is_first or self._per_scan:
+            self._table, self._has_measured = PRESETS[name], False
+            self.steps, self.width_errors = [], {}
+            if name == _POOLS_3T:
+                self._change_table(with_fixed_3t_mt(PRESETS[name], levels[0].offsets_ppm))
         if name != DEFAULT_POOLS or self._table != PRESETS[name]:
             return
         if determines_mt(levels[0].offsets_ppm):
@@ -121,16 +124,17 @@ class PoolChoice:
         elif not self._has_measured:
             # The fit refuses a scan that cannot be measured, and the next one takes its place.
             with suppress(InputError):
-                self._share_widths(self._main_level(levels), knows_field=tesla > 0)
+                self._share_widths(self._main_level(levels), scan.grid.mask, knows_field=tesla > 0)
                 self._has_measured = True
         else:
             self._check_free_widths(scan, self._main_level(levels))
 
-    def _share_widths(self, level: Spectra, knows_field: bool) -> None:
+    def _share_widths(self, level: Spectra, mask: Tensor, knows_field: bool) -> None:
         """Fix the widths at the scan's own. An unknown field keeps the preset unless that fails."""
         preset, backend = PRESETS[DEFAULT_POOLS], self.settings.backend
         if knows_field or undetermined_mt_share(level, preset, backend) >= _MANY_VOXELS:
-            self._change_table(with_shared_widths(level, preset, backend))
+            table, self.width_errors = share_widths(level, mask, preset, backend)
+            self._change_table(table)
 
     def _change_table(self, table: PoolTable) -> None:
         if table != self._table:
@@ -162,6 +166,6 @@ def _describe_widths(table: PoolTable) -> str:
     widths = [f"{pool.name} {pool.width.start:g}" for pool in table.pools if not pool.width.is_free]
     baseline = "" if table.baseline.is_free else "; the baseline is held at 1"
     return (
-        "The offsets do not reach far enough to measure the broad MT line, so all voxels and "
-        f"scans share these widths in ppm: {', '.join(widths)}{baseline}"
+        "The offsets do not reach far enough to measure the broad MT line, so all voxels "
+        f"share these widths in ppm: {', '.join(widths)}{baseline}"
     )

@@ -29,6 +29,7 @@ _DETECTED = 3.0
 """A pool is detected if its amplitude is this many times the noise and the misfit together."""
 _SD_PER_MEDIAN_MAGNITUDE = 1.4826
 _VOXELS_FOR_CURVES = 300
+_SPLINE_ROUNDS, _SPLINE_TOLERANCE = 6, 3e-4
 _SHIFT_QUANTILES = [(step + 0.5) / 32 for step in range(32)]
 
 
@@ -55,7 +56,7 @@ def region_results(maps: ScanMaps) -> dict[str, RegionResult]:
         means = [scan.mean_spectrum(group, spectra) for group in every]
         if B0_SHIFT in maps.by_name and not model.exclude_ppm:
             shifts = [maps.by_name[B0_SHIFT][group] for group in every]
-            means = _without_spline_error(model, means, spectra.offsets_ppm, shifts)
+            means = without_spline_error(model, means, spectra.offsets_ppm, shifts)
         inverse = [pool for pool in model.pool_names if f"{pool}_mtr_rex" in maps.by_name]
         found = fit_means(model, means, spectra.offsets_ppm, len(groups[WHOLE_MASK]), inverse)
         fits = list(zip(means, found, strict=True))
@@ -128,23 +129,29 @@ class _Scan:
         return count, mean, np.sqrt(variance)
 
 
-def _without_spline_error(
+def without_spline_error(
     model: SignalModel, means: Sequence[MeanSpectrum], offsets_ppm: Tensor, shifts: Sequence[Tensor]
 ) -> list[MeanSpectrum]:
     """Take out of each mean spectrum what B0 correction does to a spectrum of its shape.
 
     The correction's spline cuts the corners of the water line, which no averaging removes. A first
-    fit is moved by the voxels' `shifts` and corrected as they were, which shows that error.
+    fit is moved by the voxels' `shifts` and corrected as they were, which shows that error. That
+    fit has taken up a part of the error itself, so coarse offsets need a few rounds.
     """
     z = torch.tensor(np.array([mean.z for mean in means])).float()
     known = torch.tensor(np.array([mean.parameters for mean in means])).float()
-    parameters = fit_rows(model, z, offsets_ppm, known)[:, : len(model.columns)]
     shift = torch.tensor([quantiles_of(own, _SHIFT_QUANTILES) for own in shifts]).flatten()
-    each = parameters.repeat_interleave(len(_SHIFT_QUANTILES), dim=0)
-    acquired = model.spectrum(each, offsets_ppm.float() - shift[:, None])
-    corrected = apply_shift(acquired, offsets_ppm, shift).view(len(z), -1, z.shape[1]).mean(dim=1)
-    errors = (corrected - model.spectrum(parameters, offsets_ppm.float())).nan_to_num(0).numpy()
-    return [replace(mean, z=mean.z - error) for mean, error in zip(means, errors, strict=True)]
+    errors = torch.zeros_like(z)
+    for _ in range(_SPLINE_ROUNDS):
+        parameters = fit_rows(model, z - errors, offsets_ppm, known)[:, : len(model.columns)]
+        each = parameters.repeat_interleave(len(_SHIFT_QUANTILES), dim=0)
+        acquired = model.spectrum(each, offsets_ppm.float() - shift[:, None])
+        corrected = apply_shift(acquired, offsets_ppm, shift).view(len(z), -1, z.shape[1])
+        exact, before = model.spectrum(parameters, offsets_ppm.float()), errors
+        errors = (corrected.mean(dim=1) - exact).nan_to_num(0)
+        if (errors - before).abs().max() < _SPLINE_TOLERANCE:
+            break
+    return [replace(one, z=one.z - error) for one, error in zip(means, errors.numpy(), strict=True)]
 
 
 def _finite_mean(values: NDArray) -> tuple[NDArray, NDArray]:
@@ -207,7 +214,9 @@ def _fitted_estimates(
                 [(f.values[sources[name]], f.errors[sources[name]]) for f in fits]
             ).T
             if sizes[np.isfinite(values)].sum() >= sizes.sum() / 2:
-                found[name] = _combined(sizes, scale * values, scale * errors)
+                value, se, _ = _combined(sizes, scale * values, scale * errors)
+                shared = np.average(scale, weights=sizes) * maps.width_errors.get(sources[name], 0)
+                found[name] = Estimate(value, math.hypot(se, np.nan_to_num(shared)))
     return found
 
 

@@ -20,7 +20,7 @@ from cestlearn.io.arrays import read_array
 from cestlearn.io.drawn_on import LIE_ON, frame_beside
 from cestlearn.io.label_names import read_label_names
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
-from cestlearn.io.pool_files import stored_model
+from cestlearn.io.pool_files import model_of_scan
 from cestlearn.io.region_tables import REGION_SPECTRA, REGIONS, read_spectra, read_summaries
 from cestlearn.io.writers import STATUS_FILE
 from cestlearn.physics.signal_model import SignalModel
@@ -102,7 +102,7 @@ def _read(
             raise InputError(f"{folder}: {name}{_ENDING} is no longer on the grid of the others.")
         return torch.from_numpy(values[mask.numpy()])
 
-    pools = stored_model(config["pool_table"]) if "pool_table" in config else None
+    pools = model_of_scan(config, subject)
     status, groups = rows(STATUS), dict[str, list[str]]()
     regions = _stored_regions(root, subject, pools)
     order = [*pools.map_names, B0_SHIFT] if pools else []

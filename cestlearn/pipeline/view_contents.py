@@ -19,7 +19,7 @@ from cestlearn.io.drawn_on import frame_beside, frame_in_log
 from cestlearn.io.images import Image
 from cestlearn.io.label_names import read_label_names
 from cestlearn.io.output_folders import MANIFEST, read_config, read_manifest
-from cestlearn.io.pool_files import stored_model
+from cestlearn.io.pool_files import model_of_scan
 from cestlearn.io.sidecars import read_sidecar
 from cestlearn.io.sources import parsing
 from cestlearn.pipeline.map_folders import CORRECTED, DIFFERENCE, FITTED, LABELS, SPECTRA_OFFSETS
@@ -117,7 +117,6 @@ def _subjects_of_run(run: Path, files: _Files) -> Iterator[Subject]:
             parts = parts[1:] if parts[0] == "maps" and len(parts) > 3 else parts
             scan = parts.pop(0) if len(parts) > 1 else next(iter(named), run.name)
             scans.setdefault(scan, {})["/".join(parts)] = run / file
-    model = stored_model(config["pool_table"]) if "pool_table" in config else None
 
     def time_point(scan: str) -> TimePoint:
         paths, whole = scans[scan], split_repeat(scan)[0]
@@ -130,7 +129,7 @@ def _subjects_of_run(run: Path, files: _Files) -> Iterator[Subject]:
             offsets,
             [name for name in offsets if name == CORRECTED or name.startswith("cest")],
             FITTED if FITTED in offsets else None,
-            model,
+            model_of_scan(config, scan),
             files.reader(labels) if labels else None,
             read_label_names(labels),
             [entry["text"] for entry in cautions if entry["subject"] in (scan, whole, None)],

@@ -1,7 +1,7 @@
 """Tables of text for the terminal and the report. The first row is the header."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -33,6 +33,13 @@ def median_table(scan: ScanMaps) -> Table:
     medians = [format_value(float(scan.by_name[name].nanmedian()), name) for name in shown]
     voxels = f"{int(maps.usable.sum())} of {len(maps.status)}"
     return [["subject", "voxels", *map(short_name, shown)], [scan.subject, voxels, *medians]]
+
+
+def joined_rows(tables: Sequence[Table]) -> Table:
+    """Join tables of one row each by the names of their columns, with n/a where one lacks it."""
+    rows = [dict(zip(*table, strict=True)) for table in tables]
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    return [header, *([row.get(name, "n/a") for name in header] for row in rows)]
 
 
 def parameter_table(maps: ParameterMaps, unit: Callable[[str], str] = unit_of) -> Table:

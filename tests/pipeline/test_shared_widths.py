@@ -1,5 +1,7 @@
 """The default pools of scans whose offsets stop short of MT's wings."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Spectra
 from cestlearn.physics.presets import PRESETS
 from cestlearn.pipeline.pool_choice import PoolChoice
+from cestlearn.report.tables import joined_rows
 from cestlearn.settings.scans import FitSettings
 from cestlearn.simulation.subjects import simulate_subject
 from references import measured, short_scans
@@ -112,6 +115,96 @@ def test_an_unknown_field_keeps_the_preset_unless_mt_takes_over():
     assert fit(simulated_rat(), frequency_mhz=None).pools == fit(simulated_rat()).pools != PRESET
 
 
+def brain(offsets, seed=0, noise=0.015, shape=(24, 25), **changes):
+    """Z-spectra with a slope of B0. `changes` are lines as amplitude, width and centre."""
+    lines = {
+        "water": (0.75, 1.4, 0),
+        "amide": (0.05, 1, 3.5),
+        "noe": (0.1, 3, -3.5),
+        "mt": (0.1, 25, -2),
+        "amine": (0.02, 1.5, 2),
+    } | changes
+    ppm = offsets - np.linspace(-0.2, 0.2, shape[0])[:, None, None, None]
+    z = 1 - sum(a / (1 + 4 * ((ppm - at) / width) ** 2) for a, width, at in lines.values())
+    return z + np.random.default_rng(seed).normal(0, noise, (*shape, 1, len(offsets)))
+
+
+def estimates(maps):
+    return maps.region_results["all"].estimates
+
+
+@pytest.mark.parametrize("amide", [0, 0.02])
+def test_noisy_scans_give_a_weak_amide_without_bias_and_invent_no_peak(amide):
+    misses, scores = [], []
+    for offsets in (np.linspace(-6, 6, 25), np.linspace(-10, 10, 41), np.linspace(-5, 5, 41)):
+        for seed in range(2):
+            maps = fit(brain(offsets, seed, amide=(amide, 1, 3.5)), offsets)
+            assert maps.pools.pool_names == PRESET.pool_names
+            assert ("amide_width" in maps.pools.free_names) == (amide == 0)
+            found = estimates(maps)["amide_amplitude"]
+            assert found.detected == ("yes" if amide else "no")
+            misses.append(found.value - amide)
+            scores.append(misses[-1] / found.se)
+    # Noise alone gives each estimate an error of about 0.001.
+    assert np.sqrt(np.mean(np.square(misses))) < 0.002 and np.abs(scores).max() < 3
+    assert abs(np.mean(misses)) < 0.001
+
+
+def test_coarse_offsets_do_not_bias_the_widths_through_b0_correction():
+    offsets = np.linspace(-6, 6, 25)
+    found = estimates(fit(brain(offsets, noise=0.001, amide=(0.02, 1, 3.5)), offsets))
+    values = [found[f"{pool}_amplitude"].value for pool in ("amide", "noe", "mt")]
+    assert values == pytest.approx([0.02, 0.1, 0.1], rel=0.03)
+
+
+def test_the_error_of_noe_and_mt_includes_that_of_the_measured_widths():
+    offsets = np.linspace(-5, 5, 41)
+    found = [estimates(fit(brain(offsets, seed, 0.005, (8, 8)), offsets)) for seed in range(12)]
+    for name in ("noe_amplitude", "mt_amplitude"):
+        scores = [(one[name].value - 0.1) / one[name].se for one in found]
+        assert 0.5 < np.sqrt(np.mean(np.square(scores))) < 1.6
+
+
+def test_real_small_peaks_are_found_in_a_noisy_scan():
+    z = brain(OFFSETS, second_noe=(0.02, 1, -1.6), guanidine=(0.015, 0.4, 2))
+    assert {"second_noe", "guanidine"} <= set(fit(z).pools.pool_names)
+
+
+def test_each_time_point_gets_the_maps_that_it_would_get_alone():
+    offsets, small = np.linspace(-6, 6, 49), {"noise": 0.003, "shape": (8, 8)}
+    images = [
+        brain(offsets, **small, mt=(0, 25, 0), noe=(0, 3, 0)),  # A phantom.
+        brain(offsets, **small, amide=(0.05, 2, 3.5), noe=(0.05, 4, -3.5)),
+        brain(offsets, **small, second_noe=(0.03, 1, -1.6)),
+    ]
+    together = fit(np.stack(images, axis=-1), offsets, repeats="each")
+    stored = cestlearn.load_maps(together.save("maps"))
+    assert "different pools" in Path("maps/report.html").read_text()
+    for time, z in enumerate(images):
+        alone = fit(z, offsets)
+        assert stored.time_points[time].pools == alone.pools
+        for name in ("noe_amplitude", "mt_amplitude"):
+            np.testing.assert_array_equal(stored[name][..., time], alone[name])
+    second_noe = np.median(together["second_noe_amplitude"], axis=(0, 1, 2))
+    assert second_noe == pytest.approx([np.nan, np.nan, 0.03], abs=0.005, nan_ok=True)
+
+
+def test_medians_of_scans_with_other_pools_stay_in_their_columns():
+    tables = [[["subject", "b0"], ["a", "1"]], [["subject", "peak", "b0"], ["b", "2", "3"]]]
+    assert joined_rows(tables) == [["subject", "b0", "peak"], ["a", "1", "n/a"], ["b", "3", "2"]]
+
+
+@pytest.mark.parametrize(
+    ("far", "pools", "remedy"),
+    [([], "five_pool_7t", "Use `pools='auto'`"), ([20, 50], "auto", "Fix")],
+)
+def test_a_narrow_mt_line_suggests_auto_only_where_that_would_help(far, pools, remedy):
+    offsets = np.sort(np.r_[OFFSETS, far])
+    maps = fit(brain(offsets, 0, 0.001, (8, 8), mt=(0.1, 14, -2)), offsets, pools=pools)
+    (text,) = [one.text for one in maps.cautions if "MT is under" in one.text]
+    assert f"NOE. {remedy}" in text
+
+
 def choose(*images, frequency_mhz):
     choice = PoolChoice(FitSettings())
     for z in images:
@@ -121,14 +214,14 @@ def choose(*images, frequency_mhz):
     return choice.table
 
 
-def test_the_first_usable_scan_of_a_run_sets_the_widths_for_all():
+def test_the_first_usable_scan_sets_the_widths_of_all_training_targets():
     first, second = five_lorentzians(), simulated_rat()
     expected = choose(first, frequency_mhz=300)
     assert choose(np.nan * first, first, second, frequency_mhz=300) == expected
     assert PRESET != expected != choose(second, frequency_mhz=300)
 
 
-def test_a_later_scan_that_free_widths_would_fail_is_refused():
+def test_a_later_training_scan_that_free_widths_would_fail_is_refused():
     assert choose(five_lorentzians(), five_lorentzians(), frequency_mhz=None) == PRESET
     with pytest.raises(InputError, match=r"MT cannot be told.*`frequency_mhz`"):
         choose(five_lorentzians(), simulated_rat(), frequency_mhz=None)

@@ -149,7 +149,7 @@ def test_a_file_that_changes_during_its_fit_is_fitted_again(fitted, monkeypatch)
     assert fitted("--overwrite") == "a"
 
 
-def test_widths_that_the_first_scan_sets_reach_every_process_and_later_run(fitted, refusal):
+def test_a_scans_widths_depend_on_no_other_row_process_or_run(fitted):
     kept = (np.abs(FRAME_OFFSETS) <= 5) | (np.arange(len(FRAME_OFFSETS)) == 0)
     save_offsets("w.txt", np.array(FRAME_OFFSETS)[kept])
     for name in "abcd":
@@ -162,9 +162,23 @@ def test_widths_that_the_first_scan_sets_reach_every_process_and_later_run(fitte
     write_table("abc")
     assert fitted(*field, "--jobs", "2") == "bc" and results("maps") == results("whole")
     write_table("dabc")
-    assert "other pools than the first scan" in refusal(*FIT, *field)
-    assert results("maps") == results("whole")
-    assert fitted(*field, "--overwrite") == "abc"
+    assert fitted(*field) == "d"
+    fitted(*field, "--out", "reordered")
+    for name in "abc":
+        first, later = (cestlearn.load_maps(f"{out}/{name}") for out in ("whole", "reordered"))
+        assert first.pools == later.pools
+        np.testing.assert_array_equal(first["noe_amplitude"], later["noe_amplitude"])
+
+
+def test_a_new_first_row_that_needs_another_preset_does_not_replace_maps(fitted, refusal):
+    fitted()
+    kept = np.array(FRAME_OFFSETS) >= -1.5
+    kept[0] = True
+    save_offsets("side.txt", np.array(FRAME_OFFSETS)[kept])
+    save("Quixote_d.nii", raw_images()[..., kept])
+    rows = [{"subject": "d", "images": "Quixote_d.nii", "offsets": "side.txt"}]
+    write_rows(Path("table.csv"), [*rows, *read_rows(Path("table.csv"))])
+    assert "other pools than the first scan" in refusal(*FIT)
 
 
 @forking

@@ -98,7 +98,7 @@ def _mean(values: Iterable[Any]) -> str:
 def _settings_table(configs: Mapping[str, dict[str, Any]]) -> Table:
     """Return the settings in which the folders differ. A file has only its name there."""
     kept = [
-        {k: v for k, v in one.items() if k not in ("subjects", "pool_table")}
+        {k: v for k, v in one.items() if k not in ("subjects", "pool_table", "pool_tables")}
         for one in configs.values()
     ]
     table = []
@@ -108,7 +108,7 @@ def _settings_table(configs: Mapping[str, dict[str, Any]]) -> Table:
         ]
         if cells.astype(str).nunique(dropna=False) > 1:
             table.append([str(key).rpartition(".")[2], *shown])
-    models = [one.get("pool_table") for one in configs.values()]
+    models = [one.get("pool_tables", one.get("pool_table")) for one in configs.values()]
     if any(model != models[0] for model in models) and not any(r[0] == "pools" for r in table):
         table.append(["pool table", *(f"table {1 + models.index(model)}" for model in models)])
     return [["setting", *configs], *table] if table else []

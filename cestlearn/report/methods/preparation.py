@@ -42,8 +42,8 @@ _MODEL_RULES = {
     r"Saturation by (.*)": r"The saturation was modelled as \1.",
     r"Amplitudes, contrasts and the spectra shown are those at (.*)": r"Amplitudes and contrasts "
     r"are those at \1.",
-    r".* all voxels and scans share these widths in ppm: ([^;]*)": "Since the offsets miss the "
-    r"wings of MT, these line widths in ppm were fixed for all voxels and scans: \1.",
+    r".* all voxels share these widths in ppm: ([^;]*)": "Since the offsets miss the "
+    r"wings of MT, these line widths in ppm were fixed for all voxels: \1.",
 }
 _SAID_ELSEWHERE = re.compile(
     r"Reoriented |No |A contrast is left out|AREX with |B0 and B1 mapped|Frame \d+ skipped"
