@@ -89,7 +89,7 @@ class _MapsByName(Mapping[str, NDArray[Any]]):
         if not (rows := [row for rows in each for row in rows]):
             raise InputError(
                 "these maps have no region spectra. A prediction makes no corrected spectra, and "
-                "a folder from before version 0.8 has to be fitted again."
+                "a folder from before version 0.9 has to be fitted again."
             )
         return table_of_rows(rows)
 
