@@ -21,14 +21,15 @@ from cestlearn.physics.signal_model import SignalModel
 Linearised = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From parameters (n, n_parameters) to Z (n, n_offsets) and slopes (n, n_wanted, n_offsets)."""
 
-_VOXELS_PER_BATCH = 4096
+_VOXELS_PER_BATCH, _LORENTZIANS_IN_CPU_CACHE = 4096, 512
 
 
 def sum_of_squares(
     parameters: Tensor, z: Tensor, offsets_ppm: Tensor, model: SignalModel
 ) -> Tensor:
     """Return the summed squared residuals (n_voxels,) of spectra `z` (n_voxels, n_offsets)."""
-    size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * parameters.shape[-1] * len(offsets_ppm))
+    on_cpu = _LORENTZIANS_IN_CPU_CACHE if model.is_lorentzian else _VOXELS_PER_BATCH
+    size = batch_size(z.device, on_cpu, 8 * parameters.shape[-1] * len(offsets_ppm))
     batches = zip(parameters.split(size), z.split(size), strict=True)
     return torch.cat([(model.spectrum(p, offsets_ppm) - y).square().sum(1) for p, y in batches])
 
