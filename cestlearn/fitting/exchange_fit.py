@@ -194,8 +194,8 @@ def _check_samples(model: BlochMcConnell, levels: Sequence[Level]) -> None:
     offsets = offsets[included(offsets, model)]
     if len(offsets) <= len(model.free_names):
         raise InputError(
-            f"{len(offsets)} samples are too few for {len(model.free_names)} free parameters. Fix "
-            "some in the pool file, or leave out fewer offsets."
+            f"{len(offsets)} samples are too few for {len(model.free_names)} free parameters. "
+            "Hold some constant in the pool file, or leave out fewer offsets."
         )
     check_offsets_in_ppm(offsets)
     for pool in (pool for pool, shape in model.shapes.items() if shape is None):

@@ -76,7 +76,8 @@ def check_formula(model: SignalModel, offsets_ppm: Tensor) -> None:
         if len(bad := offsets_ppm[~values[0].isfinite()]):
             raise InputError(
                 f"in the model {model.title}, {name} is not finite at {float(bad[0]):g} ppm with "
-                "the parameters' starts. Change the starts, or leave the offset out in exclude_ppm."
+                "the parameters' start values. Change those, or leave the offset out in "
+                "exclude_ppm."
             )
     if idle := [name for name, one in slopes.items() if not one.any()]:
         raise InputError(
