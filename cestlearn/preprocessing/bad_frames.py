@@ -139,7 +139,8 @@ class _MeanSpectrum:
         if not self.is_alone[block].any():
             return bool(self.can_judge[block].all())
         offset = self.offsets[block[0]]
-        outer = self.z[(self.offsets * np.sign(offset) > abs(offset)) & ~self.in_core]
+        outwards = self.offsets * np.sign(offset)
+        outer = self.z[np.argsort(outwards)][np.sort(outwards) > abs(offset)][:2]
         outshines = len(block) == 1 and self.z[block[0]] > outer.max(initial=0) + _MIN_ERROR
         is_gross = (outshines and len(outer) > 1) or np.abs(errors).min() > _LARGEST_LINE
         return bool(self.has_noe and is_gross and self.can_judge[block].all())

@@ -52,7 +52,10 @@ def test_a_spoilt_frame_is_named_and_can_be_skipped(fit, without_figures, offset
     fit(images, "--skip-frames", frame + 1)
     clean = load("maps/amide_amplitude.nii.gz")
     images[..., frame] *= factor
-    assert f"Suspect frames: {frame + 1} ({offset:g} ppm)." in fit(images, "--no-b0-correction")
+    kept = fit(images, "--no-b0-correction", "--no-frame-check")
+    assert f"Suspect frames: {frame + 1} ({offset:g} ppm)." in kept
+    assert f"Frame {frame + 1} ({offset:g} ppm) is" in fit(images)
+    np.testing.assert_array_equal(load("maps/amide_amplitude.nii.gz"), clean)
     assert "Suspect" not in fit(images, "--skip-frames", frame + 1)
     np.testing.assert_array_equal(load("maps/amide_amplitude.nii.gz"), clean)
 
@@ -61,7 +64,7 @@ def test_a_spoilt_frame_is_named_and_can_be_skipped(fit, without_figures, offset
 def test_a_frame_that_is_spoilt_in_one_slice_of_a_large_slab(fit, without_figures, spoilt):
     images, frame = raw_images((60, 50, 2)), FRAME_OFFSETS.tolist().index(3.5)
     images[:, :, spoilt, frame] *= 0.85
-    assert f"Suspect frames: {frame + 1} (3.5 ppm)." in fit(images, "--no-motion-correction")
+    assert f"Frame {frame + 1} (3.5 ppm) is" in fit(images, "--no-motion-correction")
 
 
 @pytest.mark.parametrize("n_slices", [2, 3, 5, 8])

@@ -203,7 +203,10 @@ def test_processes_give_the_same_results_cautions_and_failures(capsys, monkeypat
 
 
 @forking
-def test_a_stop_keeps_what_any_process_has_finished(fitted, monkeypatch):
+def test_a_stop_keeps_what_any_process_has_finished(fitted, monkeypatch, request):
+    # A shell's background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     command = os.getpid()
 
     def interrupt_once_c_is_done():
