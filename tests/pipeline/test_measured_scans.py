@@ -40,8 +40,12 @@ def test_rat_brain(measured_scans, run):
     folder = measured_scans / "kale_rat"
     files = [folder / "V_exp Scan8.mat", "--offsets", folder / "w_offset Scan8.mat"]
     files += ["--m0", folder / "S0_Scan8E1_power0.7.mat", "--mask", folder / "brainMask.mat"]
-    run("fit", *files, "--out=maps")
+    run("fit", *files, "--pools=five_pool_7t", "--out=maps")
     assert medians("maps") == pytest.approx([0.0385, 0.0580, 0.170], rel=0.1)
+    # The offsets end at 10 ppm, so that preset's MT takes over NOE. The authors' own does not.
+    run("fit", *files, "--out=auto")
+    run("fit", *files, "--pools=five_pool_kale", "--out=authors")
+    assert medians("auto")[1] == pytest.approx(medians("authors")[1], rel=0.15)
 
 
 def test_both_back_ends_reach_scipys_cost(measured_scans):
