@@ -219,7 +219,7 @@ def _norm(misfit: Values) -> float:
 
 def _norm_between(worse: Values, better: Values) -> float:
     """Return the size of the one error that would turn the misfit `better` into `worse`."""
-    return float(np.sqrt(max(worse @ worse - better @ better, 0)))
+    return float(np.sqrt(max(float(worse @ worse - better @ better), 0)))
 
 
 def _garbled(offsets_ppm: Values, z: Values, frames: Frames) -> list[int]:
