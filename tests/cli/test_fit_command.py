@@ -176,11 +176,12 @@ def test_likely_mistakes_draw_a_caution_or_are_refused(run, refusal):
     [
         (OFFSETS, "55 frames on their last axis, but there are 54 offsets"),
         (298 * FRAME_OFFSETS, "look like Hz"),
-        (np.array([-300, *OFFSETS[::-1]]), "water dip is at"),
+        (np.array([-300, *OFFSETS[::-1]]), "runs backwards"),
+        (np.array([-300, *OFFSETS + 3]), "water dip is at"),
         (np.array([-99, *OFFSETS]), "no M0"),
         (np.where(abs(FRAME_OFFSETS + 3.5) < 1, -6, FRAME_OFFSETS), "noe pool at -3.5 ppm has no"),
     ],
-    ids=["count", "hz", "dip", "m0", "pool"],
+    ids=["count", "hz", "reversed", "dip", "m0", "pool"],
 )
 def test_wrong_offsets_are_refused_and_leave_nothing(refusal, offsets, cause):
     save_offsets("offsets.txt", offsets)

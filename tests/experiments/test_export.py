@@ -83,7 +83,8 @@ def assert_same_maps(first, second):
     np.testing.assert_allclose(*scores, rtol=1e-3)
     names = [path.name for path in Path(first).glob("*.nii.gz")]
     names = [name for name in names if "_sd." not in name and not name.startswith("outlier")]
-    assert len(names) == 19
+    names.remove("m0.nii.gz")  # It is the scan's own image, and no prediction.
+    assert len(names) == 18
     for name in names:
         expected = load(f"{first}/{name}")
         np.testing.assert_allclose(load(f"{second}/{name}"), expected, rtol=1e-5, atol=1e-6)
@@ -165,7 +166,8 @@ def test_a_short_list_in_the_wrong_direction_is_noticed(run, refusal):
     assert "order" not in run(*short_scan(images[..., forwards], offsets[forwards]))
     assert "the exported order" in refusal(*short_scan(images[..., forwards], offsets[backwards]))
     assert "ascending order" in refusal(*short_scan(images[..., backwards], offsets[forwards]))
-    run(*short_scan(images[..., backwards], offsets[forwards]), "--no-order-check")
+    insisted = (*short_scan(images[..., backwards], offsets[forwards]), "--no-order-check")
+    assert "from the training data" in refusal(*insisted)
     assert "not in the exported" in run(*short_scan(images[..., backwards], offsets[backwards]))
 
 
@@ -174,7 +176,8 @@ def test_numbered_m0_frames_are_not_taken_from_another_order(run, refusal):
     order = np.roll(range(56), 3)
     scan = [save("z.nii", images[..., order]), "--offsets", save_offsets("w.txt", offsets[order])]
     assert "frame 1 was M0" in refusal("predict", "run", *scan, "--out=maps")
-    run("predict", "run", *scan, "--m0-frames", 3, 4, "--out=maps")
+    # The new order turns the drift into a jump, which would spoil the first frames.
+    run("predict", "run", *scan, "--m0-frames", 3, 4, "--no-frame-check", "--out=maps")
 
 
 @pytest.mark.parametrize("constraint", ["model.same_offsets=false", "model.b1_ut=1"])
