@@ -9,6 +9,7 @@ import torch
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Series
 from cestlearn.core.splines import sample_weights
+from cestlearn.core.threads import product
 from cestlearn.preprocessing.mean_signal import Values
 from cestlearn.preprocessing.normalisation import kept_frames, m0_frames_of
 
@@ -36,7 +37,8 @@ def fill_frames(series: Series, numbers: Sequence[int], m0_frames: Sequence[int]
                 f"frame {frame + 1} ({offsets[frame]:.4g} ppm) is spoilt, and no other lies near "
                 "enough to take its place. A model needs every frame, but `fit` can do without it."
             )
-        signal[:, frame] = series.signal[:, others] @ torch.from_numpy(weights).to(signal)
+        mix = torch.from_numpy(weights[:, None]).to(signal)
+        signal[:, frame] = product(series.signal[:, others], mix)[:, 0]
     return replace(series, signal=signal)
 
 

@@ -86,14 +86,13 @@ def correct(
             caution("B1 is not corrected, because that needs at least two B1 levels.")
     else:
         b1_map = scan.b1_map if b1_correction else None
+        corrected = _without_gaps(scan, corrected)
         with about(scan.series[0].source):
-            spectra = merge_levels(_without_gaps(scan, corrected), b1_map, target_b1_ut)
+            spectra = merge_levels(corrected, b1_map, target_b1_ut)
         unsmoothed = spectra
         if pca is not None:
             unsmoothed = merge_levels(_without_gaps(scan, shifted), b1_map, target_b1_ut)
-        if any(
-            len(one.offsets_ppm) > len(spectra.offsets_ppm) for one in _without_gaps(scan, levels)
-        ):
+        if any(len(level.offsets_ppm) > len(spectra.offsets_ppm) for level in corrected):
             caution(
                 f"Only the {len(spectra.offsets_ppm)} offsets that all B1 levels share are fitted."
             )
@@ -189,9 +188,10 @@ def _compare_with_dip(z: Tensor, offsets_ppm: Tensor, b0_map_ppm: Tensor, from_w
             "B0-corrected, leave the map out. If not, check that you have not given a B1 map or a "
             "WASABI scan in its place."
         )
-    # A broad dip is no referee, since strong solutes pull it aside.
-    beside = z_at(offsets_ppm.numpy(), z.mean(dim=0).double().cpu().numpy(), np.array([-1.5, 1.5]))
-    if as_given > 2 * _B0_DISAGREEMENT_PPM and beside.min() > _NARROW_DIP * z.mean(dim=0).max():
+    # Only a narrow dip can overrule the map, since strong solutes pull a broad one aside.
+    mean_z = z.mean(dim=0).double().cpu().numpy()
+    beside = z_at(offsets_ppm.numpy(), mean_z, np.array([-1.5, 1.5]))
+    if as_given > 2 * _B0_DISAGREEMENT_PPM and beside.min() > _NARROW_DIP * mean_z.max():
         raise InputError(
             f"{name} and the water dip typically differ by {as_given:.2f} ppm. Check that the map "
             "is of this scan, and its unit. If the frequency was adjusted in between, leave the "
