@@ -81,7 +81,8 @@ class Grid:
         frames = images.permute(3, 2, 1, 0)
         if not frames.is_contiguous():
             return images[self.mask]
-        return frames.flatten(1).T.index_select(0, torch.from_numpy(self.file_indices))
+        # One frame at a time stays in the cache, though the mask's order jumps between slices.
+        return torch.from_numpy(frames.flatten(1).numpy().take(self.file_indices, axis=1).T.copy())
 
     def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
         """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""
@@ -178,7 +179,8 @@ def regions_of(labels: Tensor | None, names: Mapping[int, str]) -> dict[str, Ten
     """Return the voxels of each label that occurs, under its name or as `label_N`."""
     if labels is None:
         return {}
-    return {names.get(n, f"label_{n}"): labels == n for n in labels.unique().tolist() if n}
+    numbers = np.unique(labels.numpy()).tolist()
+    return {names.get(n, f"label_{n}"): labels == n for n in numbers if n}
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,8 +221,15 @@ class ParameterMaps:
 
     def select(self, names: tuple[str, ...]) -> "ParameterMaps":
         """Return the maps of `names`, in that order."""
+        if names == self.names:
+            return self
         columns = [self.names.index(name) for name in names]
         return ParameterMaps(names, self.values[:, columns], self.status)
+
+    def map_by_map(self) -> "ParameterMaps":
+        """Return the maps with each one's values side by side in memory, which is quick to read."""
+        values = torch.from_numpy(np.asfortranarray(self.values.numpy()))
+        return ParameterMaps(self.names, values, self.status)
 
 
 def unit_of(name: str) -> str:

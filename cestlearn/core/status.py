@@ -57,4 +57,5 @@ def count_statuses(status: Tensor) -> dict[Status, int]:
 
 def blank_failed(values: Tensor, status: Tensor) -> Tensor:
     """Set the rows of `values` (..., n) to NaN wherever `status` (...) is not OK."""
-    return values.masked_fill((status != Status.OK).unsqueeze(-1), torch.nan)
+    failed = (status != Status.OK).expand(values.shape[:-1])
+    return values.index_put((failed,), values.new_full(values.shape[-1:], torch.nan))

@@ -44,16 +44,28 @@ def some_rows(rows: Tensor, limit: int) -> Tensor:
 
 
 def some_columns(rows: Tensor, chosen: Tensor) -> Tensor:
-    """Return `rows[:, chosen]` for indices or a mask, in a fifth of the time."""
+    """Return `rows[:, chosen]` for indices or a mask, in a fifth of the time.
+
+    If that is every column in order, the result is `rows` itself.
+    """
     indices = chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen
+    if indices.tolist() == list(range(rows.shape[1])):
+        return rows
     return rows.gather(1, indices.to(rows.device).expand(len(rows), -1))
 
 
 def quantiles_of(values: Tensor, shares: Sequence[float]) -> list[float]:
     """Return quantiles of the finite values, or NaN if there are none."""
-    ordered = np.sort(values.numpy())  # This is faster than the partitions of np.quantile.
-    if not len(ordered := ordered[np.isfinite(ordered)]):
+    finite = values.numpy()[np.isfinite(values.numpy())]
+    if not len(finite):
         return [np.nan] * len(shares)
-    places = np.multiply(shares, len(ordered) - 1)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    places = np.multiply(shares, len(finite) - 1)
+    low, high = np.floor(places).astype(int), np.ceil(places).astype(int)
+    # NumPy vectorises a sort and a single partition, but not the partitions of np.quantile.
+    if len(shares) == 1:
+        finite.partition(high[0])
+        below, above = finite[: low[0] + 1].max(), finite[high]
+    else:
+        finite.sort()
+        below, above = finite[low], finite[high]
     return list((below + (above - below) * (places % 1)).tolist())

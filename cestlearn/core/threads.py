@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
+from threading import Lock
 from typing import TypeVar
 
+import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from cestlearn.core.precision import full_precision
@@ -61,8 +64,18 @@ def at_most_threads(limit: int) -> Iterator[None]:
 one_thread = partial(at_most_threads, 1)
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's small matrices on one thread, as its others spin for long after each call."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
 def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tensor:
-    """Apply `work` to batches of `size` rows of the tensors, and join its results.
+    """Apply `work` to batches of `size` rows of the tensors, and join its results row for row.
 
     Each batch gets one core. A matrix product on several rounds differently for each number of
     them, and the maps would depend on how a study is spread.
@@ -70,9 +83,18 @@ def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tenso
     batches = list(zip(*(rows.split(size) for rows in by_row), strict=True))
     if not by_row[0].is_cpu or any(rows.requires_grad for rows in by_row):
         return torch.cat([work(*batch) for batch in batches])
-    n_threads = torch.get_num_threads()
+    n_threads, joined, lock = torch.get_num_threads(), list[np.ndarray](), Lock()
+
+    def run(number: int) -> None:
+        result = work(*batches[number]).numpy()
+        with lock:
+            if not joined:  # NumPy asks for huge pages, which fill much sooner than torch's.
+                joined.append(np.empty((len(by_row[0]), *result.shape[1:]), result.dtype))
+        joined[0][number * size :][:size] = result
+
     with one_thread():
-        return torch.cat(run_tasks(lambda batch: work(*batch), batches, n_threads))
+        run_tasks(run, range(len(batches)), n_threads)
+    return torch.from_numpy(joined[0])
 
 
 @full_precision()

@@ -6,7 +6,7 @@ zero filling make neighbours share noise. That shrinks the differences and makes
 precise, and both are allowed for.
 """
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -103,7 +103,12 @@ def balanced_draws(noise: NDArray, count: int) -> NDArray:
     With more draws than columns, they have it exactly, so that their own luck adds no error.
     """
     variances, directions = np.linalg.eigh(noise.T.astype(float) @ noise / len(noise))
-    random = np.random.default_rng(0).standard_normal((count, len(variances)))
-    left, _, right = np.linalg.svd(random, full_matrices=False)
     root = directions * np.sqrt(variances.clip(0)) @ directions.T
-    return np.sqrt(max(random.shape)) * left @ right @ root
+    return _white_draws(count, len(variances)) @ root
+
+
+@lru_cache(maxsize=4)
+def _white_draws(count: int, n_columns: int) -> NDArray:
+    random = np.random.default_rng(0).standard_normal((count, n_columns))
+    left, _, right = np.linalg.svd(random, full_matrices=False)
+    return np.sqrt(max(random.shape)) * left @ right

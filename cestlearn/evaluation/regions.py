@@ -81,11 +81,14 @@ def summarise_regions(
     columns = {name: np.ascontiguousarray(values.numpy()) for name, values in maps.items()}
     for region, rows in voxels.items():
         for name, everywhere in columns.items():
-            values = torch.from_numpy(everywhere[rows])
-            count, (median,) = int(np.isfinite(values.numpy()).sum()), quantiles_of(values, [0.5])
+            values = torch.from_numpy(everywhere.take(rows))
+            count, (median,) = (
+                np.count_nonzero(np.isfinite(values.numpy())),
+                quantiles_of(values, [0.5]),
+            )
             mean, sd = mean_and_sd(values)
             cov = ratio(sd, abs(mean))
-            yield RegionSummary(subject, region, name, count, mean, sd, median, cov)
+            yield RegionSummary(subject, region, name, int(count), mean, sd, median, cov)
 
 
 def results_of(

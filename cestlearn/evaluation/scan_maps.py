@@ -143,7 +143,7 @@ class ScanMaps:
         """The subjects table's own cells for this scan, such as its `group`."""
         return {}
 
-    @property
+    @cached_property
     def region_voxels(self) -> dict[str, Tensor]:
         """Which voxels (n_voxels,) lie in the whole mask, and in each labelled region."""
         everywhere = torch.ones_like(self.parameters.status, dtype=torch.bool)

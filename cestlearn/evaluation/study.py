@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from scipy.special import stdtrit
+import scipy
 
 from cestlearn.core.study_columns import INDIVIDUAL, REPEAT, individual_columns, time_columns
 from cestlearn.evaluation.region_pairs import describes_tissue, region_differences
@@ -132,7 +132,8 @@ class Study:
         values = [estimate.value for estimate in self.cells.get(cell, {}).values()]
         count, mean = len(values), statistics.fmean(values) if values else math.nan
         sd = statistics.stdev(values) if count > 1 else math.nan
-        half = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * sd / math.sqrt(max(count, 1))
+        t = scipy.special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) if count > 1 else math.nan
+        half = float(t) * sd / math.sqrt(max(count, 1))
         return GroupMean(*cell, count, mean, sd, mean - half, mean + half)
 
     @property

@@ -12,6 +12,7 @@ so they hold for any signal model, with its bounds and its stages.
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ class MeanSpectrum:
     parameters: NDArray
     """The mean of the voxels' parameter arrays, for the T1 and B1 in it."""
 
-    @property
+    @cached_property
     def noise_sd(self) -> float:
         """The typical standard deviation of `z` at one offset."""
         return float(np.sqrt(np.median(np.square(self.noise).mean(axis=0))))

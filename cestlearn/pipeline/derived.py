@@ -1,7 +1,7 @@
 """What `fit` derives from a fit: standard errors and contrasts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -34,8 +34,10 @@ def standard_error_maps(result: ScanFit) -> dict[str, Tensor]:
     """Return each `<parameter>_se` map, allowing for B0 correction, PCA and resampling."""
     spectra, shift = result.corrected.unsmoothed, result.corrected.b0_shift_ppm
     gain = 1.0 if shift is None else noise_gain(spectra.offsets_ppm, shift)
-    errors = result.fit.against(spectra.z, spectra.offsets_ppm, gain).standard_errors
-    return {f"{name}_se": values.cpu() for name, values in errors.items()}
+    fit = replace(result.fit, noise_gain=gain)
+    if result.corrected.is_smoothed:
+        fit = fit.against(spectra.z, spectra.offsets_ppm, gain)
+    return {f"{name}_se": values.cpu() for name, values in fit.standard_errors.items()}
 
 
 def r_squared_against(fit: Fit, spectra: Spectra) -> Tensor:

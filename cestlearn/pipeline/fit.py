@@ -112,7 +112,7 @@ def fit_corrected_spectra(
     return Maps(
         scan.subject,
         scan.grid,
-        result.maps,
+        result.maps.map_by_map(),
         fit.table,
         goodness=result.quality,
         standard_errors=as_maps(standard_error_maps(result), status),
@@ -206,5 +206,5 @@ def as_maps(maps: dict[str, Tensor], status: Tensor) -> ParameterMaps | None:
     """Join maps (n_voxels,) into a group that is NaN where `status` is not OK, or None if empty."""
     if not maps:
         return None
-    values = torch.column_stack(list(maps.values()))
+    values = torch.stack(list(maps.values())).T
     return ParameterMaps(tuple(maps), blank_failed(values, status), status)

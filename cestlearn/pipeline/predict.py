@@ -71,8 +71,8 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
         return Maps(
             scan.subject,
             scan.grid,
-            predicted.maps.select(names),
-            trust=predicted.trust and predicted.trust.select(trust_names(names)),
+            predicted.maps.select(names).map_by_map(),
+            trust=predicted.trust and predicted.trust.select(trust_names(names)).map_by_map(),
             labels=scan.labels,
             label_names=scan.label_names,
             quality=assess(scan, levels, reading.m0_frames, predicted.maps),

@@ -12,6 +12,7 @@ from torch import Tensor
 from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import B0_SHIFT, Spectra
 from cestlearn.core.tensors import quantiles_of
+from cestlearn.core.threads import one_blas_thread
 from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.region_noise import Neighbours, Rows
 from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSpectrum
@@ -34,6 +35,7 @@ _SHIFT_QUANTILES = [(step + 0.5) / 32 for step in range(32)]
 
 
 @full_precision()
+@one_blas_thread()
 def region_results(maps: ScanMaps) -> dict[str, RegionResult]:
     """Estimate every map in every region of a scan.
 
@@ -74,7 +76,7 @@ class _Scan:
 
     maps: ScanMaps
     values: NDArray
-    """Every map, as (n_voxels, n_maps)."""
+    """Every map, as (n_maps, n_voxels)."""
     z: NDArray | None
     neighbours: Neighbours
     kinds: NDArray
@@ -82,17 +84,17 @@ class _Scan:
 
     @staticmethod
     def of(maps: ScanMaps, spectra: Spectra | None) -> "_Scan":
-        values = torch.column_stack(list(maps.measured.values())).numpy()
+        values = np.stack([one.numpy() for one in maps.measured.values()])
         z = spectra.z.numpy() if spectra else None
         neighbours = Neighbours(maps.grid.mask.numpy(), maps.parameters.usable.numpy(), z)
-        labels = torch.zeros(len(values)) if maps.labels is None else maps.labels
+        labels = torch.zeros(values.shape[1]) if maps.labels is None else maps.labels
         return _Scan(maps, values, z, neighbours, labels.long().numpy().copy())
 
     def split(self, rows: Rows) -> list[Rows]:
         """Split a region into groups of similar spectra."""
         if self.z is None or math.isnan(noise_sd := self.noise_sd(rows)):
             return [rows]
-        numbers = tissue_groups(self.z[rows], noise_sd)
+        numbers = tissue_groups(self.z.take(rows, axis=0), noise_sd)
         return [rows[numbers == number] for number in np.flatnonzero(np.bincount(numbers))]
 
     def noise_sd(self, rows: Rows) -> float:
@@ -108,19 +110,20 @@ class _Scan:
         """Return the parameter arrays of some voxels from all over `rows`."""
         assert self.maps.pools
         columns = [self.maps.parameters.names.index(name) for name in self.maps.pools.columns]
-        return self.values[rows[:: 1 + len(rows) // _VOXELS_FOR_CURVES]][:, columns]
+        return self.values.T[np.ix_(rows[:: 1 + len(rows) // _VOXELS_FOR_CURVES], columns)]
 
     def mean_spectrum(self, rows: Rows, spectra: Spectra) -> MeanSpectrum:
         z = spectra.z.numpy()
         if (noise := self.neighbours.noise_of_mean(z, rows, self.kinds)) is None:
             noise = np.eye(z.shape[1]) * self.noise_sd(rows) * math.sqrt(z.shape[1] / len(rows))
-        return MeanSpectrum(z[rows].mean(axis=0, dtype=float), noise, self.parameters(rows).mean(0))
+        mean = z.take(rows, axis=0).mean(axis=0, dtype=float)
+        return MeanSpectrum(mean, noise, self.parameters(rows).mean(0))
 
     def means(self, rows: Rows) -> tuple[NDArray, NDArray, NDArray]:
         """Return each map's count of finite values, their mean, and its standard error."""
-        values = self.values[rows]
+        values = self.values.take(rows, axis=1).T
         count, mean = _finite_mean(values)
-        if (noise := self.neighbours.noise_of_mean(self.values, rows, self.kinds)) is None:
+        if (noise := self.neighbours.noise_of_mean(self.values.T, rows, self.kinds)) is None:
             variance = _finite_mean(np.square(values - mean))[1] / np.where(
                 count > 1, count - 1, np.nan
             )
@@ -154,10 +157,14 @@ def without_spline_error(
     return [replace(one, z=one.z - error) for one, error in zip(means, errors.numpy(), strict=True)]
 
 
+@np.errstate(invalid="ignore")
 def _finite_mean(values: NDArray) -> tuple[NDArray, NDArray]:
-    finite = np.isfinite(values)
-    count = finite.sum(axis=0)
-    return count, np.where(finite, values, 0).sum(0, dtype=float) / np.where(count, count, np.nan)
+    """Return each column's count of finite values, and their mean."""
+    count, total = np.full(values.shape[1], len(values)), values.sum(axis=0, dtype=float)
+    for column in np.flatnonzero(~np.isfinite(total)):
+        finite = values[np.isfinite(values[:, column]), column]
+        count[column], total[column] = len(finite), finite.sum(dtype=float)
+    return count, total / np.where(count, count, np.nan)
 
 
 def _result(
@@ -185,7 +192,7 @@ def _result(
         parameters = torch.from_numpy(scan.parameters(rows)) if model else torch.empty(1, 0)
         weights = np.ones(len(parameters))
     z, fitted = (
-        spectra.z.numpy()[rows],
+        spectra.z.numpy().take(rows, axis=0),
         None if maps.model_spectra is None else maps.model_spectra[rows],
     )
     spectrum = spectrum_with_fit(z, spectra.offsets_ppm, model, parameters, weights, fitted)
@@ -203,12 +210,13 @@ def _fitted_estimates(
     """Return the estimates of the maps that noise biases. Without `fits`, they are NaN."""
     sizes, found = np.array([len(group) for group in groups]), {}
     sources = {name: name for name in model.target_names}
+    r1 = np.array([_mean_r1(maps.t1_s, group) for group in groups])
     for pool in model.pool_names:
         sources |= dict.fromkeys((f"{pool}_mtr_rex", f"{pool}_arex"), f"{pool}_mtr_rex")
     for name in sources.keys() & maps.by_name.keys():
         found[name], scale = Estimate(), np.ones(len(groups))
         if name.endswith("_arex"):
-            scale = np.array([_mean_r1(maps.t1_s, group) for group in groups])
+            scale = r1
         if fits:
             values, errors = np.array(
                 [(f.values[sources[name]], f.errors[sources[name]]) for f in fits]
@@ -221,7 +229,8 @@ def _fitted_estimates(
 
 
 def _mean_r1(t1_s: Tensor | None, rows: Rows) -> float:
-    return math.nan if t1_s is None else float((1 / t1_s[rows][t1_s[rows] > 0]).mean())
+    own = torch.empty(0) if t1_s is None else t1_s.take(torch.from_numpy(rows))
+    return float((1 / own[own > 0]).mean())
 
 
 def _combined(sizes: NDArray, values: NDArray, errors: NDArray) -> Estimate:

@@ -66,7 +66,7 @@ def correct_b1(
     rows = z[order].reshape(len(z), -1, z.shape[-1]).transpose(0, 1)
     target = float(levels.mean()) if target_ut is None else target_ut
     return _on_finite(
-        lambda z, b: b1.correct_b1(z.transpose(0, 1), levels.tolist(), b, target), rows, relative
+        lambda z, b: b1.correct_b1(z.unbind(1), levels.tolist(), b, target), rows, relative
     ).reshape(z.shape[1:])
 
 

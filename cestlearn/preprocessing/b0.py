@@ -94,22 +94,40 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
     Beyond the outermost samples the spectrum is held constant, since extrapolation amplifies noise.
     """
     spline = sample_weights(offsets_ppm.numpy())
-    to_coefficients = torch.from_numpy(spline.c).to(z).mT.unbind()  # (power, sample, interval)
+    to_values, to_bends = (torch.from_numpy(spline(spline.x, n).T).to(z) for n in (0, 2))
     knots, offsets = torch.from_numpy(spline.x).to(z), offsets_ppm.to(z)
+    pieces, pattern = _pieces_read(knots, offsets, shift_ppm.detach().to(z))
+    lefts, gaps = knots[pieces], knots.diff()[pieces]
 
-    def resample(batch: Tensor, shift: Tensor) -> Tensor:
-        wanted = (offsets + shift[:, None]).clamp(offsets[0], offsets[-1])
-        interval = (torch.searchsorted(knots, wanted, right=True) - 1).clamp(0, len(knots) - 2)
-        past_knot = wanted - knots.expand(len(batch), -1).gather(1, interval)
-        value = (batch @ to_coefficients[0]).gather(1, interval)
-        for matrix in to_coefficients[1:]:
-            # Unless samples were merged, each piece's constant is a sample.
-            is_copy = matrix is to_coefficients[3] and len(knots) == len(offsets)
-            value = value * past_knot + (batch if is_copy else batch @ matrix).gather(1, interval)
-        return value
+    def resample(batch: Tensor, shift: Tensor, own: Tensor) -> Tensor:
+        piece, left, gap = (table.index_select(0, own) for table in (pieces, lefts, gaps))
+        t = ((offsets + shift[:, None]).clamp(offsets[0], offsets[-1]) - left) / gap
+        # A piece is the line between its knots, less a term in their second derivatives.
+        values = batch if len(knots) == len(offsets) else batch @ to_values
+        before, after, bend_before, bend_after = (
+            at_knots[:, first:].gather(1, piece)
+            for at_knots in (values, batch @ to_bends)
+            for first in (0, 1)
+        )
+        bend = torch.lerp(bend_before, bend_after, (1 + t) / 3)
+        return torch.lerp(before, after, t) - t * (1 - t) / 2 * gap * gap * bend
 
-    size = batch_size(z.device, _VOXELS_PER_BATCH, 40 * len(offsets))
-    return by_batches(resample, size, z, shift_ppm)
+    size = batch_size(z.device, _VOXELS_PER_BATCH // 2, 64 * len(offsets))
+    return by_batches(resample, size, z, shift_ppm.to(z), pattern)
+
+
+def _pieces_read(knots: Tensor, offsets: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the pieces (n_patterns, n_offsets) that shifted offsets lie in, and each pattern.
+
+    The pieces change only at the shifts that put an offset on a knot, so most voxels share theirs.
+    """
+    onto_knot = knots[1:-1] - offsets[:, None]
+    changes = torch.cat([knots.new_tensor([-torch.inf]), onto_knot.unique()])
+    passed = torch.searchsorted(changes, shifts.contiguous(), right=True) - 1
+    occurs = passed.bincount(minlength=len(changes)) > 0
+    last = changes[occurs].repeat(len(offsets), 1)
+    pieces = torch.searchsorted(onto_knot, last, right=True).T.contiguous()
+    return pieces, (occurs.cumsum(0) - 1)[passed]
 
 
 def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:

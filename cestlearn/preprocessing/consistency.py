@@ -8,9 +8,11 @@ from cestlearn.core.errors import InputError
 from cestlearn.core.protocol import match_offsets
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.core.status import Status
+from cestlearn.core.tensors import some_rows
 from cestlearn.preprocessing.normalisation import kept_frames
 
 _SATURATION_MARGIN = 0.01
+_VOXELS_FOR_ORDER = 4000
 _M0_SHARE = 0.95
 """A first frame can be some 4% brighter than the other M0 frames."""
 _UNSATURATED_PPM = 50.0
@@ -21,8 +23,9 @@ def check_b1_order(levels: Sequence[Spectra]) -> None:
     for low, high in pairwise(levels):
         nearest, matched = match_offsets(low.offsets_ppm, high.offsets_ppm)
         usable = (low.status == Status.OK) & (high.status == Status.OK)
-        rise = high.z[:, nearest[matched]].mean(dim=1) - low.z[:, matched].mean(dim=1)
-        if rise[usable].nanmedian() > _SATURATION_MARGIN:
+        rows = some_rows(usable.nonzero()[:, 0], _VOXELS_FOR_ORDER)
+        rise = high.z[rows][:, nearest[matched]].mean(dim=1) - low.z[rows][:, matched].mean(dim=1)
+        if rise.nanmedian() > _SATURATION_MARGIN:
             raise InputError(
                 f"the series at {high.b1_ut:g} µT is less saturated than the one at "
                 f"{low.b1_ut:g} µT. Check which B1 level belongs to which images."

@@ -4,13 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cestlearn.core.threads import product
+from cestlearn.core.devices import batch_size
+from cestlearn.core.precision import full_precision
+from cestlearn.core.threads import by_batches
 
 _CLEAR_OF_WATER_PPM = 1.5
 _MAX_SPAN_PPM = 6.0
 _MIN_WINDOWS = 3
+_VOXELS_PER_BATCH = 4096
 
 
+@full_precision()
 def noise_of(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     """Estimate each spectrum's noise SD, from what a cubic leaves of five samples in a row.
 
@@ -27,5 +31,6 @@ def noise_of(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     if len(filters) < _MIN_WINDOWS:
         return torch.full_like(z[:, 0], torch.nan)
     # A mean of magnitudes minds a sharp peak less than a mean of squares does.
-    filtered = product(z, torch.from_numpy(np.array(filters).T).to(z))
-    return filtered.abs().mean(dim=1) * (np.pi / 2) ** 0.5
+    matrix = torch.from_numpy(np.array(filters).T).to(z)
+    size = batch_size(z.device, _VOXELS_PER_BATCH, 8 * len(offsets))
+    return by_batches(lambda rows: (rows @ matrix).abs().mean(dim=1), size, z) * (np.pi / 2) ** 0.5

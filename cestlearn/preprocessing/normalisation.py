@@ -8,11 +8,12 @@ from torch import Tensor
 
 from cestlearn.core.checks import MAX_B0_SHIFT_PPM, check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError
+from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import Series, ShortScanFrames, Spectra
 from cestlearn.core.schedule import Frame, SeriesPlan
 from cestlearn.core.status import Status, first_failure, flag
 from cestlearn.core.tensors import some_columns, some_rows
-from cestlearn.core.threads import product
+from cestlearn.core.threads import by_batches
 
 M0_MIN_OFFSET_PPM = 150.0
 BASELINE_OFFSET_PPM = 100.0
@@ -22,8 +23,10 @@ _TYPICAL_TOP = (0.3, 1.3)
 _BRIGHT_Z = 0.7
 _DARK_M0 = 0.5
 _VOXELS_FOR_CHECKS = 10_000
+_VOXELS_PER_BATCH = 4096
 
 
+@full_precision()
 def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = ()) -> Spectra:
     """Divide by the reference signal in acquisition order, then sort and average repeats.
 
@@ -33,13 +36,20 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     """
     short_scan = series.short_scan
     kept, is_m0 = kept_frames(series), m0_frames_of(series, m0_frames)
-    reference = _reference_signal(series, method, is_m0 & kept)
+    reference, spread = _reference_signal(series, method, is_m0 & kept)
     unused = is_m0 | ~kept
-    z = series.signal if reference is None else series.signal / reference
-    frames, frame_offsets = some_columns(z, ~unused), series.offsets_ppm[~unused]
+
+    def divided(signal: Tensor, own: Tensor) -> Tensor:
+        return some_columns(signal / (own if spread is None else own @ spread), ~unused)
+
+    if reference is None:
+        frames = some_columns(series.signal, ~unused)
+    else:
+        frames = by_batches(divided, _VOXELS_PER_BATCH, series.signal, reference)
+    frame_offsets = series.offsets_ppm[~unused]
     z, offsets_ppm = _average_repeats(frames, frame_offsets)
 
-    status = torch.zeros(len(z), dtype=torch.uint8, device=z.device)
+    status = torch.zeros(len(z), dtype=torch.uint8)
     if series.left_view is not None:
         status = flag(status, series.left_view, Status.LEFT_VIEW)
     if reference is not None:
@@ -49,8 +59,10 @@ def normalise(series: Series, method: str = "auto", m0_frames: Sequence[int] = (
     status = first_failure(status, spectrum_status(with_m0))
     # Other tools fill with zeros where motion took a voxel out of the field of view.
     bright = _some(frames, status == Status.OK).mean(dim=0) > 0.5
-    off_water = bright | (frame_offsets.abs() > MAX_B0_SHIFT_PPM).to(z.device)
-    dropped = ((frames == 0) & off_water).any(dim=1)
+    off_water = bright | (frame_offsets.abs() > MAX_B0_SHIFT_PPM)
+    dropped = torch.zeros_like(status, dtype=torch.bool)
+    voxels, zeros = np.divmod(np.flatnonzero(frames.numpy() == 0), frames.shape[1])
+    dropped[voxels[off_water.numpy()[zeros]]] = True
     status = flag(status, dropped, Status.NO_SIGNAL)
     measured = _some(z, (status == Status.OK) | (status == Status.OUT_OF_RANGE))
     if len(measured) == 0:
@@ -119,14 +131,17 @@ def find_m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
     return is_m0
 
 
-def _reference_signal(series: Series, method: str, is_m0: Tensor) -> Tensor | None:
+def _reference_signal(
+    series: Series, method: str, is_m0: Tensor
+) -> tuple[Tensor | None, Tensor | None]:
+    """Return the signal (n_voxels, n) to divide by, and any matrix that spreads it over frames."""
     if method == "none":
-        return None
+        return None, None
     if method == "baseline":
         anchors = _baseline_frames(series.offsets_ppm * kept_frames(series))
         return _interpolate_over_frames(series, anchors)
     if series.m0 is not None or not is_m0.any():
-        return series.m0
+        return series.m0, None
     _check_m0_is_bright(some_rows(series.signal, _VOXELS_FOR_CHECKS), is_m0)
     return _interpolate_over_frames(series, is_m0)
 
@@ -148,7 +163,7 @@ def _baseline_frames(offsets_ppm: Tensor) -> Tensor:
     return _near_baseline(offsets_ppm)
 
 
-def _interpolate_over_frames(series: Series, anchors: Tensor) -> Tensor:
+def _interpolate_over_frames(series: Series, anchors: Tensor) -> tuple[Tensor, Tensor]:
     """Follow the scanner's drift: linear between the anchor frames, constant outside them.
 
     A shortened series' frames keep their places, so each gets the mix that it got in training.
@@ -156,7 +171,7 @@ def _interpolate_over_frames(series: Series, anchors: Tensor) -> Tensor:
     frames = series.short_scan.positions.numpy() if series.short_scan else np.arange(len(anchors))
     known = frames[anchors.numpy()]
     weights = np.stack([np.interp(frames, known, unit) for unit in np.eye(len(known))])
-    return product(series.signal[:, anchors], torch.from_numpy(weights).to(series.signal))
+    return some_columns(series.signal, anchors), torch.from_numpy(weights).to(series.signal)
 
 
 def _rounded(offsets_ppm: Tensor) -> Tensor:
@@ -168,13 +183,13 @@ def _average_repeats(z: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
     if len(distinct) == len(column):
         is_sorted = distinct.equal(_rounded(offsets_ppm))
         return (z if is_sorted else some_columns(z, column.argsort())), distinct
-    total = z.new_zeros(len(z), len(distinct)).index_add(1, column.to(z.device), z)
+    total = z.new_zeros(len(z), len(distinct)).index_add(1, column, z)
     return total / counts.to(z), distinct
 
 
 def _check_looks_normalised(z: Tensor, offsets_ppm: Tensor) -> None:
     """Refuse raw images. Even if they are scaled to 0..1, they keep their shading and anatomy."""
-    low, typical, high = np.percentile(z.amax(dim=1).detach().cpu().numpy(), [15, 50, 85])
+    low, typical, high = np.percentile(z.amax(dim=1).numpy(), [15, 50, 85])
     reaches_baseline = offsets_ppm.abs().max() >= 40
     least, evenness = (0.8, 0.85) if reaches_baseline else (_TYPICAL_TOP[0], 0.7)
     if least <= typical <= _TYPICAL_TOP[1] and low >= evenness * high:

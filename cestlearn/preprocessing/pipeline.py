@@ -18,7 +18,7 @@ from cestlearn.core.errors import InputError, about
 from cestlearn.core.protocol import list_offsets, match_offsets
 from cestlearn.core.scan import Scan, Spectra
 from cestlearn.core.status import Status, blank_failed, first_failure, flag
-from cestlearn.core.tensors import some_rows
+from cestlearn.core.tensors import some_columns, some_rows
 from cestlearn.preprocessing.b0 import apply_shift, estimate_shift
 from cestlearn.preprocessing.b1 import correct_b1
 from cestlearn.preprocessing.denoising import denoise_pca
@@ -45,6 +45,11 @@ class Corrected:
     """The mean over B1 levels, or None without B0 correction."""
     steps: tuple[str, ...]
     """What was done, in words for the report."""
+
+    @property
+    def is_smoothed(self) -> bool:
+        """Whether PCA or resampling has changed the spectra."""
+        return self.spectra is not self.unsmoothed
 
 
 def correct(
@@ -105,6 +110,8 @@ def correct(
             spectra = resample(spectra, resample_ppm)
         steps.append(f"Spline resampling in steps of {resample_ppm:g} ppm")
     spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
+    if pca is None and resample_ppm is None:
+        unsmoothed = spectra
     mean_shift = torch.stack(shifts).mean(dim=0) if shifts else None
     return Corrected(spectra, unsmoothed, mean_shift, tuple(steps))
 
@@ -213,7 +220,7 @@ def merge_levels(
             f"{nominal[0]:g} to {nominal[-1]:g} µT."
         )
     shared = min((level.offsets_ppm for level in levels), key=len)
-    columns = []
+    z = []
     for level in levels:
         nearest, matched = match_offsets(shared, level.offsets_ppm)
         if not matched.all():
@@ -221,9 +228,8 @@ def merge_levels(
                 f"the series at {level.b1_ut:g} µT lacks {list_offsets(shared[~matched])}, which "
                 "another B1 level has. Check the offset lists, or fit each level by itself."
             )
-        columns.append(level.z[:, nearest])
-    z = torch.stack(columns)
-    relative_b1 = torch.ones_like(z[0, :, 0]) if b1_map is None else b1_map.to(z.device)
+        z.append(some_columns(level.z, nearest))
+    relative_b1 = torch.ones_like(z[0][:, 0]) if b1_map is None else b1_map.to(z[0].device)
     status = first_failure(*(level.status for level in levels), b1_map_status(relative_b1))
     relative_b1 = relative_b1.masked_fill(status != Status.OK, 1)
     return Spectra(correct_b1(z, nominal, relative_b1, target_ut), shared, status, target_ut)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, grid_sample
 
+from cestlearn.core.threads import by_batches
 from cestlearn.preprocessing.poses import in_plane, pose_of
 
 MIN_SIDE = 16
@@ -24,6 +25,7 @@ _MIN_CORRELATION = 0.7
 _MIN_EXPLAINED = 0.4
 _CLEARLY_BETTER = 0.005
 _FRAMES_PER_BATCH = 64
+_FRAMES_IN_CPU_CACHE = 4
 _FIRST_TURNS_DEGREES = (-36.0, -24.0, -12.0, 12.0, 24.0, 36.0)
 
 
@@ -121,11 +123,14 @@ class _Scale:
         self.metric = (moves @ moves.mT).mean(dim=0)
 
     def _pool(self, images: Tensor) -> Tensor:
-        if max(self.factors) == 1:
-            return images
-        if images.stride(1) > images.stride(3):
-            return avg_pool3d(images, self.factors)
-        return avg_pool3d(images.transpose(1, 3), self.factors[::-1]).transpose(1, 3)  # No copy.
+        """Average images (n, x, y, z) over blocks, much quicker than `avg_pool3d` does."""
+        for axis in sorted((1, 2, 3), key=images.stride, reverse=True):
+            factor = self.factors[axis - 1]
+            while factor > 1:
+                whole = images.narrow(axis, 0, images.shape[axis] // factor * factor)
+                pairs = whole.unflatten(axis, (-1, 2)).unbind(axis + 1)
+                images, factor = torch.lerp(*pairs, 0.5), factor // 2
+        return images
 
     def length(self, steps: Tensor) -> Tensor:
         return ((steps @ self.metric) * steps).sum(dim=-1).sqrt()
@@ -149,7 +154,10 @@ class _Scale:
 
     def first_step(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         x, y, z = self.indices.unbind(-1)
-        samples = self._pool(frames)[:, x, y, z].transpose(0, 1)
+        samples = by_batches(
+            lambda some: self._pool(some)[:, x, y, z], _FRAMES_IN_CPU_CACHE, frames
+        )
+        samples = samples.transpose(0, 1)
         inside = samples.sum(dim=-1).isfinite().double()
         return self._step(samples.nan_to_num(0, 0, 0).double().contiguous(), inside)[:2]
 

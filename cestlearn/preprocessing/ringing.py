@@ -7,6 +7,7 @@ at random. About half of such spectra look smooth by chance, and their dips are 
 import torch
 from torch import Tensor
 
+from cestlearn.core.tensors import some_columns
 from cestlearn.preprocessing.noise import noise_of
 
 _CORE_PPM = 1.5
@@ -25,15 +26,17 @@ _MIN_WITNESSES = 10
 
 def rings(z: Tensor, offsets_ppm: Tensor, usable: Tensor) -> Tensor:
     """Mark the spectra with a bump in their dip, and all of a liquid in which many have one."""
-    core, window = (z[:, offsets_ppm.abs() <= ppm] for ppm in (_CORE_PPM, _WINDOW_PPM))
+    core, window = (some_columns(z, offsets_ppm.abs() <= ppm) for ppm in (_CORE_PPM, _WINDOW_PPM))
     if core.shape[1] < 5:
         return torch.zeros_like(usable)
     troughs = torch.maximum(core.cummin(dim=1).values, core.flip(1).cummin(dim=1).values.flip(1))
     low, high = window.aminmax(dim=1, keepdim=True)
     deep = troughs < low + _MAX_LEVEL * (high - low)
-    threshold = (_BUMP_PER_NOISE * noise_of(z, offsets_ppm)).nan_to_num(0).clamp_min(_MIN_BUMP)
     heights, places = ((core - troughs) * deep).max(dim=1)
-    bumpy = usable & (heights > threshold)
+    bumpy = usable & (heights > _MIN_BUMP)
+    if not len(rows := bumpy.nonzero()[:, 0]):
+        return bumpy
+    bumpy[rows] = heights[rows] > _BUMP_PER_NOISE * noise_of(z[rows], offsets_ppm).nan_to_num(0)
     liquid = usable & (high[:, 0] > _LIQUID_Z)
     on_right = (places > core.argmin(dim=1))[bumpy & liquid].float()
     if len(on_right) < _MIN_WITNESSES or not _RARE < on_right.mean() < 1 - _RARE:

@@ -9,8 +9,8 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
+import scipy
 import torch
-from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
@@ -200,7 +200,7 @@ def _choose_lobes(
         volume.fill_(torch.nan)[mask] = shifts.gather(1, best[:, None])[:, 0].where(
             decided, torch.nan
         )
-        nearest = distance_transform_edt(
+        nearest = scipy.ndimage.distance_transform_edt(
             volume.isnan().numpy(), return_distances=False, return_indices=True
         )
         expected = volume[tuple(torch.from_numpy(nearest)[:, *places[rest].T].long())]

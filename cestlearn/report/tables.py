@@ -30,7 +30,7 @@ def median_table(scan: ScanMaps) -> Table:
     """Return one row with the count of voxels that have values, and the headline maps' medians."""
     asymmetries = (name for name in scan.by_name if name.startswith("mtr_asym"))
     maps, shown = scan.parameters, list(dict.fromkeys([*scan.headline_names, *asymmetries]))
-    medians = [format_value(float(scan.by_name[name].nanmedian()), name) for name in shown]
+    medians = [format_value(quantiles_of(scan.by_name[name], [0.5])[0], name) for name in shown]
     voxels = f"{int(maps.usable.sum())} of {len(maps.status)}"
     return [["subject", "voxels", *map(short_name, shown)], [scan.subject, voxels, *medians]]
 
