@@ -4,7 +4,7 @@ Run `python -m benchmarks.interval_coverage` from the repository's root.
 """
 
 from cestlearn import fit_spectra
-from cestlearn.core.scan import amplitude_names
+from cestlearn.core.map_names import amplitude_names
 from cestlearn.experiments.datasets.simulated import SimulatedDataset
 from cestlearn.experiments.targets import TargetFitter
 from cestlearn.physics.presets import PRESETS

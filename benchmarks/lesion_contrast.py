@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.cli.composition import compose_jobs
-from cestlearn.core.scan import amplitude_names
+from cestlearn.core.map_names import amplitude_names
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over, score, whole_mask
 from cestlearn.evaluation.splits import Split
 from cestlearn.experiments.folds import Fold, held_out_comparisons

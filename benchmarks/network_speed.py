@@ -6,7 +6,7 @@ Run `python -m benchmarks.network_speed` from the repository's root, on an other
 import tempfile
 import time
 
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.evaluation.metrics import score
 from cestlearn.evaluation.summaries import score_table, summarise_scores
 from cestlearn.experiments.api import train_settings

@@ -22,7 +22,7 @@ from sklearn.preprocessing import scale
 from benchmarks.timing import describe_machine, median_seconds
 from cestlearn import selection_path
 from cestlearn.cli.composition import compose_jobs
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.experiments.study import study_of
 from cestlearn.selection.least_squares import fit_least_squares
 from cestlearn.selection.moments import Moments

@@ -1,7 +1,5 @@
 """`python -m cestlearn`."""
 
-import sys
+from cestlearn.cli.main import run
 
-from cestlearn.cli.main import main
-
-sys.exit(main())
+run()

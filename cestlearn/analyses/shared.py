@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from cestlearn.core.cautions import CestWarning
-from cestlearn.core.scan import is_position
+from cestlearn.core.map_names import is_position
 from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Score

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,3 +22,15 @@ def without_garbage_collection() -> Iterator[None]:
         gc.set_threshold(20_000)  # SciPy and Numba are imported later.
         gc.enable()
         atexit.register(gc.freeze)  # Or their objects would be searched on the way out.
+
+
+@contextmanager
+def set_up_for_scans() -> Iterator[None]:
+    """Prepare a fresh process for `fit` or `predict`, and start the one that draws its figures."""
+    from cestlearn.report.pictures import painter
+
+    # Idle threads of torch and NumPy would spin, and take the cores from those that have work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with painter():
+        yield

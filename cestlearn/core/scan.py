@@ -1,6 +1,5 @@
 """Scans and maps. Voxel data are matrices with one row per voxel of the mask."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,9 +11,6 @@ from torch import Tensor
 
 from cestlearn.core.header import Header
 from cestlearn.core.status import Status
-
-B0_SHIFT = "b0_shift"
-_UNITS = {"t1_s": "s", "saturation_s": "s", "b1_ut": "µT", "frequency_mhz": "MHz"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,35 +226,3 @@ class ParameterMaps:
         """Return the maps with each one's values side by side in memory, which is quick to read."""
         values = torch.from_numpy(np.asfortranarray(self.values.numpy()))
         return ParameterMaps(self.names, values, self.status)
-
-
-def unit_of(name: str) -> str:
-    """Return the unit of a parameter map, or "" if its name does not tell it."""
-    if is_position(name) or name.endswith("_width"):
-        return "ppm"
-    if re.fullmatch(r"baseline|residual|noise|.*_amplitude|(ld|mtr_asym)_.*ppm", name):
-        return "fraction of M0"
-    return "1/s" if name.endswith("_rate") else _UNITS.get(name, "")
-
-
-def is_position(name: str) -> bool:
-    """Return whether a map is a place on the frequency axis, which has no relative error."""
-    return name == B0_SHIFT or name.endswith("_center")
-
-
-def amplitude_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the amplitudes other than water's, unless water's is the only one."""
-    amplitudes = tuple(name for name in names if name.endswith("_amplitude"))
-    return tuple(name for name in amplitudes if name != "water_amplitude") or amplitudes
-
-
-def contrast_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the Lorentzian differences, MTRasym and MTRRex among the names of maps."""
-    return tuple(name for name in names if re.fullmatch(r"(ld|mtr_asym)_.*ppm|.*_mtr_rex", name))
-
-
-def headline_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the maps that studies read: the solutes' amplitudes, contrasts and the B0 shift."""
-    if not (amplitudes := amplitude_names(names)):  # A user's formula may have none.
-        return tuple(name for name in names if name not in _UNITS) or names
-    return (*amplitudes, *contrast_names(names), *(name for name in names if name == B0_SHIFT))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cestlearn.core.scan import Grid
 from cestlearn.evaluation.error_measures import nrmse
+from cestlearn.evaluation.regions import ratio
 
 _WINDOW_SIGMA_VOXELS = 1.5
 _MIN_CONTRAST = 0.1
@@ -83,8 +84,3 @@ def map_nrmse(values: Tensor, reference: Tensor) -> float:
     both = values.isfinite() & reference.isfinite()
     error = (values - reference)[both].double().square().mean().sqrt()
     return nrmse(float(error), float(reference[both].mean()))
-
-
-def ratio(numerator: float, denominator: float) -> float:
-    """Divide two numbers, with NaN for a denominator of 0."""
-    return numerator / denominator if denominator else math.nan

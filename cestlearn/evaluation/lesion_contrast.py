@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cestlearn.core.scan import amplitude_names
+from cestlearn.core.map_names import amplitude_names
 from cestlearn.evaluation.image_quality import contrast_kept
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.evaluation.summaries import finite_means, pivot, table_of

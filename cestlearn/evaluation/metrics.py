@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from cestlearn.core.scan import Grid, ParameterMaps, is_position
+from cestlearn.core.map_names import is_position
+from cestlearn.core.scan import Grid, ParameterMaps
 from cestlearn.evaluation.error_measures import nrmse
+from cestlearn.evaluation.regions import WHOLE_MASK
 from cestlearn.evaluation.splits import Split
 
-WHOLE_MASK = "all"
 INTERVAL_LEVEL = 0.9
 INTERVAL_SDS = statistics.NormalDist().inv_cdf((1 + INTERVAL_LEVEL) / 2)
 OUTLIER, OUTLIER_SCORE = "outlier", "outlier_score"

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.header import Header
-from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Track
+from cestlearn.core.map_names import B0_SHIFT
+from cestlearn.core.scan import Grid, ParameterMaps, Track
 from cestlearn.core.status import Status
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.physics.signal_model import SignalModel

@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from cestlearn.evaluation.image_quality import ratio
-from cestlearn.evaluation.metrics import WHOLE_MASK
-from cestlearn.evaluation.regions import RegionResult
+from cestlearn.evaluation.regions import WHOLE_MASK, RegionResult, ratio
 
 _OTHER_SIDE = r"contralateral|contra|mirrored|mirror|other side"
 _SIDES = {"left": "right", "ipsilateral": "contralateral", "ipsi": "contra"}

@@ -1,17 +1,15 @@
 """The records of regions: statistics of their voxels, values to quote, and mean spectra."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from cestlearn.core.tensors import quantiles_of
-from cestlearn.evaluation.image_quality import mean_and_sd, ratio
+WHOLE_MASK = "all"
+KNEE_PPM = 2.5
+"""Curves are drawn densely up to about this offset, where their lines are narrow."""
 
 
 @dataclass(frozen=True)
@@ -73,24 +71,6 @@ class RegionResult:
     spectrum: RegionSpectrum | None = None
 
 
-def summarise_regions(
-    subject: str, maps: Mapping[str, Tensor], regions: Mapping[str, Tensor]
-) -> Iterator[RegionSummary]:
-    """Summarise each map (n_voxels,) in each region, which is a mask (n_voxels,)."""
-    voxels = {region: np.flatnonzero(inside.numpy()) for region, inside in regions.items()}
-    columns = {name: np.ascontiguousarray(values.numpy()) for name, values in maps.items()}
-    for region, rows in voxels.items():
-        for name, everywhere in columns.items():
-            values = torch.from_numpy(everywhere.take(rows))
-            count, (median,) = (
-                np.count_nonzero(np.isfinite(values.numpy())),
-                quantiles_of(values, [0.5]),
-            )
-            mean, sd = mean_and_sd(values)
-            cov = ratio(sd, abs(mean))
-            yield RegionSummary(subject, region, name, int(count), mean, sd, median, cov)
-
-
 def results_of(
     summaries: Iterable[RegionSummary], spectra: Mapping[str, RegionSpectrum]
 ) -> dict[str, RegionResult]:
@@ -106,3 +86,8 @@ def results_of(
         )
         for region, rows in by_region.items()
     }
+
+
+def ratio(numerator: float, denominator: float) -> float:
+    """Divide two numbers, with NaN for a denominator of 0."""
+    return numerator / denominator if denominator else math.nan

@@ -1,27 +1,23 @@
 """The record of one scan's maps, which plots, reports and files share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cestlearn.core.cautions import CestWarning
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import (
-    Grid,
-    ParameterMaps,
-    Spectra,
-    amplitude_names,
-    headline_names,
-    regions_of,
-)
+from cestlearn.core.map_names import amplitude_names, headline_names
+from cestlearn.core.scan import Grid, ParameterMaps, Spectra, regions_of
 from cestlearn.core.status import Status
-from cestlearn.evaluation.metrics import WHOLE_MASK
+from cestlearn.core.tensors import quantiles_of
+from cestlearn.evaluation.image_quality import mean_and_sd
 from cestlearn.evaluation.quality import Quality
-from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSummary, summarise_regions
+from cestlearn.evaluation.regions import WHOLE_MASK, Estimate, RegionResult, RegionSummary, ratio
 from cestlearn.physics.signal_model import SignalModel
 
 STATUS, B1_MAP = "status", "b1_map"
@@ -159,7 +155,7 @@ class ScanMaps:
         """The statistics of each map's voxels in each region, which need no fit."""
         if self.stored_summaries:
             return list(self.stored_summaries)
-        return list(summarise_regions(self.subject, self.measured, self.region_voxels))
+        return list(_summarise_regions(self.subject, self.measured, self.region_voxels))
 
     @property
     def region_summaries(self) -> list[RegionSummary]:
@@ -184,3 +180,21 @@ class ScanMaps:
         """The maps that reports quote by region: pools, contrasts at one offset and WASABI's B1."""
         others = (n for n in self.by_name if n.endswith((*EXCHANGE, "ppm")) or n == B1_MAP)
         return (*amplitude_names(self.parameters.names), *others) or self.parameters.names
+
+
+def _summarise_regions(
+    subject: str, maps: Mapping[str, Tensor], regions: Mapping[str, Tensor]
+) -> Iterator[RegionSummary]:
+    """Summarise each map (n_voxels,) in each region, which is a mask (n_voxels,)."""
+    voxels = {region: np.flatnonzero(inside.numpy()) for region, inside in regions.items()}
+    columns = {name: np.ascontiguousarray(values.numpy()) for name, values in maps.items()}
+    for region, rows in voxels.items():
+        for name, everywhere in columns.items():
+            values = torch.from_numpy(everywhere.take(rows))
+            count, (median,) = (
+                np.count_nonzero(np.isfinite(values.numpy())),
+                quantiles_of(values, [0.5]),
+            )
+            mean, sd = mean_and_sd(values)
+            cov = ratio(sd, abs(mean))
+            yield RegionSummary(subject, region, name, int(count), mean, sd, median, cov)

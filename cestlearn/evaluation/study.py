@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import scipy
 
 from cestlearn.core.study_columns import INDIVIDUAL, REPEAT, individual_columns, time_columns
 from cestlearn.evaluation.region_pairs import describes_tissue, region_differences
 from cestlearn.evaluation.regions import Estimate
-from cestlearn.evaluation.scan_maps import ScanMaps
+
+if TYPE_CHECKING:
+    from cestlearn.evaluation.scan_maps import ScanMaps
 
 CONFIDENCE = 0.95
 _GROUP = re.compile(r"(?<![a-z])(group|cohort|arm|treatment|condition|diagnosis|genotype)(?![a-z])")
@@ -37,7 +39,7 @@ class ScanValues:
     has_pools: bool = True
 
     @classmethod
-    def of(cls, maps: ScanMaps) -> Self:
+    def of(cls, maps: "ScanMaps") -> Self:
         """Take the values from a scan's maps."""
         regions = {name: result.estimates for name, result in maps.region_results.items()}
         differences: dict[str, dict[str, Estimate]] = {}

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cestlearn.evaluation.error_measures import standardised_error
-from cestlearn.evaluation.metrics import WHOLE_MASK, Score
+from cestlearn.evaluation.metrics import Score
+from cestlearn.evaluation.regions import WHOLE_MASK
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -13,7 +13,7 @@ from cestlearn.core.cautions import (
     cautions_about,
     collect_cautions,
 )
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.evaluation.cautions import (
     check_contrasts,
     check_scores,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from cestlearn.core import progress
 from cestlearn.core.errors import InputError, listed, suggest
+from cestlearn.core.map_names import headline_names
 from cestlearn.core.protocol import B1_MAPS
-from cestlearn.core.scan import headline_names
 from cestlearn.experiments.folds import Fold
 from cestlearn.experiments.parts import pooled
 from cestlearn.experiments.sensitivity import sensitivity_of

@@ -11,7 +11,8 @@ from cestlearn.core import progress
 from cestlearn.core.cautions import caution, collect_cautions
 from cestlearn.core.code import code_hash
 from cestlearn.core.errors import InputError, about
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
+from cestlearn.core.map_names import B0_SHIFT
+from cestlearn.core.scan import ParameterMaps, Scan, Spectra
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.core.tensors import content_hash
 from cestlearn.fitting.named_contrasts import named_contrasts, spelled_contrasts

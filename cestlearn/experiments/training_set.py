@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.disk import DiskStore
-from cestlearn.core.scan import B0_SHIFT
+from cestlearn.core.map_names import B0_SHIFT
 from cestlearn.experiments.cohort import Subject
 from cestlearn.experiments.parts import Part
 from cestlearn.fitting.input_checks import included

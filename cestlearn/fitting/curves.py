@@ -7,12 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.evaluation.regions import Curves, RegionSpectrum
+from cestlearn.evaluation.regions import KNEE_PPM, Curves, RegionSpectrum
 from cestlearn.fitting.input_checks import included
 from cestlearn.physics.signal_model import SignalModel
 
-KNEE_PPM = 2.5
-"""Curves are drawn densely up to about this offset, where their lines are narrow."""
 _POINTS = 300
 
 

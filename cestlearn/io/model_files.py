@@ -9,9 +9,9 @@ from torch import Tensor
 
 from cestlearn import __version__
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.map_names import unit_of
 from cestlearn.core.paths import user_path
 from cestlearn.core.protocol import Conditions, Input, Protocol
-from cestlearn.core.scan import unit_of
 from cestlearn.core.schedule import Frame, Schedule, SeriesPlan
 from cestlearn.io.pool_files import stored_model
 from cestlearn.io.tensor_files import read_tensors, write_tensors

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cestlearn.core.errors import InputError
+from cestlearn.core.map_names import B0_SHIFT
 from cestlearn.core.protocol import Conditions, Protocol
-from cestlearn.core.scan import B0_SHIFT
 from cestlearn.core.schedule import ScanTime, Schedule
 from cestlearn.physics.signal_model import SignalModel
 

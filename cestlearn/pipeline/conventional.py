@@ -10,7 +10,8 @@ from cestlearn.core.cautions import (
     caution,
 )
 from cestlearn.core.errors import InputError, about
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
+from cestlearn.core.map_names import B0_SHIFT
+from cestlearn.core.scan import ParameterMaps, Scan, Spectra
 from cestlearn.core.status import EXPLANATIONS, Status, blank_failed, count_statuses, first_failure
 from cestlearn.fitting.fit import Method, fit_by_method
 from cestlearn.fitting.input_checks import used_offsets

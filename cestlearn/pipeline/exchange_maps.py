@@ -11,10 +11,10 @@ from torch import Tensor
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution
 from cestlearn.core.errors import InputError, about, listed
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Series, Spectra
+from cestlearn.core.map_names import B0_SHIFT
+from cestlearn.core.scan import ParameterMaps, Series, Spectra
 from cestlearn.core.status import Status, blank_failed, first_failure
-from cestlearn.evaluation.metrics import WHOLE_MASK
-from cestlearn.evaluation.regions import Estimate
+from cestlearn.evaluation.regions import WHOLE_MASK, Estimate
 from cestlearn.fitting import contrasts
 from cestlearn.fitting.exchange_errors import DETECTED_ERRORS
 from cestlearn.fitting.exchange_fit import ExchangeFit, check_fit, fit_levels, shown_level

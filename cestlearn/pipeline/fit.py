@@ -10,8 +10,9 @@ from torch import Tensor
 from cestlearn.core.cautions import caution
 from cestlearn.core.checks import check_water_dip, spectrum_status
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.map_names import B0_SHIFT
 from cestlearn.core.registry import implementation
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Spectra
+from cestlearn.core.scan import ParameterMaps, Spectra
 from cestlearn.core.status import Status, blank_failed, first_failure
 from cestlearn.fitting.contrasts import LorentzianDifference, lorentzian_difference
 from cestlearn.fitting.input_checks import check_normalised

@@ -10,7 +10,8 @@ from cestlearn.core.cautions import (
     caution,
 )
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Scan, Spectra
+from cestlearn.core.map_names import B0_SHIFT
+from cestlearn.core.scan import ParameterMaps, Scan, Spectra
 from cestlearn.core.status import Status, first_failure
 from cestlearn.core.tensors import some_rows
 from cestlearn.evaluation.quality import (

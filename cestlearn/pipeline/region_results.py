@@ -9,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cestlearn.core.map_names import B0_SHIFT
 from cestlearn.core.precision import full_precision
-from cestlearn.core.scan import B0_SHIFT, Spectra
+from cestlearn.core.scan import Spectra
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.core.threads import one_blas_thread
-from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.region_noise import Neighbours, Rows
-from cestlearn.evaluation.regions import Estimate, RegionResult, RegionSpectrum
+from cestlearn.evaluation.regions import WHOLE_MASK, Estimate, RegionResult, RegionSpectrum
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.evaluation.tissue_groups import tissue_groups
 from cestlearn.fitting.curves import spectrum_with_fit

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from cestlearn.core.cautions import CestWarning
 from cestlearn.core.errors import InputError
+from cestlearn.core.map_names import B0_SHIFT
 from cestlearn.core.paths import user_path
-from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Spectra
+from cestlearn.core.scan import Grid, ParameterMaps, Spectra
 from cestlearn.core.status import Status
 from cestlearn.core.study_columns import split_repeat
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE

@@ -4,7 +4,8 @@ import torch
 
 from cestlearn.core.cautions import collect_cautions
 from cestlearn.core.errors import InputError, about
-from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, Series
+from cestlearn.core.map_names import B0_SHIFT
+from cestlearn.core.scan import Grid, ParameterMaps, Series
 from cestlearn.core.status import Status, blank_failed, flag
 from cestlearn.evaluation.quality import FrameSummary, Quality
 from cestlearn.io.maps import read_mask

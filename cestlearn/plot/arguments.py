@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
-from cestlearn.evaluation.metrics import WHOLE_MASK
-from cestlearn.evaluation.regions import Estimate, RegionSpectrum
+from cestlearn.evaluation.regions import WHOLE_MASK, Estimate, RegionSpectrum
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.evaluation.study import ScanValues, Study
 from cestlearn.fitting.curves import filled_in

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from cestlearn.core.scan import is_position, unit_of
+from cestlearn.core.map_names import is_position, unit_of
 from cestlearn.evaluation.metrics import Comparison
-from cestlearn.plot.grid import Scale, map_grid
-from cestlearn.plot.slices import Slicer, style_of, title_of, value_range
+from cestlearn.plot.grid import map_grid
+from cestlearn.plot.labels import title_of
+from cestlearn.plot.panels import Scale
+from cestlearn.plot.slices import Slicer, style_of, value_range
 
 
 def comparison_maps(slicer: Slicer, comparison: Comparison, names: Sequence[str]) -> Figure:

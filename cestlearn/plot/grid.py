@@ -34,9 +34,8 @@ from cestlearn.plot.figures import (
     shortened,
     text_width,
 )
-from cestlearn.plot.panels import Panel, Scale, bar_width, draw_bar, draw_panel, write
-
-__all__ = ["Panel", "Scale", "gallery", "map_grid"]
+from cestlearn.plot.panel_drawing import bar_width, draw_bar, draw_panel, write
+from cestlearn.plot.panels import Panel
 
 # Lengths in pixels. A colour bar's room includes its labels.
 _SCREEN, _SIDE, _SMALLEST_SIDE = 1250, 215, 130

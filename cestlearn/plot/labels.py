@@ -4,7 +4,8 @@ import math
 import re
 from typing import Any
 
-from cestlearn.core.scan import is_position
+from cestlearn.core.map_names import is_position, unit_of
+from cestlearn.physics.signal_model import SignalModel
 
 _PRINTED: dict[str, Any] = {
     r"_(se|sd)$": lambda found: f", {found[1].upper()}",
@@ -50,3 +51,17 @@ def printed_name(name: str) -> str:
     for pattern, words in _PRINTED.items():
         name = re.sub(pattern, words, name)
     return name.replace("_", " ")
+
+
+def unit_label(name: str, model: SignalModel | None = None) -> str:
+    """Return the unit of any map, or "" if it has none or none is known."""
+    name = name.removesuffix("_sd").removesuffix("_se")
+    if name.endswith("_arex"):
+        return "1/s"
+    return (model.unit(name) if model else "") or unit_of(name)
+
+
+def title_of(name: str) -> str:
+    """Return a map's name, with its unit if that is ppm or 1/s."""
+    unit = unit_label(name)
+    return f"{name} ({unit})" if unit in ("ppm", "1/s") else name

@@ -43,6 +43,12 @@ def png_of(figure: Figure) -> bytes:
     )
 
 
+def load_letters() -> None:
+    """Load the font and the outlines of its letters, which the first figure would wait for."""
+    for letter in _PLAIN_LETTERS:
+        _letter(findfont(FontProperties()), letter)
+
+
 @cache
 def _letter(font_file: str, letter: str) -> tuple[Path, float]:
     """Return a letter's outline and the step to the next letter, for a font of size 1."""

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from cestlearn.core.errors import InputError, suggest
-from cestlearn.evaluation.metrics import WHOLE_MASK
-from cestlearn.evaluation.regions import RegionSpectrum
+from cestlearn.evaluation.regions import WHOLE_MASK, RegionSpectrum
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.evaluation.study import CONFIDENCE, ScanValues, Study
 from cestlearn.fitting.contrasts import mtr_asymmetry

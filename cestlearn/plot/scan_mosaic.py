@@ -6,14 +6,15 @@ from itertools import chain, groupby
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 from cestlearn.evaluation.scan_maps import ScanMaps
-from cestlearn.plot.grid import Panel, Scale, map_grid
-from cestlearn.plot.labels import short_name
-from cestlearn.plot.slices import Slicer, style_of, unit_label
+from cestlearn.plot.drawing import Drawing
+from cestlearn.plot.labels import short_name, unit_label
+from cestlearn.plot.panels import Panel, Scale
+from cestlearn.plot.slices import Slicer, style_of
 
 PER_ROW = 8
+_GRID = "grid:map_grid"
 _FEW = 6
 """Up to this many panels of several maps, with their colour bars, share a row."""
 
@@ -47,8 +48,8 @@ def thumbnails_of(maps: ScanMaps, names: Sequence[str] = ()) -> Thumbnails | Non
 
 def scan_mosaics(
     scans: Sequence[Thumbnails], titles: Sequence[str], names: Sequence[str], together: int = 1
-) -> Iterator[Figure]:
-    """Draw a few scans as one figure with a row for each map, and many map by map.
+) -> Iterator[Drawing]:
+    """Lay out a few scans as one figure with a row for each map, and many map by map.
 
     A row then ends after a multiple of `together` scans, such as one subject's time points.
     """
@@ -56,11 +57,11 @@ def scan_mosaics(
     if (per_row := _FEW // max(len(scans), 2)) > 1:
         titled = [[replace(p, title=f"{short_name(n)}\n{p.title}") for p in rows[n]] for n in rows]
         parts = (titled[first : first + per_row] for first in range(0, len(titled), per_row))
-        yield map_grid([list(chain(*part)) for part in parts], side=180)
+        yield Drawing(_GRID, [list(chain(*part)) for part in parts], side=180)
         return
     if len(scans) <= PER_ROW:
         untitled = [[replace(panel, title="") for panel in row] for row in rows.values()]
-        yield map_grid(untitled, titles, list(map(short_name, names)), side=180)
+        yield Drawing(_GRID, untitled, titles, list(map(short_name, names)), side=180)
         return
     length = PER_ROW - PER_ROW % together if together <= PER_ROW else PER_ROW
     for name, row in rows.items():
@@ -68,7 +69,7 @@ def scan_mosaics(
         # In one grid, the colour bar of a short last row would push the columns apart.
         for _, alike in groupby(wrapped, key=len):
             part = list(alike)
-            yield map_grid(part, row_labels=[short_name(name)] * len(part), side=130)
+            yield Drawing(_GRID, part, row_labels=[short_name(name)] * len(part), side=130)
 
 
 def _on_one_scale(scans: Sequence[Thumbnails], titles: Sequence[str], name: str) -> list[Panel]:

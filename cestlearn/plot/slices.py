@@ -5,28 +5,25 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from matplotlib import colormaps
-from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap
-from matplotlib.figure import Figure
 from nibabel.orientations import io_orientation
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cestlearn.core.scan import B0_SHIFT, Grid, ParameterMaps, unit_of
+from cestlearn.core.map_names import B0_SHIFT
+from cestlearn.core.scan import Grid, ParameterMaps
 from cestlearn.core.status import Status
 from cestlearn.core.tensors import quantiles_of, some_rows
 from cestlearn.evaluation.metrics import OUTLIER, OUTLIER_SCORE
 from cestlearn.evaluation.scan_maps import STATUS
 from cestlearn.physics.signal_model import SignalModel
-from cestlearn.plot.grid import Panel, Scale, gallery
+from cestlearn.plot.drawing import Drawing
+from cestlearn.plot.labels import unit_label
+from cestlearn.plot.panels import Colours, Panel, Scale
 
 _VOXELS_FOR_LIMITS = 40_000
 _DIRECTIONS = (("left", "right"), ("posterior", "anterior"), ("inferior", "superior"))
 _OBLIQUE = 0.5
 """A direction also names each axis that it follows half as far as its main one, from 27°."""
-_FLAGGED_IN_RED = LinearSegmentedColormap.from_list(
-    "flagged", [(0, "#08203c"), (0.5, "#6f9fc8"), (0.5, "#e8262d"), (1, "#ffe14d")]
-)
 
 
 class Slicer:
@@ -144,9 +141,9 @@ def map_gallery(
     maps: ParameterMaps | Mapping[str, Tensor],
     names: Sequence[str],
     model: SignalModel | None = None,
-) -> Figure:
-    """Draw one slice of each named map. A `model` knows the units of its own."""
-    return gallery([map_panel(slicer, name, maps[name], model) for name in names])
+) -> Drawing:
+    """Lay out one slice of each named map. A `model` knows the units of its own."""
+    return Drawing("grid:gallery", [map_panel(slicer, name, maps[name], model) for name in names])
 
 
 @lru_cache(maxsize=4)
@@ -167,29 +164,15 @@ def value_range(values: Tensor, symmetric: bool = False) -> tuple[float, float]:
     return float(low - margin), float(high + margin)
 
 
-def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], str | Colormap]:
+def style_of(name: str, values: Tensor) -> tuple[tuple[float, float], Colours]:
     """Return the colour limits and the colour map that suit the map of this name."""
     if name == OUTLIER_SCORE:
-        return (0.0, 2.0), _FLAGGED_IN_RED
+        return (0.0, 2.0), "flagged"
     if name == OUTLIER:
-        return (-0.5, 1.5), ListedColormap(_FLAGGED_IN_RED([0.0, 0.51]))
+        return (-0.5, 1.5), ("#08203c", "#e8292d")
     if name == STATUS:
-        return (-0.5, len(Status) - 0.5), colormaps["turbo"].resampled(len(Status))
+        return (-0.5, len(Status) - 0.5), f"turbo:{len(Status)}"
     if name.endswith("_sd"):
         return (0.0, value_range(values)[1]), "magma"
     signed = name == B0_SHIFT or name.startswith("mtr_asym")
     return value_range(values, signed), "RdBu_r" if signed else "viridis"
-
-
-def unit_label(name: str, model: SignalModel | None = None) -> str:
-    """Return the unit of any map, or "" if it has none or none is known."""
-    name = name.removesuffix("_sd").removesuffix("_se")
-    if name.endswith("_arex"):
-        return "1/s"
-    return (model.unit(name) if model else "") or unit_of(name)
-
-
-def title_of(name: str) -> str:
-    """Return a map's name, with its unit if that is ppm or 1/s."""
-    unit = unit_label(name)
-    return f"{name} ({unit})" if unit in ("ppm", "1/s") else name

@@ -1,6 +1,7 @@
 """The offset axis of spectra, and the mean spectra of a scan."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,10 +10,12 @@ from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Spectra
-from cestlearn.fitting.curves import KNEE_PPM
+from cestlearn.evaluation.regions import KNEE_PPM
 from cestlearn.plot.figures import add_legend, stacked_charts
 from cestlearn.plot.labels import level_name
+
+if TYPE_CHECKING:
+    from cestlearn.core.scan import Spectra
 
 _MAX_LINEAR_PPM = 15.0
 
@@ -53,7 +56,7 @@ def in_view(offsets_ppm: NDArray, ppm: tuple[float, float] | None) -> NDArray[np
     return shown
 
 
-def mean_spectra(means: Sequence[Spectra]) -> Figure:
+def mean_spectra(means: Sequence["Spectra"]) -> Figure:
     """Draw the mean spectrum of each B1 level, which is the one row of its `z`."""
     figure, ((axes,),) = stacked_charts(600, [260])
     for mean in means:

@@ -1,4 +1,4 @@
-"""`cestlearn.plot.spectrum`, and a report's example voxels: spectra with their fits."""
+"""`cestlearn.plot.spectrum`: the spectrum of a voxel or a region, with its fit."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,18 +11,13 @@ from torch import Tensor
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.status import EXPLANATIONS, Status
-from cestlearn.core.tensors import some_rows
-from cestlearn.evaluation.metrics import WHOLE_MASK
-from cestlearn.evaluation.regions import RegionSpectrum
+from cestlearn.evaluation.regions import WHOLE_MASK, RegionSpectrum
 from cestlearn.evaluation.scan_maps import ScanMaps
-from cestlearn.fitting.curves import spectrum_with_fit
 from cestlearn.plot import arguments
 from cestlearn.plot.figures import chart_width
 from cestlearn.plot.labels import printed_name
 from cestlearn.plot.regions import region_spectra
-
-_EXAMPLES = {"10th percentile": 0.1, "median": 0.5, "99th percentile": 0.99}
-_UNMEASURED_PPM, _MOST_VOXELS = 6.0, 2000
+from cestlearn.plot.voxel_spectra import place_of, spectrum_of_voxels
 
 
 def spectrum(
@@ -67,7 +62,7 @@ def spectrum(
         where, found = _of_region(scan, region)
     else:
         row = _voxel_row(scan, voxel)
-        where, found = f"voxel {_place(scan, row)}", _of_voxels(scan, row)
+        where, found = f"voxel {place_of(scan, row)}", spectrum_of_voxels(scan, row)
     title = f"{scan.subject}, {where}" if caption else ""
     if np.isnan(found.mean).all():
         title = "\n".join(filter(None, [title, "The fit alone: no measured spectra were saved."]))
@@ -79,39 +74,6 @@ def spectrum(
         for text in legend.get_texts():
             text.set_text(printed_name(text.get_text()))
     return figure
-
-
-def example_spectra(scan: ScanMaps) -> Figure:
-    """Draw three voxels from across the range of the residual, and name them."""
-    usable, residual = scan.parameters.usable.nonzero(), scan.by_name["residual"]
-    ranked, spectra = usable[residual[usable[:, 0]].numpy().argsort()], {}
-    for name, share in _EXAMPLES.items():
-        row = ranked[int(share * len(ranked))]
-        title = f"voxel {_place(scan, row)}\nRMS residual {float(residual[row]):.4f} ({name})"
-        spectra[title] = _of_voxels(scan, row)
-    return region_spectra(spectra, 300, data="data")
-
-
-def _place(scan: ScanMaps, row: Tensor) -> tuple[int, ...]:
-    flat = np.flatnonzero(scan.grid.mask.numpy())[int(row)]
-    return tuple(map(int, np.unravel_index(flat, tuple(scan.grid.mask.shape))))
-
-
-def _of_voxels(scan: ScanMaps, rows: Tensor) -> RegionSpectrum:
-    """Return the mean of some voxels' spectra and of their fits, as far as either is known."""
-    model, measured = scan.pools, scan.corrected
-    assert model is not None
-    if not (measured or model.has_formula):
-        raise InputError(
-            "the folder has neither this spectrum nor a formula for it. Fit again with "
-            "`save_spectra=True`."
-        )
-    offsets = measured.offsets_ppm if measured else torch.arange(-60, 61) * _UNMEASURED_PPM / 60
-    z = measured.z[rows] if measured else torch.full((1, len(offsets)), torch.nan)
-    columns = [scan.parameters.names.index(name) for name in model.columns]
-    parameters = scan.parameters.values[some_rows(rows, _MOST_VOXELS)][:, columns]
-    fitted = None if scan.model_spectra is None else scan.model_spectra[rows]
-    return spectrum_with_fit(z.numpy(), offsets, model, parameters, fitted=fitted)
 
 
 def _voxel_row(scan: ScanMaps, voxel: Sequence[int]) -> Tensor:
@@ -143,4 +105,4 @@ def _of_region(scan: ScanMaps, region: str | int | None) -> tuple[str, RegionSpe
     if not len(rows):
         raise InputError(f"no voxel of the region '{name}' has values. Choose another region.")
     words = f"{'whole mask' if name == WHOLE_MASK else name}: mean of {len(rows):,} voxels"
-    return words, arguments.region_spectrum(scan, name) or _of_voxels(scan, rows)
+    return words, arguments.region_spectrum(scan, name) or spectrum_of_voxels(scan, rows)

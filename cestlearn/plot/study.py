@@ -14,8 +14,7 @@ from cestlearn.evaluation.study import Cell, Study, numbers_of
 from cestlearn.plot.axes_grid import wrapped_axes
 from cestlearn.plot.colours import colours_of
 from cestlearn.plot.figures import FONT_SIZE, Page, set_title, shortened
-from cestlearn.plot.labels import printed_name
-from cestlearn.plot.slices import unit_label
+from cestlearn.plot.labels import printed_name, unit_label
 
 _SCREEN, _MARGINS, _BETWEEN = Page(1250), 120, 75
 """Lengths in pixels. The margins are those of `axes_grid`."""

@@ -6,15 +6,15 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cestlearn.core.map_names import is_position
 from cestlearn.core.protocol import Protocol
-from cestlearn.core.scan import is_position
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over
 from cestlearn.models.card import ModelCard
 from cestlearn.models.linear import LinearProjection
 from cestlearn.plot.axes_grid import axes_grid
 from cestlearn.plot.figures import add_legend, set_title, stacked_charts
-from cestlearn.plot.labels import format_error, level_name, short_name
-from cestlearn.plot.slices import title_of, value_range
+from cestlearn.plot.labels import format_error, level_name, short_name, title_of
+from cestlearn.plot.slices import value_range
 from cestlearn.plot.spectra import offset_axis
 
 _SCATTER_POINTS = 6000

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.evaluation.metrics import Score
 from cestlearn.evaluation.splits import SPLIT_NAMES
 from cestlearn.evaluation.summaries import in_groups, score_table, target_means

@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cestlearn.core.cautions import CestWarning
+from cestlearn.core.map_names import headline_names
 from cestlearn.core.protocol import FRAME
-from cestlearn.core.scan import headline_names
 from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Comparison, Score, whole_mask
 from cestlearn.evaluation.quality import Quality
@@ -24,7 +24,8 @@ from cestlearn.plot.slices import Slicer
 from cestlearn.report.errors import error_table, region_table
 from cestlearn.report.methods.paragraph import counted, methods_section
 from cestlearn.report.methods.training import learner_sentences, scoring_sentences, target_sentences
-from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.page import Section, write_page
+from cestlearn.report.pictures import embed
 from cestlearn.report.quality import cohort_sections
 from cestlearn.report.savings import savings_sentence, stability_sentence
 from cestlearn.report.sensitivity import lesion_sections

@@ -7,10 +7,12 @@ from cestlearn.core.cautions import CestWarning
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.quality import Quality
-from cestlearn.plot.slices import Slicer, map_gallery, title_of
+from cestlearn.plot.labels import title_of
+from cestlearn.plot.slices import Slicer, map_gallery
 from cestlearn.report.methods.paragraph import methods_section
 from cestlearn.report.methods.preparation import processing
-from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.page import Section, write_page
+from cestlearn.report.pictures import embed
 from cestlearn.report.quality import scan_sections
 from cestlearn.report.tables import Table
 

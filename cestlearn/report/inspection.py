@@ -10,7 +10,8 @@ from cestlearn.core.scan import Spectra
 from cestlearn.core.status import Status
 from cestlearn.evaluation.quality import Quality
 from cestlearn.plot.spectra import mean_spectra
-from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.page import Section, write_page
+from cestlearn.report.pictures import embed
 from cestlearn.report.quality import scan_sections
 from cestlearn.report.tables import Table
 

@@ -1,16 +1,14 @@
 """One self-contained HTML page: figures are embedded, and nothing is fetched."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
-from matplotlib.figure import Figure
 
 from cestlearn import __version__
 from cestlearn.core.cautions import CestWarning
-from cestlearn.plot.png import png_of
+from cestlearn.report.pictures import Picture
 from cestlearn.report.tables import Table
 
 _PAGE = jinja2.Environment(
@@ -29,7 +27,7 @@ class Section:
     heading: str
     text: str = ""
     table: Table = field(default_factory=list)
-    images: Sequence[str] = ()
+    images: Sequence[Picture] = ()
     """Figures, as `embed` returns them."""
     items: Sequence[str] = ()
     folded: bool = False
@@ -38,11 +36,6 @@ class Section:
     quotation: str = ""
     """A paragraph to copy, which its numbered `references` follow."""
     references: Sequence[str] = ()
-
-
-def embed(figure: Figure) -> str:
-    """Return a figure as a PNG in base64, for `Section.images`."""
-    return base64.b64encode(png_of(figure)).decode("ascii")
 
 
 def write_page(

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from cestlearn.evaluation.quality import DIP_SHIFT, Quality, QualityRow
 from cestlearn.plot.labels import format_number
 from cestlearn.plot.quality import frame_charts, quality_maps
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.tables import Table, format_share, status_table
 
 _MAX_DRAWN = 12

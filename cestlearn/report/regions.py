@@ -6,20 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
 
-from cestlearn.evaluation.metrics import WHOLE_MASK
 from cestlearn.evaluation.region_pairs import region_differences
-from cestlearn.evaluation.regions import Estimate, RegionResult
+from cestlearn.evaluation.regions import WHOLE_MASK, Estimate, RegionResult
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.evaluation.study import ScanValues
 from cestlearn.plot.colours import colours_of
-from cestlearn.plot.grid import Panel, Scale, map_grid
+from cestlearn.plot.drawing import Drawing
 from cestlearn.plot.labels import short_name
-from cestlearn.plot.regions import region_spectra
+from cestlearn.plot.panels import Panel, Scale
 from cestlearn.plot.slices import Slicer, value_range
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.tables import Table, format_value
 
 _FITTED = (
@@ -62,9 +60,8 @@ def region_sections(maps: ScanMaps) -> Iterator[Section]:
         length = 2 if len(shown) == 4 else _PER_FIGURE
         parts = (dict(shown[first : first + length]) for first in range(0, len(shown), length))
         width = {1: 600, 2: 450}.get(min(length, len(shown)), 320)
-        yield Section(
-            "Region spectra", text, images=[embed(region_spectra(p, width)) for p in parts]
-        )
+        drawings = (Drawing("regions:region_spectra", part, width) for part in parts)
+        yield Section("Region spectra", text, images=list(map(embed, drawings)))
 
 
 def how_estimated(scan: ScanValues) -> str:
@@ -101,20 +98,23 @@ def _estimates_table(
     return table + [[pair, "", *(own.get(n, "n/a") for n in names)] for pair, own in pairs.items()]
 
 
-def _labels_on_anatomy(maps: ScanMaps, labels: torch.Tensor) -> Figure:
-    """Draw the slice through the labels: the anatomy with their outline, and them by name."""
-    slicer, numbers = Slicer(maps.grid, labels != 0), labels[labels != 0].unique()
+def _labels_on_anatomy(maps: ScanMaps, labels: torch.Tensor) -> Drawing:
+    """Lay out the slice through the labels: the anatomy with their outline, and them by name."""
+    slicer, numbers = (
+        Slicer(maps.grid, labels != 0),
+        torch.from_numpy(np.unique(labels[labels != 0].numpy())),
+    )
     names = [name for name in maps.region_voxels if name != WHOLE_MASK]
     ranks = torch.searchsorted(numbers, labels).float().masked_fill(labels == 0, torch.nan)
     step = 1 + (len(names) - 1) // _MAX_NAMED
     ticks = {float(rank): names[rank][:30] for rank in range(0, len(names), step)}
-    colours = ListedColormap(list(colours_of(names).values()))
+    colours = tuple(colours_of(names).values())
     coloured = slicer.panel(ranks, Scale((-0.5, len(names) - 0.5), colours, ticks=ticks), "regions")
     anatomy = _anatomy(maps, slicer)
     outlined = replace(anatomy, outlined=np.nan_to_num(slicer.plane(labels.float())))
     low, high = anatomy.scale.limits
     coloured = replace(coloured, underlay=(anatomy.pixels - low) / (high - low))
-    return map_grid([[outlined, coloured]], caption=slicer.caption, side=300)
+    return Drawing("grid:map_grid", [[outlined, coloured]], caption=slicer.caption, side=300)
 
 
 def _anatomy(maps: ScanMaps, slicer: Slicer) -> Panel:

@@ -9,7 +9,7 @@ from typing import ClassVar
 import pandas as pd
 
 from cestlearn.core.cautions import CestWarning
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.evaluation.metrics import Score
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.sensitivity import Response
@@ -19,7 +19,8 @@ from cestlearn.plot.labels import format_error, format_number, short_name
 from cestlearn.plot.model_errors import errors_by_subject
 from cestlearn.report.methods.paragraph import methods_section
 from cestlearn.report.methods.training import scoring_sentences
-from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.page import Section, write_page
+from cestlearn.report.pictures import embed
 from cestlearn.report.quality import table_section
 from cestlearn.report.sensitivity import LOWEST, lowest_sensitivities
 from cestlearn.report.tables import Table, format_share

@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cestlearn.core.cautions import CestWarning
-from cestlearn.core.scan import amplitude_names, unit_of
+from cestlearn.core.map_names import amplitude_names, unit_of
 from cestlearn.evaluation.quality import QualityRow
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.plot.slices import Slicer, map_gallery
-from cestlearn.plot.spectrum_figures import example_spectra
+from cestlearn.plot.voxel_spectra import example_spectra
 from cestlearn.report.background import background_sections
 from cestlearn.report.methods.fits import scan_sentences
 from cestlearn.report.methods.paragraph import methods_section
-from cestlearn.report.page import Section, embed, write_page
+from cestlearn.report.page import Section, write_page
+from cestlearn.report.pictures import embed
 from cestlearn.report.quality import scan_sections, table_section
 from cestlearn.report.regions import region_sections
 from cestlearn.report.scan_trust import scan_trust_section
@@ -32,7 +33,6 @@ def write_scan_report(path: Path, result: ScanMaps) -> None:
     sections = [
         Section("Maps", slicer.caption, images=[embed(map_gallery(slicer, shown, headline, model))])
     ]
-    sections += region_sections(result)
     if result.trust:
         sections.append(scan_trust_section(slicer, result.trust, headline))
     if result.corrected and result.goodness:
@@ -56,6 +56,8 @@ def write_scan_report(path: Path, result: ScanMaps) -> None:
         Section("Processing", items=result.steps),
         methods_section(scan_sentences(result)),
     ]
+    # Last, so that the other figures are drawn while the regions are fitted.
+    sections[1:1] = region_sections(result)
     kind = (
         "Predicted maps" if not model else f"{model.title} fit" if model.parameters else "Contrasts"
     )

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from cestlearn.core.scan import ParameterMaps
 from cestlearn.evaluation.metrics import OUTLIER_SCORE, flagged_share, sd_names
 from cestlearn.plot.slices import Slicer, map_gallery
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 
 MEANING = (
     "A value ± 1.645 sd is a 90% interval for what the Lorentzian fit would give. A voxel whose "

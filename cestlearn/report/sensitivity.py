@@ -11,7 +11,8 @@ from cestlearn.evaluation.summaries import pivot
 from cestlearn.plot.labels import short_name
 from cestlearn.plot.model_errors import sensitivity_matrices
 from cestlearn.report.errors import error_table
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.tables import Table, format_share
 
 MEANING = "Sensitivity is the share of a change in one pool that the pool's own map shows."

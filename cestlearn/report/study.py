@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from cestlearn.core.scan import amplitude_names
-from cestlearn.evaluation.metrics import WHOLE_MASK
-from cestlearn.evaluation.regions import Estimate
+from cestlearn.core.map_names import amplitude_names
+from cestlearn.evaluation.regions import WHOLE_MASK, Estimate
 from cestlearn.evaluation.study import Cell, ScanValues, Study
+from cestlearn.plot.drawing import Drawing
 from cestlearn.plot.labels import short_name
 from cestlearn.plot.scan_mosaic import PER_ROW, Thumbnails, scan_mosaics
-from cestlearn.plot.study import group_chart, time_chart
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.regions import format_estimate, how_estimated
 from cestlearn.report.tables import Table, format_value
 
@@ -84,9 +84,9 @@ def _values_section(study: Study, heading: str, text: str, regions: Sequence[str
         count = max(1, _MAX_LINES // len(study.groups))
         drawn = drawn[: count * _MAX_TIME_FIGURES]
         parts = [drawn[first : first + count] for first in range(0, len(drawn), count)]
-        figures = [time_chart(study, part, names) for part in parts]
+        figures = [Drawing("study:time_chart", study, part, names) for part in parts]
     else:
-        figures = [group_chart(study, drawn, names)]
+        figures = [Drawing("study:group_chart", study, drawn, names)]
     if len(drawn) < len(regions):
         text += f" The figures show the first {len(drawn)} of the {len(regions)} in the table."
     return Section(heading, text, _means_table(study, regions), list(map(embed, figures)))

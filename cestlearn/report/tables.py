@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps, unit_of
+from cestlearn.core.map_names import B0_SHIFT, unit_of
+from cestlearn.core.scan import ParameterMaps
 from cestlearn.core.status import EXPLANATIONS, count_statuses
 from cestlearn.core.tensors import quantiles_of
 from cestlearn.evaluation.scan_maps import EXCHANGE, ScanMaps

@@ -5,15 +5,18 @@ from collections.abc import Iterator, Sequence
 import torch
 from matplotlib.figure import Figure
 
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.evaluation.metrics import OUTLIER_SCORE, Comparison, Score, sd_names
 from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.evaluation.summaries import finite_means, pivot, score_table
 from cestlearn.models.card import ModelCard
-from cestlearn.plot.grid import Scale, map_grid
-from cestlearn.plot.slices import Slicer, style_of, title_of
+from cestlearn.plot.grid import map_grid
+from cestlearn.plot.labels import title_of
+from cestlearn.plot.panels import Scale
+from cestlearn.plot.slices import Slicer, style_of
 from cestlearn.report.errors import error_table
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.scan_trust import MEANING
 from cestlearn.report.tables import format_share
 

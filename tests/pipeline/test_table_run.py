@@ -31,7 +31,7 @@ from references.scans import (
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 FIT = ["fit", "--table", "table.csv", "--no-motion-correction", "--jobs", "1", "--out", "maps"]
-forking = pytest.mark.skipif(not workers._CAN_FORK, reason="the processes inherit the patches")
+forking = pytest.mark.skipif(not workers.CAN_FORK, reason="the processes inherit the patches")
 
 
 def write_table(names, **more):

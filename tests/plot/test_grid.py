@@ -5,7 +5,8 @@ import pytest
 from matplotlib import colormaps
 from matplotlib.image import imread
 
-from cestlearn.plot.grid import Panel, Scale, gallery, map_grid
+from cestlearn.plot.grid import gallery, map_grid
+from cestlearn.plot.panels import Panel, Scale
 from cestlearn.plot.png import png_of
 
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from cestlearn.core.scan import Grid, Placement
-from cestlearn.plot.slices import Slicer, unit_label, value_range
+from cestlearn.plot.labels import unit_label
+from cestlearn.plot.slices import Slicer, value_range
 
 VOLUME = np.random.default_rng(0).random((6, 4, 3))
 

@@ -8,7 +8,8 @@ from cestlearn.analyses.clustering.figures import measures_over_k, measures_over
 from cestlearn.analyses.clustering.records import MEASURES, ClusteringTrial, sweep_means
 from cestlearn.analyses.shared import Page
 from cestlearn.core.errors import listed
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.tables import Table
 from cestlearn.settings.analyses import ClusteringSweep
 

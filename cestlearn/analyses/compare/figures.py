@@ -9,8 +9,10 @@ from cestlearn.analyses.compare.records import NO_DISTURBANCE, Robustness
 from cestlearn.evaluation.metrics import Comparison
 from cestlearn.evaluation.summaries import finite_means, table_of
 from cestlearn.plot.figures import new_figure
-from cestlearn.plot.grid import Scale, map_grid
-from cestlearn.plot.slices import Slicer, style_of, title_of
+from cestlearn.plot.grid import map_grid
+from cestlearn.plot.labels import title_of
+from cestlearn.plot.panels import Scale
+from cestlearn.plot.slices import Slicer, style_of
 
 _DISTURBANCES = {
     "noise": "added noise (SD in Z)",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cestlearn.core.scan import is_position
+from cestlearn.core.map_names import is_position
 from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.metrics import Score
 from cestlearn.evaluation.paired_tests import PairedTest, paired_tests

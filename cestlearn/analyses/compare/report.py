@@ -9,10 +9,10 @@ from pathlib import Path
 from cestlearn.analyses.compare.figures import model_maps, robustness_curves
 from cestlearn.analyses.compare.records import BASELINE, Robustness, Timing
 from cestlearn.analyses.shared import HeldOutReport, Page
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.evaluation.error_measures import STANDARDISED
-from cestlearn.evaluation.image_quality import ratio
 from cestlearn.evaluation.paired_tests import PairedTest
+from cestlearn.evaluation.regions import ratio
 from cestlearn.evaluation.splits import SPLIT_NAMES, Split
 from cestlearn.evaluation.summaries import (
     pivot,
@@ -25,7 +25,8 @@ from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.model_errors import errors_by_subject
 from cestlearn.report.errors import error_table
 from cestlearn.report.experiment import drawn_names, maps_section
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.sensitivity import lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table, format_share
 from cestlearn.report.trust import trust_sections

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from cestlearn.analyses.compare.records import NO_DISTURBANCE, Robustness
+from cestlearn.core.map_names import B0_SHIFT, headline_names
 from cestlearn.core.protocol import B1_MAPS
-from cestlearn.core.scan import B0_SHIFT, headline_names
 from cestlearn.evaluation.error_measures import standardised_error
 from cestlearn.experiments.folds import Fold
 from cestlearn.experiments.parts import Part, sample

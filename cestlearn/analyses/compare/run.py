@@ -12,7 +12,7 @@ from cestlearn.analyses.compare.robustness import disturbed_errors
 from cestlearn.analyses.shared import Page, study_sentences
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about
-from cestlearn.core.scan import headline_names
+from cestlearn.core.map_names import headline_names
 from cestlearn.evaluation.cautions import check_contrasts, check_scores
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.experiments.folds import (

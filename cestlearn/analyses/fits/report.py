@@ -10,14 +10,15 @@ import pandas as pd
 
 from cestlearn.analyses.fits.records import Agreement
 from cestlearn.core.study_columns import INDIVIDUAL
-from cestlearn.evaluation.metrics import WHOLE_MASK
+from cestlearn.evaluation.regions import WHOLE_MASK
 from cestlearn.evaluation.scan_maps import ScanMaps
 from cestlearn.evaluation.study import ScanValues, Study
 from cestlearn.io.region_tables import Row
 from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.regions import region_spectra
 from cestlearn.plot.scan_mosaic import scan_mosaics, thumbnails_of
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.study import study_sections
 from cestlearn.report.tables import Table
 

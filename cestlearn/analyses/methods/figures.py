@@ -10,8 +10,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cestlearn.analyses.methods.records import MEASURES, OF_THE_FIT, Example, mean_measures
 from cestlearn.plot.axes_grid import axes_grid, legend_on_top
-from cestlearn.plot.grid import Scale, map_grid
+from cestlearn.plot.grid import map_grid
 from cestlearn.plot.labels import short_name
+from cestlearn.plot.panels import Scale
 from cestlearn.plot.slices import Slicer, value_range
 
 

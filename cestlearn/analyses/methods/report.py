@@ -16,7 +16,8 @@ from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.slices import Slicer
 from cestlearn.report.methods.fits import fit_sentences, method_words
 from cestlearn.report.methods.paragraph import number
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.tables import Table
 from cestlearn.settings.analyses import AFTER_PCA, MethodComparison
 

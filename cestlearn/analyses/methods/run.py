@@ -20,7 +20,8 @@ from cestlearn.analyses.shared import Page
 from cestlearn.core import progress
 from cestlearn.core.cautions import caution, cautions_about, collect_cautions
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Scan, Spectra, amplitude_names, regions_of
+from cestlearn.core.map_names import amplitude_names
+from cestlearn.core.scan import Scan, Spectra, regions_of
 from cestlearn.evaluation import image_quality
 from cestlearn.evaluation.paired_tests import PairedTest
 from cestlearn.evaluation.quality import Quality

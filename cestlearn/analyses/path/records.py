@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from cestlearn.core.scan import is_position
+from cestlearn.core.map_names import is_position
 from cestlearn.evaluation.error_measures import nrmse
 from cestlearn.evaluation.splits import Split
 

@@ -15,7 +15,8 @@ from cestlearn.plot import training as plots
 from cestlearn.plot.labels import format_error, short_name
 from cestlearn.report.errors import region_table
 from cestlearn.report.experiment import SUBJECT_ROLES, drawn_names, maps_section
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.sensitivity import MEANING, lesion_sections, lowest_sensitivities
 from cestlearn.report.tables import Table
 

@@ -12,7 +12,7 @@ from cestlearn.analyses.path.report import PathReport, summary_table, write_path
 from cestlearn.analyses.shared import Page, study_sentences
 from cestlearn.core import progress
 from cestlearn.core.errors import listed
-from cestlearn.core.scan import is_position
+from cestlearn.core.map_names import is_position
 from cestlearn.evaluation.error_measures import STANDARDISED
 from cestlearn.evaluation.lesion_contrast import KeptContrast
 from cestlearn.evaluation.metrics import Score, score

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from cestlearn.core.scan import amplitude_names
+from cestlearn.core.map_names import amplitude_names
 from cestlearn.evaluation.metrics import Comparison, Score, mean_over, score, whole_mask
 from cestlearn.evaluation.sensitivity import Response
 from cestlearn.evaluation.splits import Split

@@ -14,7 +14,8 @@ from cestlearn.plot.labels import format_error, short_name
 from cestlearn.report.experiment import maps_section
 from cestlearn.report.methods.paragraph import number
 from cestlearn.report.methods.training import lesion_sentences, selection_words
-from cestlearn.report.page import Section, embed
+from cestlearn.report.page import Section
+from cestlearn.report.pictures import embed
 from cestlearn.report.sensitivity import lowest_sensitivities
 from cestlearn.report.tables import Table
 from cestlearn.settings.analyses import Undersampling

@@ -13,8 +13,9 @@ from cestlearn.core.cautions import (
 from cestlearn.core.checks import Z_RANGE, check_water_dip
 from cestlearn.core.disk import DiskStore
 from cestlearn.core.errors import InputError, about
+from cestlearn.core.map_names import B0_SHIFT
 from cestlearn.core.protocol import B1_MAPS, FRAME, Input, Protocol
-from cestlearn.core.scan import B0_SHIFT, ParameterMaps, Spectra
+from cestlearn.core.scan import ParameterMaps, Spectra
 from cestlearn.core.schedule import SeriesPlan
 from cestlearn.core.tensors import content_hash
 from cestlearn.evaluation.error_measures import STANDARDISED

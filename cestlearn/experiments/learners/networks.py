@@ -15,7 +15,7 @@ import torch
 from cestlearn import __version__
 from cestlearn.core import progress
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import B0_SHIFT
+from cestlearn.core.map_names import B0_SHIFT
 from cestlearn.core.tensors import content_hash
 from cestlearn.experiments.learners.task import HeldOutModels, Trained, TrainingTask
 from cestlearn.experiments.parts import pooled

@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from cestlearn.core.errors import InputError
-from cestlearn.core.scan import Grid, Placement, headline_names
+from cestlearn.core.map_names import headline_names
+from cestlearn.core.scan import Grid, Placement
 from cestlearn.core.status import Status
 from cestlearn.evaluation.scan_maps import STATUS
 from cestlearn.io.images import Image

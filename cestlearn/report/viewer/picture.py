@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from bokeh import events, models
 from bokeh.palettes import gray
-from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
+from cestlearn.plot.colour_maps import colour_map
 from cestlearn.report.viewer import readings, shapes, texts
 from cestlearn.report.viewer.planes import Point
 from cestlearn.report.viewer.session import NO_UNDERLAY, Session, Tool
@@ -191,14 +191,7 @@ class Picture:
         put(self._sketch, x=[p[0] for p in session.points], y=[p[1] for p in session.points])
 
 
-def _palette(colours: Any) -> tuple[str, ...]:
-    return _named_palette(colours) if isinstance(colours, str) else _as_hex(colours)
-
-
 @lru_cache
-def _named_palette(name: str) -> tuple[str, ...]:
-    return _as_hex(colormaps[name])
-
-
-def _as_hex(colours: Any) -> tuple[str, ...]:
-    return tuple(map(to_hex, colours(np.arange(colours.N))))
+def _palette(colours: str | tuple[str, ...]) -> tuple[str, ...]:
+    table = colour_map(colours)
+    return tuple(map(to_hex, table(np.arange(table.N))))

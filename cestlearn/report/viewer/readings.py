@@ -12,7 +12,7 @@ from cestlearn.core.status import EXPLANATIONS, Status
 from cestlearn.core.tensors import quantiles_of, some_rows
 from cestlearn.evaluation.image_quality import mean_and_sd
 from cestlearn.evaluation.scan_maps import STATUS
-from cestlearn.plot.slices import unit_label
+from cestlearn.plot.labels import unit_label
 from cestlearn.report.viewer.contents import Subject, TimePoint, plain_name
 from cestlearn.report.viewer.planes import Voxel
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.colors import Colormap
 from numpy.typing import NDArray
 
 from cestlearn.core.errors import InputError, listed
+from cestlearn.plot.panels import Colours
 from cestlearn.plot.slices import style_of
 from cestlearn.report.viewer import shapes
 from cestlearn.report.viewer.contents import M0, Subject, TimePoint, plain_name
@@ -48,7 +48,7 @@ class Session:
         self.points: list[Point] = []
         """The clicks of the shape that is being drawn."""
         self.own_limits: dict[str, Limits] = {}
-        self._styles: dict[tuple[str, int], tuple[Limits, str | Colormap]] = {}
+        self._styles: dict[tuple[str, int], tuple[Limits, Colours]] = {}
         self.show_subject(next(iter(self.subjects)))
 
     @property
@@ -128,7 +128,7 @@ class Session:
         volume = self.point.volume(self.name, self.frame)
         return self.planes.cut(volume, self.index).astype(np.float32)
 
-    def style(self) -> tuple[Limits, str | Colormap]:
+    def style(self) -> tuple[Limits, Colours]:
         """Return the colour limits and the colour map, which all slices and time points share.
 
         So do the maps of one name that several models have made.
