@@ -38,7 +38,7 @@ def without_figures(patch):
     for name in ("methods", "clustering", "path", "undersampling", "compare"):
         patch.setattr(f"cestlearn.analyses.{name}.run.write_{name}_report", lambda *_: None)
     patch.setattr("cestlearn.experiments.gather.write_runs_report", lambda *_: None)
-    patch.setattr("cestlearn.pipeline.map_folders.write_scan_report", lambda *_: None)
+    patch.setattr("cestlearn.pipeline.map_folders.scan_report", lambda _: lambda path: None)
 
 
 def short_epochs(patch):

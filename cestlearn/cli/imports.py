@@ -26,11 +26,13 @@ def without_garbage_collection() -> Iterator[None]:
 
 @contextmanager
 def set_up_for_scans() -> Iterator[None]:
-    """Prepare a fresh process for `fit` or `predict`, and start the one that draws its figures."""
-    from cestlearn.report.pictures import painter
+    """Prepare a fresh process for `fit` or `predict`, and start its second one."""
+    from cestlearn.core.second_process import second_process
+    from cestlearn.preprocessing.nonnegative import get_ready_to_solve
+    from cestlearn.report.pictures import get_ready_to_draw
 
     # Idle threads of torch and NumPy would spin, and take the cores from those that have work.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with painter():
+    with second_process(get_ready_to_solve, get_ready_to_draw):
         yield

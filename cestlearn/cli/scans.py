@@ -5,14 +5,20 @@ Each validates its keywords as the Python function does, before it imports torch
 
 import argparse
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cestlearn.cli.imports import set_up_for_scans, without_garbage_collection
 from cestlearn.cli.options import add_options, formats_help
 from cestlearn.cli.plugins import load_plugins
+from cestlearn.core.cautions import collect_cautions
+from cestlearn.core.errors import CestlearnError
 from cestlearn.io.output_folders import Outcome
-from cestlearn.pipeline.arguments import parse_fit, parse_predict, parse_scan
+from cestlearn.io.read_ahead import reading_ahead
+from cestlearn.io.sources import split_source
+from cestlearn.io.subjects import read_scans
+from cestlearn.pipeline.arguments import ScanRequest, parse_fit, parse_predict, parse_scan
 from cestlearn.settings.data_sources import Simulation
 from cestlearn.settings.scans import Export, FitSettings, Jobs, Output, Predicting, Reading
 from cestlearn.settings.validation import take_settings
@@ -94,21 +100,32 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 def _fit(images: list[str], save_spectra: bool | None, **keywords: Any) -> Iterable[Outcome]:
     output, jobs = take_settings(Output, keywords), take_settings(Jobs, keywords)
     request = parse_fit(images or None, keywords)
-    with without_garbage_collection():
-        spreading = _spreading(jobs, request.settings.device)
-        from cestlearn.pipeline.fit import fit_job
+    with reading_ahead(_first_images(request.scans, jobs)):
+        with without_garbage_collection():
+            spreading = _spreading(jobs, request.settings.device)
+            from cestlearn.pipeline.fit import fit_job
 
-    return [fit_job(request).write(output, bool(save_spectra), spreading)]
+        return [fit_job(request).write(output, bool(save_spectra), spreading)]
 
 
 def _predict(model: Path, images: list[str], **keywords: Any) -> Iterable[Outcome]:
     output, jobs = take_settings(Output, keywords), take_settings(Jobs, keywords)
     request, settings = parse_predict(images or None, keywords)
-    with without_garbage_collection():
-        spreading = _spreading(jobs, settings.device)
-        from cestlearn.pipeline.predict import predict_job
+    with reading_ahead(_first_images(request, jobs)):
+        with without_garbage_collection():
+            spreading = _spreading(jobs, settings.device)
+            from cestlearn.pipeline.predict import predict_job
 
-    return [predict_job(model, request, settings).write(output, spreading=spreading)]
+        return [predict_job(model, request, settings).write(output, spreading=spreading)]
+
+
+def _first_images(request: ScanRequest, jobs: Jobs) -> list[Path]:
+    """Return the images that this process will read first. The job will name any fault."""
+    if not (jobs.launcher or (jobs.jobs or 1) > 1):
+        with suppress(CestlearnError, OSError), collect_cautions(silent=True):
+            first = read_scans(source)[0] if isinstance(source := request.source, Path) else source
+            return [split_source(str(series.images))[0] for series in first.series]
+    return []
 
 
 def _spreading(jobs: Jobs, device: str) -> "Spreading":

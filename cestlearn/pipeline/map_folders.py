@@ -40,7 +40,7 @@ from cestlearn.io.writers import (
 )
 from cestlearn.plot.scan_mosaic import Thumbnails, thumbnails_of
 from cestlearn.report.methods.fits import scan_sentences, study_sentences
-from cestlearn.report.scan import write_index, write_scan_report
+from cestlearn.report.scan import scan_report, write_index
 from cestlearn.report.study import study_sections
 from cestlearn.report.tables import Table, joined_rows, median_table
 from cestlearn.settings.scans import Output
@@ -160,9 +160,10 @@ def write_scans(
 def write_scan(folder: Path, maps: ScanMaps, save_spectra: bool, in_study: bool) -> WrittenScan:
     """Write a scan's images and its report."""
     folder.mkdir(exist_ok=True)
+    write_report = scan_report(maps)
     with ThreadPoolExecutor(1) as background:  # Sorts and zlib let go of the interpreter.
         written = background.submit(_write_results, folder, maps, save_spectra)
-        write_scan_report(folder / REPORT, maps)
+        write_report(folder / REPORT)
     quality = maps.quality.row if maps.quality else None
     written.result()
     results, columns = maps.region_results, maps.study_columns

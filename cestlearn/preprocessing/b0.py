@@ -1,10 +1,9 @@
 """B0 correction. The shift is where the water dip appears: Z_corrected(w) = Z(w + shift).
 
-All voxels share their offsets, so both splines are linear maps that SciPy builds once.
+All voxels share their offsets, so both splines are linear maps that are built once.
 """
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -12,7 +11,7 @@ from cestlearn.core.checks import MAX_B0_SHIFT_PPM
 from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError
 from cestlearn.core.precision import full_precision
-from cestlearn.core.splines import merge_close_samples, sample_weights
+from cestlearn.core.splines import along_piece, merge_close_samples, sample_weights
 from cestlearn.core.tensors import some_columns
 from cestlearn.core.threads import by_batches
 
@@ -34,8 +33,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     """
     near = offsets_ppm.abs() <= _WINDOW_PPM
     samples = offsets_ppm[near].numpy()
-    to_knots = merge_close_samples(samples)
-    knots = to_knots @ samples
+    knots = merge_close_samples(samples) @ samples
     if len(knots) < 5 or not (knots[0] < 0 < knots[-1]) or np.abs(knots).min() > 0.5:
         raise InputError(
             "too few offsets lie around 0 ppm to locate the water dip. Give a B0 map, or switch "
@@ -46,7 +44,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     # push the minimum away.
     weights = np.gradient(knots) / spacing
     supple, stiff = (
-        scipy.interpolate.make_smoothing_spline(knots, to_knots, weights, width**4 / spacing)
+        sample_weights(samples, width**4 / spacing, weights)
         for width in (spacing, max(spacing, _BROAD_BANDWIDTH_PPM))
     )
     low, high = max(knots[0], -MAX_B0_SHIFT_PPM), min(knots[-1], MAX_B0_SHIFT_PPM)
@@ -54,7 +52,7 @@ def estimate_shift(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     coarse, coarse_step = np.linspace(low, high, _BROAD_GRID_POINTS, retstep=True)
     to_fine, to_coarse, to_curvature, to_ends = (
         torch.from_numpy(matrix.T).to(z)
-        for matrix in (supple(fine), stiff(coarse), stiff(coarse, 2), stiff(knots[[0, -1]]))
+        for matrix in (supple(fine), stiff(coarse), stiff.bend(coarse), stiff(knots[[0, -1]]))
     )
 
     def locate(batch: Tensor) -> Tensor:
@@ -94,23 +92,21 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
     Beyond the outermost samples the spectrum is held constant, since extrapolation amplifies noise.
     """
     spline = sample_weights(offsets_ppm.numpy())
-    to_values, to_bends = (torch.from_numpy(spline(spline.x, n).T).to(z) for n in (0, 2))
-    knots, offsets = torch.from_numpy(spline.x).to(z), offsets_ppm.to(z)
+    knots, to_values, to_bends = (torch.from_numpy(part.T).to(z) for part in spline)
+    offsets = offsets_ppm.to(z)
     pieces, pattern = _pieces_read(knots, offsets, shift_ppm.detach().to(z))
     lefts, gaps = knots[pieces], knots.diff()[pieces]
 
     def resample(batch: Tensor, shift: Tensor, own: Tensor) -> Tensor:
         piece, left, gap = (table.index_select(0, own) for table in (pieces, lefts, gaps))
         t = ((offsets + shift[:, None]).clamp(offsets[0], offsets[-1]) - left) / gap
-        # A piece is the line between its knots, less a term in their second derivatives.
         values = batch if len(knots) == len(offsets) else batch @ to_values
-        before, after, bend_before, bend_after = (
-            at_knots[:, first:].gather(1, piece)
+        ends = (
+            at_knots[:, step:].gather(1, piece)
             for at_knots in (values, batch @ to_bends)
-            for first in (0, 1)
+            for step in (0, 1)
         )
-        bend = torch.lerp(bend_before, bend_after, (1 + t) / 3)
-        return torch.lerp(before, after, t) - t * (1 - t) / 2 * gap * gap * bend
+        return along_piece(t, gap, *ends)
 
     size = batch_size(z.device, _VOXELS_PER_BATCH // 2, 64 * len(offsets))
     return by_batches(resample, size, z, shift_ppm.to(z), pattern)
@@ -135,10 +131,10 @@ def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
 
     Interpolation smooths noise. That shrinks a fit's residual, but not its parameters' errors.
     """
-    offsets = offsets_ppm.numpy()
-    shifts = np.linspace(-MAX_B0_SHIFT_PPM, MAX_B0_SHIFT_PPM, 401)
+    offsets, own = offsets_ppm.numpy(), shift_ppm.cpu().numpy()
+    shifts, step = np.linspace(-MAX_B0_SHIFT_PPM, MAX_B0_SHIFT_PPM, 401, retstep=True)
+    shifts = shifts[np.abs(shifts) <= np.abs(np.nan_to_num(own)).max(initial=0) + 2 * step]
     weights_at = sample_weights(offsets)
-    wanted = np.array_split((offsets + shifts[:, None]).clip(offsets[0], offsets[-1]), 20)
-    weights = map(weights_at, wanted)
-    gains = np.concatenate([np.einsum("swo,swo->s", w, w) for w in weights]) / len(offsets)
-    return torch.from_numpy(np.interp(shift_ppm.cpu().numpy(), shifts, gains)).to(shift_ppm)
+    weights = (weights_at((offsets + shift).clip(offsets[0], offsets[-1])) for shift in shifts)
+    gains = [np.vdot(own_weights, own_weights) / len(offsets) for own_weights in weights]
+    return torch.from_numpy(np.interp(own, shifts, gains)).to(shift_ppm)

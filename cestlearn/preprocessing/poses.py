@@ -27,8 +27,10 @@ def pose_of(steps: Tensor) -> Tensor:
 
 def steps_of(poses: Tensor) -> Tensor:
     """Return the shifts and rotation vectors (n, 6) of poses (n, 4, 4)."""
-    turns = scipy.spatial.transform.Rotation.from_matrix(poses[:, :3, :3].numpy())
-    return torch.column_stack([poses[:, :3, 3], torch.from_numpy(turns.as_rotvec())])
+    turn = poses[:, :3, :3]
+    sine = (turn - turn.mT)[:, [2, 0, 1], [1, 2, 0]] / 2  # Along the axis.
+    angle = torch.atan2(sine.norm(dim=1), (turn.diagonal(dim1=1, dim2=2).sum(dim=1) - 1) / 2)
+    return torch.column_stack([poses[:, :3, 3], sine / (angle / torch.pi).sinc()[:, None]])
 
 
 def is_still(pose: Tensor) -> bool:

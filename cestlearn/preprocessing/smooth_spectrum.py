@@ -5,9 +5,9 @@ It is a baseline less any sum of lines with positive amplitudes: water, MT, and 
 """
 
 import numpy as np
-import scipy
 
 from cestlearn.preprocessing.mean_signal import Values
+from cestlearn.preprocessing.nonnegative import nonnegative_amounts
 
 _WATER_PPM = (0.2, 0.4, 0.7, 1.2, 2, 3.5, 6)
 _TISSUE_LINES_PPM = (-1.6, 1.9, 2.1, 2.65, 3.4, 3.6)
@@ -57,5 +57,5 @@ def nearest_sum(shapes: Values, z: Values, top: float, weights: Values | float =
     weights = np.broadcast_to(weights, z.shape)
     # A slight cost on the amounts keeps shapes that no sample sees from growing without bound.
     system = np.vstack([weights[:, None] * shapes, np.full(shapes.shape[1], 1e-3)])
-    amounts = scipy.optimize.nnls(system, np.r_[weights * (z - top), 0], maxiter=10_000)[0]
+    amounts = nonnegative_amounts(system, np.r_[weights * (z - top), 0])
     return np.array(top + shapes @ amounts)

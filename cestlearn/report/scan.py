@@ -1,6 +1,6 @@
 """The reports of `fit` and `predict`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from cestlearn.core.cautions import CestWarning
@@ -25,8 +25,8 @@ _SHARED_SHAPES = (
 )
 
 
-def write_scan_report(path: Path, result: ScanMaps) -> None:
-    """Write the page of one scan's fitted or predicted maps."""
+def scan_report(result: ScanMaps) -> Callable[[Path], None]:
+    """Lay out the page of one scan's maps. Return a function that writes it once it is drawn."""
     maps, slicer = result.parameters, Slicer(result.grid)
     model, needs = result.pools, result.pools.needs if result.pools else ()
     headline, shown = result.headline_names, result.by_name
@@ -62,7 +62,8 @@ def write_scan_report(path: Path, result: ScanMaps) -> None:
         "Predicted maps" if not model else f"{model.title} fit" if model.parameters else "Contrasts"
     )
     title = f"{kind}: {result.subject}"
-    write_page(path, title, [caution.text for caution in result.cautions], sections)
+    cautions = [caution.text for caution in result.cautions]
+    return lambda path: write_page(path, title, cautions, sections)
 
 
 def _derived_sections(slicer: Slicer, fit: ScanMaps) -> Iterator[Section]:

@@ -79,7 +79,7 @@ def test_a_terminated_run_keeps_the_finished_subjects(monkeypatch):
             os.kill(os.getpid(), signal.SIGTERM)
 
     ended_by = []
-    monkeypatch.setattr(map_folders, "write_scan_report", report)
+    monkeypatch.setattr(map_folders, "scan_report", lambda maps: lambda path: report(path, maps))
     monkeypatch.setattr(signal, "raise_signal", ended_by.append)
     main(FIT)
     assert subjects_in("maps") == "ab" and ended_by == [signal.SIGTERM]
@@ -92,7 +92,7 @@ def test_a_stop_keeps_the_finished_subjects_and_no_half_one(monkeypatch, stop):
         if maps.subject == "c":
             raise stop
 
-    monkeypatch.setattr(map_folders, "write_scan_report", report)
+    monkeypatch.setattr(map_folders, "scan_report", lambda maps: lambda path: report(path, maps))
     if stop is KeyboardInterrupt:
         assert main(FIT) == 130
     else:

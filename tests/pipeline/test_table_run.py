@@ -66,7 +66,7 @@ def on_report_of(monkeypatch, subject, act):
         if maps.subject == subject:
             act()
 
-    monkeypatch.setattr(map_folders, "write_scan_report", report)
+    monkeypatch.setattr(map_folders, "scan_report", lambda maps: lambda path: report(path, maps))
 
 
 def results(folder):
@@ -187,8 +187,10 @@ def test_processes_give_the_same_results_cautions_and_failures(capsys, monkeypat
     save("Quixote_c.nii", 0 * raw_images())
     monkeypatch.setattr(
         map_folders,
-        "write_scan_report",
-        lambda path, maps: Path(f"pid_{os.getpid()}").touch() or path.write_text("Quixote_b.nii"),
+        "scan_report",
+        lambda maps: (
+            lambda path: Path(f"pid_{os.getpid()}").touch() or path.write_text("Quixote_b.nii")
+        ),
     )
     printed = []
     for out, jobs in (("one", "1"), ("two", "2")):

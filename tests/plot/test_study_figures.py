@@ -118,7 +118,7 @@ def svg_words(path):
 
 
 def test_the_command_draws_a_folder_of_time_points(run, refusal, monkeypatch):
-    monkeypatch.setattr("cestlearn.pipeline.map_folders.write_scan_report", lambda *_: None)
+    monkeypatch.setattr("cestlearn.pipeline.map_folders.scan_report", lambda _: lambda path: None)
     monkeypatch.setattr("cestlearn.pipeline.map_folders.study_sections", lambda *_: [])
     z, labels = random_spectra((6, 5, 1), noise=0.003), np.zeros((6, 5, 1, 2))
     labels[:2, :, :, 0], labels[3:, :, :, 1] = 1, 2

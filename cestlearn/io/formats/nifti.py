@@ -6,11 +6,11 @@ from typing import Any
 
 import nibabel
 import numpy as np
-from isal import igzip
 
 from cestlearn.core.errors import InputError
 from cestlearn.core.scan import Placement
 from cestlearn.io.images import Image, check_size
+from cestlearn.io.read_ahead import open_gzip
 
 
 def read(path: Path) -> Image:
@@ -18,7 +18,7 @@ def read(path: Path) -> Image:
     image: Any = nibabel.load(path, mmap=False)
     if path.suffix.lower() != ".gz":
         return from_nibabel(image, path)
-    with igzip.open(path) as stream:
+    with open_gzip(path) as stream:
         image = image.from_file_map(image.make_file_map({"image": stream}), mmap=False)
         found = from_nibabel(image, path)
         stream.read(1)  # Only at the end is the checksum compared.
