@@ -11,6 +11,9 @@ from torch import Tensor
 
 from cestlearn.core.header import Header
 from cestlearn.core.status import Status
+from cestlearn.core.threads import by_batches
+
+_ROWS_IN_CPU_CACHE, _VALUES_IN_CPU_CACHE = 2048, 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,15 @@ class Grid:
         if not frames.is_contiguous():
             return images[self.mask]
         # One frame at a time stays in the cache, though the mask's order jumps between slices.
-        return torch.from_numpy(frames.flatten(1).numpy().take(self.file_indices, axis=1).T.copy())
+        indices = self.file_indices
+
+        def inside(some: Tensor) -> Tensor:
+            return torch.from_numpy(some.numpy().take(indices, axis=1))
+
+        by_frame = by_batches(
+            inside, 1 + _VALUES_IN_CPU_CACHE // frames[0].numel(), frames.flatten(1)
+        )
+        return by_batches(lambda rows: rows, _ROWS_IN_CPU_CACHE, by_frame.T)
 
     def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
         """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""
@@ -224,5 +235,8 @@ class ParameterMaps:
 
     def map_by_map(self) -> "ParameterMaps":
         """Return the maps with each one's values side by side in memory, which is quick to read."""
-        values = torch.from_numpy(np.asfortranarray(self.values.numpy()))
-        return ParameterMaps(self.names, values, self.status)
+        values = np.empty(self.values.shape, self.values.numpy().dtype, order="F")
+        for first in range(0, len(values), _ROWS_IN_CPU_CACHE):
+            rows = slice(first, first + _ROWS_IN_CPU_CACHE)
+            values[rows] = self.values.numpy()[rows]
+        return ParameterMaps(self.names, torch.from_numpy(values), self.status)

@@ -101,10 +101,10 @@ class Quality:
 
 def shares_at_bounds(maps: ParameterMaps, table: SignalModel) -> dict[str, tuple[float, float]]:
     """Return the shares of fitted voxels on each free parameter's lower and upper bound."""
-    shares, fitted = {}, maps.values[maps.usable]
+    shares, usable = {}, maps.usable.numpy()
     for name in table.free_names:
-        values, limits = fitted[:, maps.names.index(name)], table.parameters[name]
+        values, limits = maps[name].numpy()[usable], table.parameters[name]
         margin = _ON_BOUND * min(limits.upper - limits.lower, max(1, abs(limits.start)))
         low, high = values <= limits.lower + margin, values >= limits.upper - margin
-        shares[name] = (float(low.float().mean()), float(high.float().mean()))
+        shares[name] = (float(low.mean()), float(high.mean()))
     return shares

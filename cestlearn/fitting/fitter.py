@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError, suggest
+from cestlearn.core.tensors import some_columns
 from cestlearn.fitting.backends.kmeans import SplitGroups
 from cestlearn.fitting.formulas import solve_formula
 from cestlearn.fitting.jacobians import sum_of_squares
@@ -55,7 +56,7 @@ class Fitter:
 
     def used_of(self, z: Tensor) -> Tensor:
         """Return the `used` columns of spectra, without a copy if that is all of them."""
-        return z if z.is_cpu and self.used.all() else z[:, self.used]
+        return some_columns(z, self.used)
 
     def free(
         self, z: Tensor, on_progress: OnProgress = silent, known: Tensor | None = None

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,17 @@ def as_nifti(volume: NDArray[Any], placement: Placement | None) -> nibabel.Nifti
 
 def write_volume(path: Path, volume: Tensor, placement: Placement | None) -> None:
     """Write a volume (x, y, z, ...) as a gzipped NIfTI file."""
-    image = as_nifti(volume.numpy(), placement)
+    values = volume.numpy()
+    content = _header(values.shape, values.dtype, placement) + values.tobytes(order="F")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
+    path.write_bytes(igzip.compress(content, compresslevel=1, mtime=0))
+
+
+@lru_cache(maxsize=8)
+def _header(shape: tuple[int, ...], dtype: np.dtype, placement: Placement | None) -> bytes:
+    """Return the start of a file, which takes nibabel longer to make than a slice takes to pack."""
+    blank = np.zeros(shape, dtype, order="F")
+    return as_nifti(blank, placement).to_bytes()[: -blank.nbytes]
 
 
 def write_images(folder: Path, maps: ParameterMaps, grid: Grid) -> None:

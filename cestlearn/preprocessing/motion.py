@@ -47,7 +47,7 @@ def blank_voxels(frames: Tensor) -> Tensor:
     The edge of such a mask stays in place however the subject moves.
     """
     values = frames.numpy()
-    highest, lowest = np.fmax.reduce(values, axis=-1), np.fmin.reduce(values, axis=-1)
+    highest, lowest = run_tasks(lambda pick: pick.reduce(values, axis=-1), [np.fmax, np.fmin])
     return torch.from_numpy(np.ascontiguousarray(~((highest > 0) | (lowest < 0))))
 
 

@@ -7,6 +7,7 @@ reference's gradients, which lets all frames share most of the work.
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, grid_sample
@@ -25,7 +26,7 @@ _MIN_CORRELATION = 0.7
 _MIN_EXPLAINED = 0.4
 _CLEARLY_BETTER = 0.005
 _FRAMES_PER_BATCH = 64
-_FRAMES_IN_CPU_CACHE = 4
+_VOXELS_IN_CPU_CACHE = 2**18
 _FIRST_TURNS_DEGREES = (-36.0, -24.0, -12.0, 12.0, 24.0, 36.0)
 
 
@@ -74,9 +75,21 @@ class Reference:
         """
         found = []
         for batch in frames.movedim(3, 0).split(_FRAMES_PER_BATCH):
-            steps, errors = zip(*(scale.first_step(batch) for scale in self._scales), strict=True)
+            size = 1 + _VOXELS_IN_CPU_CACHE // batch[0].numel()
+            samples = by_batches(self._tiles_in_place, size, batch).transpose(0, 1)
+            by_scale = samples.split([len(scale.indices) for scale in self._scales])
+            steps, errors = zip(*map(_Scale.first_step, self._scales, by_scale), strict=True)
             found.append((torch.stack(steps), torch.stack(errors)))
         return torch.cat([pair[0] for pair in found], 1), torch.cat([pair[1] for pair in found], 1)
+
+    def _tiles_in_place(self, frames: Tensor) -> Tensor:
+        """Read the tiles of all scales (frame, tile, sample). Each scale pools the next finer."""
+        found, pooled = list[Tensor](), [1, 1, 1]
+        for scale in reversed(self._scales):
+            frames = _pool(frames, [a // b for a, b in zip(scale.factors, pooled, strict=True)])
+            pooled, rows = scale.factors, frames.transpose(1, 3).flatten(1)
+            found.insert(0, torch.from_numpy(rows.numpy().take(scale.file_indices, axis=1)))
+        return torch.cat(found, dim=1)
 
     def length(self, steps: Tensor) -> Tensor:
         """Measure how far shifts and small turns (..., 6) move the object, as an RMS in voxels."""
@@ -93,13 +106,22 @@ def _pyramid(shape: Sequence[int], voxel_size: Tensor) -> list[list[int]]:
     return pyramid[::-1]
 
 
+def _pool(images: Tensor, factors: Sequence[int]) -> Tensor:
+    """Average images (n, x, y, z) over blocks whose sides are powers of 2. `avg_pool3d` is slow."""
+    for axis in sorted((1, 2, 3), key=images.stride, reverse=True):
+        for _ in range(factors[axis - 1].bit_length() - 1):
+            pairs = images.narrow(axis, 0, images.shape[axis] // 2 * 2).unflatten(axis, (-1, 2))
+            images = torch.add(*pairs.unbind(axis + 1)).mul_(0.5)
+    return images
+
+
 class _Scale:
     """The reference's tiles at one resolution."""
 
     def __init__(self, image: Tensor, voxel_size: Tensor, factors: list[int]):
         self.factors, self.spacing = factors, voxel_size * torch.tensor(factors)
         self.origin = (self.spacing - voxel_size * torch.tensor(image.shape)) / 2
-        image = self._pool(image[None])[0].double()
+        image = _pool(image[None], self.factors)[0].double()
         self.image = image.nan_to_num(0)
         self.shape = torch.tensor(image.shape)
         slides = self.shape >= MIN_SLICES_FOR_3D
@@ -107,6 +129,7 @@ class _Scale:
         for axis in slides.nonzero()[:, 0].tolist():
             gradients[..., axis] = torch.gradient(image, dim=axis)[0] / self.spacing[axis]
         self.indices = indices = _choose_tiles(image, gradients.square().sum(dim=-1))
+        self.file_indices = np.ravel_multi_index(indices.numpy().T, image.shape, order="F").T
         self.places = self.origin + self.spacing * indices  # (tile, sample, 3)
         values, gradients = (part[indices.unbind(-1)].nan_to_num(0) for part in (image, gradients))
 
@@ -122,22 +145,14 @@ class _Scale:
         moves = torch.cat([torch.eye(3).expand_as(levers), levers], dim=1) / voxel_size
         self.metric = (moves @ moves.mT).mean(dim=0)
 
-    def _pool(self, images: Tensor) -> Tensor:
-        """Average images (n, x, y, z) over blocks, much quicker than `avg_pool3d` does."""
-        for axis in sorted((1, 2, 3), key=images.stride, reverse=True):
-            factor = self.factors[axis - 1]
-            while factor > 1:
-                whole = images.narrow(axis, 0, images.shape[axis] // factor * factor)
-                pairs = whole.unflatten(axis, (-1, 2)).unbind(axis + 1)
-                images, factor = torch.lerp(*pairs, 0.5), factor // 2
-        return images
-
     def length(self, steps: Tensor) -> Tensor:
         return ((steps @ self.metric) * steps).sum(dim=-1).sqrt()
 
     def whole_voxel_shifts(self, frames: Tensor) -> Tensor:
         """Find shifts (n, 6) by cross-correlation, which sees further than the tiles do."""
-        images = torch.cat([self.image[None], self._pool(frames).nan_to_num(0, 0, 0).double()])
+        images = torch.cat(
+            [self.image[None], _pool(frames, self.factors).nan_to_num(0, 0, 0).double()]
+        )
         images = images.clamp_min(0).sqrt()  # So that a bright spot does not decide alone.
         images = images - images.mean(dim=(1, 2, 3), keepdim=True)
         images = images / images.square().sum(dim=(1, 2, 3), keepdim=True).sqrt().clamp_min(1e-30)
@@ -152,18 +167,13 @@ class _Scale:
         clear = (best > _MIN_CORRELATION) & (best > scores[:, 0, 0, 0] + 0.02)
         return torch.hstack([shifts * clear[:, None] * self.spacing, torch.zeros(len(frames), 3)])
 
-    def first_step(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        x, y, z = self.indices.unbind(-1)
-        samples = by_batches(
-            lambda some: self._pool(some)[:, x, y, z], _FRAMES_IN_CPU_CACHE, frames
-        )
-        samples = samples.transpose(0, 1)
+    def first_step(self, samples: Tensor) -> tuple[Tensor, Tensor]:
         inside = samples.sum(dim=-1).isfinite().double()
         return self._step(samples.nan_to_num(0, 0, 0).double().contiguous(), inside)[:2]
 
     def refine(self, frames: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """Improve `poses` in place. Returns their standard errors, and the tiles' mean R²."""
-        frames = self._pool(frames)
+        frames = _pool(frames, self.factors)
         errors, match = torch.empty(2, len(frames), dtype=torch.float64)
         active = torch.arange(len(frames))
         for _ in range(_MAX_STEPS):
