@@ -1,5 +1,5 @@
 """`python -m cestlearn`."""
 
-from cestlearn.cli.main import run
+from cestlearn.cli.process import run
 
 run()

@@ -1,42 +1,23 @@
 """The `cestlearn` command, and the one place where errors and cautions become messages."""
 
 import argparse
-import atexit
 import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from cestlearn import __version__
 from cestlearn.cli import experiments, plot, scans, view
 from cestlearn.cli.options import as_option, respell
-from cestlearn.cli.plugins import PLUGINS, load_plugins
+from cestlearn.cli.plugins import load_plugins
 from cestlearn.core.cautions import CestWarning, collect_cautions
 from cestlearn.core.errors import CestlearnError, device_errors
 
 
-def run() -> None:
-    """Run the command line as a process of its own, and end that process."""
-    # Handlers run last to first, so this one follows those of all libraries that are yet to come.
-    codes: list[int] = []
-    atexit.register(_exit_at_once, codes)
-    codes.append(main(own_process=True))
-    sys.exit(codes[0])
-
-
-def _exit_at_once(codes: list[int]) -> None:
-    """Skip the taking apart of torch, which lasts as long as the fit of a slice."""
-    if codes == [0] and not os.environ.get(PLUGINS):  # A plugin may have left a file open.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(0)
-
-
-def main(arguments: Sequence[str] | None = None, own_process: bool = False) -> int:
-    """Run one command and return its exit code. Only its `own_process` is set up for speed."""
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A log's encoding may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     spell: Callable[[str], str] = str
@@ -45,12 +26,7 @@ def main(arguments: Sequence[str] | None = None, own_process: bool = False) -> i
         keywords = _parse(list(sys.argv[1:] if arguments is None else arguments))
         handler = keywords.pop("handler")
         spell = keywords.pop("spell", partial(respell, known=keywords, spell=as_option))
-        set_up = keywords.pop("set_up", nullcontext)
-        with (
-            set_up() if own_process else nullcontext(),
-            device_errors(),
-            collect_cautions(silent=True) as cautions,
-        ):
+        with device_errors(), collect_cautions(silent=True) as cautions:
             try:
                 for outcome in handler(**keywords):
                     _print_cautions(cautions, spell)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cestlearn.cli.imports import set_up_for_scans, without_garbage_collection
+from cestlearn.cli.imports import without_garbage_collection
 from cestlearn.cli.options import add_options, formats_help
 from cestlearn.cli.plugins import load_plugins
 from cestlearn.core.cautions import collect_cautions
@@ -54,8 +54,6 @@ def add_commands(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     _add_scan(predict, "*", _SCAN)
     add_options(predict, "labels device", Predicting)
     _add_jobs(predict)
-    for command in (fit, predict):
-        command.set_defaults(set_up=set_up_for_scans)
 
     summary = "write a model's offset lists for the scanner, and its coefficients or ONNX file"
     _add_model(export := add_command("export", summary, _export))

@@ -7,8 +7,6 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,9 @@ from filelock import FileLock
 
 from cestlearn import __version__
 from cestlearn.core.cautions import CestWarning
+from cestlearn.core.code import library_versions
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
+from cestlearn.core.second_process import aside
 from cestlearn.io.privacy import PathFilter, without_files
 from cestlearn.io.publishing import (
     LOCK,
@@ -45,7 +45,6 @@ BASELINE_MODEL = "baseline.safetensors"
 CONFIG = "config.yaml"
 _WHOLE_FOLDER = Scope()
 _SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_LIBRARIES = ("torch", "lightning", "numba", "numpy", "scipy", "nibabel", "hydra-core")
 
 
 @dataclass(frozen=True)
@@ -201,19 +200,13 @@ def _finish(
     manifest = {
         "format_version": FORMAT_VERSION,
         "command": command,
-        "versions": versions | library_versions(),
+        "versions": versions | aside(library_versions)(),
         "files": names,
         "checksums": {name: checksum(staging / name) for name in names},
         "cautions": [{"text": without_paths(one.text), "subject": one.subject} for one in cautions],
     }
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     return names
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    """Return the version of each library that the numbers depend on."""
-    return {library: version(library) for library in _LIBRARIES}
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -22,7 +22,7 @@ _ahead: dict[tuple[int, Stamps], Future[bytes]] = {}
 @contextmanager
 def reading_ahead(paths: Iterable[Path]) -> Iterator[None]:
     """Start to unpack those of the files that are gzipped, for one `open_gzip` of each."""
-    with ThreadPoolExecutor(2) as threads:
+    with ThreadPoolExecutor(1) as threads:
         for path in paths:
             if path.suffix.lower() == ".gz" and path.is_file():
                 _ahead[_key(path)] = threads.submit(_unpack, path)

@@ -8,8 +8,10 @@ from typing import Any
 
 from cestlearn.core import progress
 from cestlearn.core.cautions import cautions_about, collect_cautions
+from cestlearn.core.code import code_version
 from cestlearn.core.errors import CestlearnError, InputError
 from cestlearn.core.precision import full_precision
+from cestlearn.core.second_process import aside
 from cestlearn.core.tensors import content_hash
 from cestlearn.io.formats import FORMATS
 from cestlearn.io.output_folders import MANIFEST, REPORT, Outcome
@@ -25,7 +27,7 @@ from cestlearn.pipeline.levels import each_repeat
 from cestlearn.pipeline.map_folders import write_map_folder, write_scans
 from cestlearn.pipeline.maps import Maps, MapsOverTime
 from cestlearn.pipeline.pool_choice import PoolChoice
-from cestlearn.pipeline.scan_task import ScanTask, code_version
+from cestlearn.pipeline.scan_task import ScanTask
 from cestlearn.pipeline.scans import LoadedScan, one_subject, subjects_of
 from cestlearn.pipeline.table_run import TableRun
 from cestlearn.pipeline.termination import termination_as_interrupt
@@ -99,7 +101,7 @@ class MappingJob:
             "table" in config,
             save_spectra,
             PathFilter(config),
-            code_version(),
+            aside(code_version)(),
             content_hash([], [self.settings, save_spectra, recipe or secrets.token_hex()]),
         )
         earlier = EarlierScans(task, runs_users_code=recipe is None)

@@ -110,7 +110,7 @@ class _Scan:
         """Return the parameter arrays of some voxels from all over `rows`."""
         assert self.maps.pools
         columns = [self.maps.parameters.names.index(name) for name in self.maps.pools.columns]
-        return self.values.T[np.ix_(rows[:: 1 + len(rows) // _VOXELS_FOR_CURVES], columns)]
+        return self.values[:, rows[:: 1 + len(rows) // _VOXELS_FOR_CURVES]][columns].T
 
     def mean_spectrum(self, rows: Rows, spectra: Spectra) -> MeanSpectrum:
         z = spectra.z.numpy()

@@ -1,21 +1,18 @@
 """One scan of a table, from its files to its finished folder, in whichever process."""
 
 import io
-import platform
 import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stderr, suppress
+from contextlib import redirect_stderr
 from dataclasses import dataclass, field, replace
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from cestlearn.core.cautions import CestWarning, cautions_about, collect_cautions
-from cestlearn.core.code import code_hash
+from cestlearn.core.code import code_version
 from cestlearn.core.errors import CestlearnError
-from cestlearn.core.tensors import content_hash
 from cestlearn.io.fingerprints import fingerprint
-from cestlearn.io.output_folders import REPORT, library_versions
+from cestlearn.io.output_folders import REPORT
 from cestlearn.io.privacy import PathFilter
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.pipeline.finished_scans import (
@@ -30,8 +27,6 @@ from cestlearn.pipeline.maps import Maps
 from cestlearn.pipeline.pool_choice import PoolChoice, PoolState
 from cestlearn.pipeline.scans import LoadedScan
 
-_READERS_AND_PLOTS = ("pydicom", "brukerapi", "pymatreader", "matplotlib")
-
 
 @dataclass
 class Attempt:
@@ -44,15 +39,6 @@ class Attempt:
     cautions: list[CestWarning] = field(default_factory=list)
     said: str = ""
     """The lines of progress that another process has held back."""
-
-
-def code_version() -> str:
-    """Hash cestlearn's code with the versions of Python and of the libraries."""
-    versions = [platform.python_version(), library_versions()]
-    for library in _READERS_AND_PLOTS:
-        with suppress(PackageNotFoundError):
-            versions.append(version(library))
-    return content_hash([], [code_hash(), versions])
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from cestlearn.evaluation.quality import DIP_SHIFT, Quality, QualityRow
 from cestlearn.plot.labels import format_number
 from cestlearn.plot.quality import frame_charts, quality_maps
 from cestlearn.report.page import Section
-from cestlearn.report.pictures import embed
+from cestlearn.report.pictures import Picture, embed
 from cestlearn.report.tables import Table, format_share, status_table
 
 _MAX_DRAWN = 12
@@ -71,6 +71,6 @@ def _bounds_table(quality: Quality) -> Table:
     return [["parameter", "voxels at its lower bound", "at its upper bound"], *rows]
 
 
-def _figures(quality: Quality, frames: bool) -> list[str]:
+def _figures(quality: Quality, frames: bool) -> list[Picture]:
     images = [embed(quality_maps(quality))] if quality.grid.is_image else []
     return [*images, embed(frame_charts(quality))] if frames else images

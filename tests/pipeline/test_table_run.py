@@ -17,7 +17,7 @@ from filelock import FileLock
 import cestlearn
 from cestlearn.cli.main import main
 from cestlearn.core.errors import CestlearnError
-from cestlearn.pipeline import map_folders, scan_task, workers
+from cestlearn.pipeline import map_folders, workers
 from cestlearn.pipeline.workers import Cost, Spreading, count_workers
 from references.scans import (
     FRAME_OFFSETS,
@@ -105,7 +105,7 @@ def other_images():
         (lambda _: write_table("a", group="patient"), [], "files or a row"),
         (lambda _: None, ["--no-b0-correction"], "other settings"),
         (lambda _: None, ["--save-spectra"], "other settings"),
-        (lambda patch: patch.setattr(scan_task, "code_hash", str), [], "another version"),
+        (lambda patch: patch.setattr("cestlearn.core.code.code_hash", str), [], "another version"),
         (lambda _: Path("maps/a/.record").write_text("damaged"), [], "another version"),
     ],
 )
@@ -263,7 +263,7 @@ def test_jobs_that_end_after_their_command_are_not_lost(fitted, monkeypatch):
     assert fitted("--launcher", "cluster", "--jobs", "2", code=1) == "ab"
     late[0]()
     assert fitted() == "" and results("maps") == results("whole")
-    monkeypatch.setattr(scan_task, "code_hash", str)
+    monkeypatch.setattr("cestlearn.core.code.code_hash", str)
     with pytest.raises(CestlearnError, match="other code"):
         late[0]()
 

@@ -21,7 +21,7 @@ def quality():
 
 
 def test_failed_voxels_are_marked_on_the_whole_slice(quality):
-    figure = quality_maps(quality)
+    figure = quality_maps(quality).figure()
     anatomy, marks = (image.get_array() for image in figure.axes[0].images)
     assert anatomy.shape == (5, 6) and anatomy[0, 2] == pytest.approx(2 * anatomy[0, 1])
     assert np.argwhere(~marks.mask).tolist() == [[2, 4]]
@@ -29,7 +29,7 @@ def test_failed_voxels_are_marked_on_the_whole_slice(quality):
 
 
 def test_frames_count_from_one_with_their_suspects_motion_and_shading(quality):
-    signal, shifts, turns = frame_charts(quality).axes
+    signal, shifts, turns = frame_charts(quality).figure().axes
     assert signal.lines[1].get_xydata()[0] == pytest.approx([3, 0.3])
     steps = quality.tracks[0].steps.numpy()
     np.testing.assert_allclose(shifts.lines[1].get_data(), [range(1, 6), steps[:, 1]])

@@ -65,7 +65,7 @@ def test_a_given_b0_map_is_named_and_drawn_beside_the_dip():
     z = 1 - 0.9 / (1 + (np.array(OFFSETS) - shift[..., None]) ** 2)
     maps = fitted(z, pools="none", b0_map=shift + 0.04)
     assert "separate B0 map" in section_of(maps)[0] and "water dip" not in section_of(maps)[0]
-    given, dip = quality_maps(maps.quality).axes[0].images[2:4]
+    given, dip = quality_maps(maps.quality).figure().axes[0].images[2:4]
     np.testing.assert_allclose(given.get_array(), shift[..., 0] + 0.04, atol=1e-6)
     np.testing.assert_allclose(dip.get_array(), shift[..., 0], atol=0.015)
     assert given.get_clim() == dip.get_clim()

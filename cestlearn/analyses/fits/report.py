@@ -18,7 +18,7 @@ from cestlearn.plot.labels import format_number, short_name
 from cestlearn.plot.regions import region_spectra
 from cestlearn.plot.scan_mosaic import scan_mosaics, thumbnails_of
 from cestlearn.report.page import Section
-from cestlearn.report.pictures import embed
+from cestlearn.report.pictures import Picture, embed
 from cestlearn.report.study import study_sections
 from cestlearn.report.tables import Table
 
@@ -68,7 +68,7 @@ def overview_sections(
 
 def scan_sections(fits: Mapping[str, ScanMaps]) -> Iterator[Section]:
     """Yield one scan's maps and mean spectra, with a column for each folder."""
-    first, images = next(iter(fits.values())), list[str]()
+    first, images = next(iter(fits.values())), list[Picture]()
     names = list(dict.fromkeys(name for maps in fits.values() for name in maps.quoted_names))
     names += ["residual"] if any(maps.goodness for maps in fits.values()) else []
     thumbnails = {run: one for run, maps in fits.items() if (one := thumbnails_of(maps, names))}
