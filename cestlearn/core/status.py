@@ -57,5 +57,6 @@ def count_statuses(status: Tensor) -> dict[Status, int]:
 
 def blank_failed(values: Tensor, status: Tensor) -> Tensor:
     """Set the rows of `values` (..., n) to NaN wherever `status` (...) is not OK."""
-    failed = (status != Status.OK).expand(values.shape[:-1])
-    return values.index_put((failed,), values.new_full(values.shape[-1:], torch.nan))
+    blanked = values.clone()
+    blanked[(status != Status.OK).expand(values.shape[:-1])] = values.new_tensor([torch.nan])
+    return blanked

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache, partial
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from cestlearn.core.precision import full_precision
@@ -71,7 +70,11 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-_thread_pools = cache(ThreadpoolController)
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController  # `fit_spectra` does without it.
+
+    return ThreadpoolController()
 
 
 def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tensor:
