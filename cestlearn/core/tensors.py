@@ -54,6 +54,14 @@ def some_columns(rows: Tensor, chosen: Tensor) -> Tensor:
     return rows.gather(1, indices.to(rows.device).expand(len(rows), -1))
 
 
+def row_medians(rows: Tensor) -> Tensor:
+    """Return the lower median of each finite row (..., n). NumPy's sort beats torch's median."""
+    if not rows.is_cpu:
+        return rows.median(dim=-1).values
+    ordered = np.sort(rows.contiguous().numpy())
+    return torch.from_numpy(ordered[..., (rows.shape[-1] - 1) // 2].copy())
+
+
 def quantiles_of(values: Tensor, shares: Sequence[float]) -> list[float]:
     """Return quantiles of the finite values, or NaN if there are none."""
     finite = values.numpy()[np.isfinite(values.numpy())]

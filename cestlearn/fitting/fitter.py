@@ -35,6 +35,8 @@ class Backend(NamedTuple):
     batch_size: Callable[[Tensor, SignalModel], int]
     split_groups: SplitGroups
     errors: ErrorKernel | None = None
+    dtype: torch.dtype | None = None
+    """The precision that it computes in, if that is not the one of the spectra."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +138,5 @@ def load_backend(name: str, device: torch.device) -> Backend:
             return fits.solve(z, offsets, model, limits)
         return solve_formula(fits.solve_step, z, offsets, model, limits)
 
-    return Backend(
-        solve, fits.batch_size, kmeans.split_groups, getattr(fits, "standard_errors", None)
-    )
+    errors, dtype = getattr(fits, "standard_errors", None), getattr(fits, "DTYPE", None)
+    return Backend(solve, fits.batch_size, kmeans.split_groups, errors, dtype)

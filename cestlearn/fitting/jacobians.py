@@ -14,6 +14,7 @@ from torch import Tensor
 
 from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import InputError, suggest, users_code
+from cestlearn.core.threads import by_batches
 from cestlearn.physics import lorentzian
 from cestlearn.physics.pools import PoolTable
 from cestlearn.physics.signal_model import SignalModel
@@ -30,8 +31,14 @@ def sum_of_squares(
     """Return the summed squared residuals (n_voxels,) of spectra `z` (n_voxels, n_offsets)."""
     on_cpu = _LORENTZIANS_IN_CPU_CACHE if model.is_lorentzian else _VOXELS_PER_BATCH
     size = batch_size(z.device, on_cpu, 8 * parameters.shape[-1] * len(offsets_ppm))
-    batches = zip(parameters.split(size), z.split(size), strict=True)
-    return torch.cat([(model.spectrum(p, offsets_ppm) - y).square().sum(1) for p, y in batches])
+
+    def of_batch(own: Tensor, spectra: Tensor) -> Tensor:
+        return (model.spectrum(own, offsets_ppm) - spectra).square().sum(dim=1)
+
+    # A user's formula need not be safe in threads.
+    if model.is_lorentzian and len(z) > 4 * size and not offsets_ppm.requires_grad:
+        return by_batches(of_batch, 2 * size, parameters, z)
+    return torch.cat(list(map(of_batch, parameters.split(size), z.split(size))))
 
 
 def spectrum_and_jacobian(

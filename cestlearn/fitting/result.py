@@ -8,9 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from cestlearn.core.devices import batch_size
 from cestlearn.core.errors import suggest
-from cestlearn.core.threads import by_batches
 from cestlearn.fitting.input_checks import included
 from cestlearn.fitting.jacobians import sum_of_squares
 from cestlearn.fitting.uncertainty import ErrorKernel, standard_errors
@@ -82,13 +80,7 @@ class Fit(Mapping[str, Tensor]):
     @property
     def fitted(self) -> Tensor:
         """The model's spectra (..., n_offsets), also at offsets that the fit left out."""
-        if not self.table.is_lorentzian or self.offsets_ppm.requires_grad:
-            return self.table.spectrum(self.parameters, self.offsets_ppm)
-        rows = self.parameters.reshape(-1, self.parameters.shape[-1])
-        per_voxel = 8 * rows.shape[1] * len(self.offsets_ppm)
-        size = batch_size(rows.device, _VOXELS_IN_CPU_CACHE, per_voxel)
-        z = by_batches(lambda some: self.table.spectrum(some, self.offsets_ppm), size, rows)
-        return z.view(*self.status.shape, len(self.offsets_ppm))
+        return self.table.spectrum(self.parameters, self.offsets_ppm)
 
     @cached_property
     def maps(self) -> Tensor:

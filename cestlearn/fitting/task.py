@@ -1,7 +1,7 @@
 """What a fit method is given, and what it gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -42,6 +42,16 @@ class FitTask:
     def layout(self) -> Layout | None:
         """Where the voxels lie, or None if the spectra are a list and not an image."""
         return Layout.of(self.mask, self.voxel_size)
+
+    def in_solvers_precision(self, method: "Callable[[FitTask], Estimate]") -> "Estimate":
+        """Run a method in the back end's precision, as more would only slow its other steps."""
+        dtype = self.fitter.backend.dtype or self.z.dtype
+        if dtype == self.z.dtype:
+            return method(self)
+        fitter = replace(self.fitter, offsets_ppm=self.fitter.offsets_ppm.to(dtype))
+        found, spectra, clusters = method(replace(self, z=self.z.to(dtype), fitter=fitter))
+        found = found._replace(parameters=found.parameters.to(self.z), cost=found.cost.to(self.z))
+        return Estimate(found, None if spectra is None else spectra.to(self.z), clusters)
 
 
 class Estimate(NamedTuple):

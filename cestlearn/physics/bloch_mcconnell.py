@@ -12,6 +12,7 @@ saturates it at the rate that its line shape gives.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -84,22 +85,21 @@ def saturate(
         inverses.append(inverse)
     water_inverse = water.inverse()
 
-    def solve(sources: list[_Vector]) -> list[_Vector]:
+    def solve(sources: list[_Vector]) -> Iterator[_Vector]:
         """Invert the coupled system. Water comes first, and each pool is scaled to M0 = 1."""
         alone = [inverse @ source for inverse, source in zip(inverses, sources[1:], strict=True)]
         total = sources[0]
         for pool, response in zip(pools, alone, strict=True):
             total = _add(total, response, pool.fraction * pool.exchange_rate)
-        in_water = water_inverse @ total
-        return [in_water] + [
-            _add(response, inverse @ in_water, pool.exchange_rate)
-            for pool, inverse, response in zip(pools, inverses, alone, strict=True)
-        ]
+        yield (in_water := water_inverse @ total)
+        for pool, inverse, response in zip(pools, inverses, alone, strict=True):
+            yield _add(response, inverse @ in_water, pool.exchange_rate)
 
-    steady = solve([(zero, zero, zero + r1) for r1 in (1 / tissue.t1_s, *(p.r1 for p in pools))])
+    recovery = [(zero, zero, zero + r1) for r1 in (1 / tissue.t1_s, *(p.r1 for p in pools))]
+    steady = list(solve(recovery))
     # Each solve divides every mode of the transient by its rate, which leaves the slowest.
-    once = solve([(-x, -y, 1 - z) for x, y, z in steady])
-    first, second = once[0][2], solve(once)[0][2]
+    once = list(solve([(-x, -y, 1 - z) for x, y, z in steady]))
+    first, second = once[0][2], next(solve(once))[2]
     slowest_rate = (first / second).nan_to_num(0).abs()
     return steady[0][2] + first * slowest_rate * torch.exp(-slowest_rate * duration_s)
 

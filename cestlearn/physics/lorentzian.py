@@ -11,7 +11,10 @@ A plateau replaces |w - center| by max(|w - center| - plateau / 2, 0).
 import torch
 from torch import Tensor
 
+from cestlearn.core.threads import by_batches
 from cestlearn.physics.pools import PoolTable
+
+_VALUES_IN_CPU_CACHE = 2**18
 
 
 def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
@@ -21,8 +24,17 @@ def pool_lines(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Ten
 
 
 def z_spectrum(parameters: Tensor, offsets_ppm: Tensor, table: PoolTable) -> Tensor:
-    """Return the model's Z-spectrum: (..., n_offsets)."""
-    return parameters[..., :1] - pool_lines(parameters, offsets_ppm, table).sum(dim=-2)
+    """Return the model's Z-spectrum (..., n_offsets), also for lines of other shapes."""
+
+    def of_rows(rows: Tensor) -> Tensor:
+        return rows[..., :1] - table.parts(rows, offsets_ppm).sum(dim=-2)
+
+    is_shared = offsets_ppm.ndim == 1 and not offsets_ppm.requires_grad
+    n_values = max(len(table.pools) * offsets_ppm.shape[-1], 1)
+    size, rows = 1 + _VALUES_IN_CPU_CACHE // n_values, parameters.shape[:-1]
+    if not (parameters.is_cpu and is_shared and rows.numel() > 4 * size):
+        return of_rows(parameters)
+    return by_batches(of_rows, size, parameters.flatten(0, -2)).unflatten(0, rows)
 
 
 @torch.no_grad()

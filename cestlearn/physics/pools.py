@@ -124,7 +124,7 @@ class PoolTable(SignalModel):
 
     def spectrum(self, parameters: Tensor, offsets_ppm: Tensor) -> Tensor:
         """Return Z (..., n_offsets). The offsets are (n_offsets,), or each voxel has its own."""
-        return parameters[..., :1] - self.parts(parameters, offsets_ppm).sum(dim=-2)
+        return _code("lorentzian").z_spectrum(parameters, offsets_ppm, self)
 
     def background(self, parameters: Tensor, offsets_ppm: Tensor) -> Tensor:
         """Return the baseline at each offset: (..., n_offsets)."""

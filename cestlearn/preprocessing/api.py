@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cestlearn.core.checks import check_offsets_in_ppm
 from cestlearn.core.errors import InputError
-from cestlearn.core.tensors import Array, as_float_tensor
+from cestlearn.core.tensors import Array, as_float_tensor, some_columns
 from cestlearn.fitting.api import as_spectra
 from cestlearn.io.pool_files import load_pools
 from cestlearn.physics.pools import Pools
@@ -34,7 +34,7 @@ def estimate_b0(z: Array, offsets_ppm: Array) -> Tensor:
     The result is NaN for a spectrum that has no dip, or whose dip rings.
     """
     z, offsets, order = _ascending(z, offsets_ppm)
-    rows = z.reshape(-1, len(order))[:, order]
+    rows = some_columns(z.reshape(-1, len(order)), order)
     shift = _on_finite(lambda z: b0.estimate_shift(z, offsets)[:, None], rows)[:, 0]
     shift = shift.masked_fill(rings(rows.detach(), offsets, shift.isfinite()), torch.nan)
     return shift.reshape(z.shape[:-1])
@@ -44,9 +44,9 @@ def correct_b0(z: Array, offsets_ppm: Array, shift_ppm: Array) -> Tensor:
     """Read Z(offset + shift) from a spline. `shift_ppm` is one value, or one for each spectrum."""
     z, offsets, order = _ascending(z, offsets_ppm)
     shift = _per_voxel(shift_ppm, z, "shift_ppm")
-    rows = z.reshape(-1, len(order))[:, order]
+    rows = some_columns(z.reshape(-1, len(order)), order)
     rows = _on_finite(lambda z, shift: b0.apply_shift(z, offsets, shift), rows, shift)
-    return rows[:, order.argsort()].reshape(z.shape)
+    return some_columns(rows, order.argsort()).reshape(z.shape)
 
 
 def correct_b1(
@@ -63,10 +63,10 @@ def correct_b1(
     if relative.nanmedian() > 5:
         raise InputError("relative_b1 looks like per cent. Give 1 for the nominal B1.")
     relative = relative.masked_fill(relative <= 0, torch.nan)
-    rows = z[order].reshape(len(z), -1, z.shape[-1]).transpose(0, 1)
+    rows = [z[level].reshape(-1, z.shape[-1]) for level in order.tolist()]
     target = float(levels.mean()) if target_ut is None else target_ut
     return _on_finite(
-        lambda z, b: b1.correct_b1(z.unbind(1), levels.tolist(), b, target), rows, relative
+        lambda b, *z: b1.correct_b1(z, levels.tolist(), b, target), relative, *rows
     ).reshape(z.shape[1:])
 
 
@@ -84,8 +84,10 @@ def _on_finite(function: Callable[..., Tensor], *by_voxel: Tensor) -> Tensor:
 
     Those stay out, or they would turn a shared gradient into NaN.
     """
-    checks = [values[..., None].isfinite().flatten(1).all(dim=1) for values in by_voxel]
-    finite = torch.stack(checks).all(dim=0)
+    # A sum is finite only if its terms are, and is far quicker to check.
+    sums = [values.detach()[..., None].flatten(1).sum(dim=1) for values in by_voxel]
+    if (finite := torch.stack(sums).isfinite().all(dim=0)).all():
+        return function(*by_voxel)
     result = function(*(values[finite] for values in by_voxel))
     return result.new_full((len(finite), result.shape[1]), torch.nan).index_put((finite,), result)
 

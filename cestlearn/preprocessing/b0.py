@@ -20,7 +20,7 @@ _GRID_STEP_PPM = 0.02
 _BROAD_BANDWIDTH_PPM, _BROAD_GRID_POINTS = 0.6, 41
 _BROAD, _NARROW = 0.5, 0.6
 """A dip's curvature per ppm² over its depth. Lorentzians of 4 and 3 ppm have about these."""
-_VOXELS_PER_BATCH = 4096
+_VOXELS_PER_BATCH, _BYTES_IN_CPU_CACHE = 4096, 2**18
 
 
 @full_precision()
@@ -108,7 +108,8 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
         )
         return along_piece(t, gap, *ends)
 
-    size = batch_size(z.device, _VOXELS_PER_BATCH // 2, 64 * len(offsets))
+    in_cache = 1 + _BYTES_IN_CPU_CACHE // (len(offsets) * z.itemsize)
+    size = batch_size(z.device, in_cache, 64 * len(offsets))
     return by_batches(resample, size, z, shift_ppm.to(z), pattern)
 
 

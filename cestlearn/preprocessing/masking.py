@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from cestlearn.core.errors import InputError
+from cestlearn.core.tensors import row_medians, some_columns
+from cestlearn.core.threads import by_batches
 
 _MIN_BRIGHTNESS = 0.1
+_VOXELS_PER_BATCH = 2048
 _MAX_ROUGHNESS = 0.2
 _MIN_FRAMES_FOR_ROUGHNESS = 20
 
@@ -31,18 +34,22 @@ def smooth_spectra(images: Tensor, offsets_ppm: Tensor) -> Tensor:
 
 
 def _brightness_and_smoothness(images: Tensor, offsets_ppm: Tensor) -> tuple[Tensor, Tensor]:
-    signal = images.nan_to_num(nan=0, posinf=0, neginf=0)[..., offsets_ppm.argsort()]
-    brightness = signal.median(dim=-1).values
-    smooth = brightness > 0
-    if len(offsets_ppm) >= _MIN_FRAMES_FOR_ROUGHNESS:
-        steps = signal.diff(dim=-1)
-        smooth &= steps.abs().median(dim=-1).values < _MAX_ROUGHNESS * brightness
-        # A broad dip has large steps too, but they hardly change from one offset to the next.
-        mean = signal.mean(dim=(0, 1, 2))
-        if mean.diff().abs().median() > _MAX_ROUGHNESS / 3 * mean.median():
-            bends = steps.diff(dim=-1).abs().median(dim=-1).values
-            smooth = (brightness > 0) & (bends < _MAX_ROUGHNESS * brightness)
-    return brightness, smooth
+    order, rows = offsets_ppm.argsort(), images.permute(2, 1, 0, 3).flatten(0, 2)
+    rows = rows.nan_to_num(nan=0, posinf=0, neginf=0)
+    mean = rows.mean(dim=0)[order]
+    # A broad dip has large steps too, but they hardly change from one offset to the next.
+    is_steep = mean.diff().abs().median() > _MAX_ROUGHNESS / 3 * mean.median()
+
+    def levels(some: Tensor) -> Tensor:
+        signal = some_columns(some.contiguous(), order)
+        steps = torch.zeros_like(signal)
+        if len(order) >= _MIN_FRAMES_FOR_ROUGHNESS:
+            steps = signal.diff(n=2 if is_steep else 1).abs()
+        return torch.column_stack([row_medians(signal), row_medians(steps)])
+
+    found = by_batches(levels, _VOXELS_PER_BATCH, rows).unflatten(0, images.shape[2::-1])
+    brightness, roughness = found.permute(3, 2, 1, 0).contiguous()
+    return brightness, (brightness > 0) & (roughness < _MAX_ROUGHNESS * brightness)
 
 
 def mask_from_brightness(images: Tensor) -> Tensor:

@@ -7,8 +7,10 @@ until the subject moves again. No registration can take that out.
 from itertools import pairwise
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from cestlearn.core.tensors import quantiles_of
 from cestlearn.preprocessing.detail import Detail
 from cestlearn.preprocessing.motion import is_plain
 from cestlearn.preprocessing.poses import Volume, in_plane
@@ -34,7 +36,7 @@ def sudden_relief(
     count = min(frames.shape[thinnest], 3)
     slab = (thinnest, (frames.shape[thinnest] - count) // 2, count)
     images = frames.narrow(*slab)[..., numbers].masked_fill(blank.narrow(*slab)[..., None], np.nan)
-    scaled = (image / image.nanmedian() for image in images.unbind(3))
+    scaled = (image / quantiles_of(image.flatten(), [0.5])[0] for image in images.unbind(3))
     details = np.stack([Detail(image, [1, 1, 1]).values for image in scaled])
     details = details[:, np.isfinite(details).all(axis=0)]
     if details.shape[1] < _MIN_VOXELS:
@@ -55,4 +57,4 @@ def _change(first: Volume, second: Volume) -> float:
     """Return the typical difference of two frames' detail, beyond a change of its strength."""
     weak, strong = sorted((first, second), key=lambda detail: float(np.abs(detail).mean()))
     gain = np.clip(weak @ strong / (weak @ weak + 1e-30), 0, 2)
-    return float(np.median(np.abs(strong - gain * weak)))
+    return quantiles_of(torch.from_numpy(np.abs(strong - gain * weak)), [0.5])[0]

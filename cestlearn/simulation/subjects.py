@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from cestlearn.core.header import Header
 from cestlearn.core.precision import full_precision
 from cestlearn.core.scan import Grid, Placement, Scan, Series
 from cestlearn.core.tensors import content_hash
+from cestlearn.core.threads import by_batches
 from cestlearn.physics.bloch_mcconnell import Tissue, saturate
 from cestlearn.simulation.anatomy import Anatomy, Mask, Shape, Slab, Volume
 from cestlearn.simulation.noise import add_noise
@@ -168,18 +170,23 @@ def _signal(
     b1_ut: Tensor,
 ) -> Tensor:
     """Add up the saturated signals of each voxel's tissues, which do not exchange."""
+
+    def saturated(tissue: Tissue, voxels: Tensor) -> Tensor:
+        pools = {
+            name: replace(pool, fraction=pool.fraction * pool_factors[name][voxels, None])
+            for name, pool in tissue.pools.items()
+        }
+        return saturate(
+            Tissue(tissue.t1_s, tissue.t2_s, pools),
+            offsets_ppm[voxels],
+            saturation.rms_per_nominal_b1 * b1_ut[voxels, None],
+            saturation.duration_s,
+            scanner.frequency_mhz,
+        )
+
     signal = torch.zeros_like(offsets_ppm)
     for m0, tissue in zip(m0_by_tissue.T, scanner.tissues.values(), strict=True):
-        for voxels in m0.nonzero()[:, 0].split(_VOXELS_PER_BATCH):
-            pools = {
-                name: replace(pool, fraction=pool.fraction * pool_factors[name][voxels, None])
-                for name, pool in tissue.pools.items()
-            }
-            signal[voxels] += m0[voxels, None] * saturate(
-                Tissue(tissue.t1_s, tissue.t2_s, pools),
-                offsets_ppm[voxels],
-                saturation.rms_per_nominal_b1 * b1_ut[voxels, None],
-                saturation.duration_s,
-                scanner.frequency_mhz,
-            )
+        if len(voxels := m0.nonzero()[:, 0]):
+            z = by_batches(partial(saturated, tissue), _VOXELS_PER_BATCH, voxels)
+            signal.index_add_(0, voxels, m0[voxels, None] * z)
     return signal

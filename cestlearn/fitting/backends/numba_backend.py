@@ -21,6 +21,7 @@ from cestlearn.physics.signal_model import SignalModel
 
 Work = tuple[Floats, ...]
 
+DTYPE = torch.float32
 _VOXELS_PER_TASK = 1024
 _FEWEST_PER_TASK = 128
 """Fewer are done before a thread has started."""

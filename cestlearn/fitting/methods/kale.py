@@ -22,6 +22,10 @@ _REACH_IN_RANGES = 50.0
 
 def fit_kale(task: FitTask) -> Estimate:
     """Fit each voxel in the box of its cluster."""
+    return task.in_solvers_precision(_fit_voxels)
+
+
+def _fit_voxels(task: FitTask) -> Estimate:
     hierarchy, leaves = _fit_clusters(task)
     leaf = hierarchy.leaf_of_voxel
     reach = _reach(hierarchy.leaves([level.largest_sd for level in hierarchy.levels]), task)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from cestlearn.core.devices import batch_size, exact_device
+from cestlearn.core.tensors import row_medians
 from cestlearn.core.threads import by_batches, one_thread, product
 from cestlearn.fitting.methods.layout import Layout, place_in_cell, sum_by_cell
 
@@ -50,23 +50,16 @@ def roughness(z: Tensor, offsets_ppm: Tensor) -> Tensor:
     order = offsets_ppm.argsort()
 
     def of_batch(spectra: Tensor) -> Tensor:
-        return _row_medians(spectra.gather(1, order.expand_as(spectra)).diff(dim=1).square_())
+        return row_medians(spectra.gather(1, order.expand_as(spectra)).diff(dim=1).square_())
 
     size = batch_size(z.device, _VOXELS_IN_CPU_CACHE, 32 * z.shape[1])
     return by_batches(of_batch, size, z)[:, None].clamp_min(_SMALLEST_VARIANCE)
 
 
-def _row_medians(rows: Tensor) -> Tensor:
-    """On a CPU, NumPy's vectorised sort is several times quicker than torch's median."""
-    if not rows.is_cpu:
-        return rows.median(dim=1).values
-    return torch.from_numpy(np.sort(rows.contiguous().numpy())[:, (rows.shape[1] - 1) // 2].copy())
-
-
 def estimate_noise(z: Tensor, offsets_ppm: Tensor, layout: Layout | None) -> Noise:
     """Split spectra (n_voxels, n_offsets) into principal components and local noise."""
     # The noise of a few very noisy voxels must not pass for components.
-    rough = roughness(z - by_batches(_row_medians, 8, z.T), offsets_ppm)
+    rough = roughness(z - by_batches(row_medians, 8, z.T), offsets_ppm)
     weights = (_MAX_NOISE_OVER_NEIGHBOURS * rough.median() / rough).clamp_max(1)
     with one_thread():
         mean = (weights * z).sum(dim=0) / weights.sum()

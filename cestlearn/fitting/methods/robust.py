@@ -5,6 +5,7 @@ each pool's own line, smoothed just enough to lose the noise, and added again.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -27,13 +28,13 @@ _OWN_FROM_SD, _OWN_FULLY_FROM_SD = 2.0, 3.5
 """A voxel that stands out this far from its neighbours keeps its own amplitude."""
 _RIDGE = 1e-5
 _SHAPES = ("_width", "_center", "_share")
-_VOXELS_PER_BATCH = 4096
+_VOXELS_PER_BATCH = 32768
 _VOXELS_IN_CPU_CACHE = 1024
 
 
 def fit_robust(task: FitTask) -> Estimate:
     """Fit spectra after a local Wiener filter, and restore the detail of their amplitudes."""
-    return fit_apart_from_background(_fit_tissue, task)
+    return task.in_solvers_precision(partial(fit_apart_from_background, _fit_tissue))
 
 
 def _fit_tissue(
