@@ -18,6 +18,5 @@ def without_garbage_collection() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
-        gc.set_threshold(20_000)  # SciPy and Numba are imported later.
         gc.enable()
         atexit.register(gc.freeze)  # Or their objects would be searched on the way out.

@@ -1,6 +1,7 @@
 """The `cestlearn` program: a process that exists for one command, and is set up for its speed."""
 
 import atexit
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ _OF_SCANS = ("fit", "predict")
 
 def run() -> None:
     """Run the command line, and end the process."""
+    gc.set_threshold(20_000)  # Imports make many objects, and no garbage.
     # Handlers run last to first, so this one follows those of all libraries that are yet to come.
     codes: list[int] = []
     atexit.register(_exit_at_once, codes)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from cestlearn.core.header import Header
 from cestlearn.core.status import Status
-from cestlearn.core.threads import by_batches
+from cestlearn.core.threads import run_tasks
 
-_ROWS_IN_CPU_CACHE, _VALUES_IN_CPU_CACHE = 2048, 2**18
+_ROWS_IN_CPU_CACHE, _FRAMES_PER_TASK = 2048, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,16 +80,16 @@ class Grid:
         frames = images.permute(3, 2, 1, 0)
         if not frames.is_contiguous():
             return images[self.mask]
-        # One frame at a time stays in the cache, though the mask's order jumps between slices.
-        indices = self.file_indices
+        by_frame, indices = frames.flatten(1).numpy(), self.file_indices
+        rows = np.empty((len(indices), len(by_frame)), by_frame.dtype)
 
-        def inside(some: Tensor) -> Tensor:
-            return torch.from_numpy(some.numpy().take(indices, axis=1))
+        def fill(first: int) -> None:
+            # One frame at a time stays in the cache, though the mask's order jumps between slices.
+            some = slice(first, first + _FRAMES_PER_TASK)
+            rows[:, some] = by_frame[some].take(indices, axis=1).T
 
-        by_frame = by_batches(
-            inside, 1 + _VALUES_IN_CPU_CACHE // frames[0].numel(), frames.flatten(1)
-        )
-        return by_batches(lambda rows: rows, _ROWS_IN_CPU_CACHE, by_frame.T)
+        run_tasks(fill, range(0, len(by_frame), _FRAMES_PER_TASK))
+        return torch.from_numpy(rows)
 
     def to_volume(self, values: Tensor, fill: float = torch.nan) -> Tensor:
         """Put `values` (n_voxels, ...) on the grid, as (x, y, z, ...)."""
@@ -151,8 +151,8 @@ class Provenance:
 
     steps: Sequence[str] = ()
     tracks: Sequence[Track] = ()
-    backdrop: Tensor | None = None
-    """The whole M0 image (x, y, z), or else the least saturated frame, to show the mask on."""
+    m0_images: Mapping[int, Tensor] = field(default_factory=dict)
+    """The first series' whole M0 images (x, y, z), or else its least saturated frame, by number."""
 
 
 @dataclass(frozen=True, eq=False)

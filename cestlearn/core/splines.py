@@ -41,6 +41,14 @@ class Spline(NamedTuple):
         piece, t, _ = self._locate(offsets_ppm)
         return (1 - t) * self.bends[piece] + t * self.bends[piece + 1]
 
+    def squared_weights(self, offsets_ppm: ArrayLike) -> Values:
+        """Return the sum of the samples' squared weights at any offsets (...)."""
+        piece, t, gap = self._locate(offsets_ppm)
+        ends = np.stack([self.values[:-1], self.values[1:], self.bends[:-1], self.bends[1:]], 1)
+        shares = along_piece(t, gap, *np.eye(4))  # Of a piece's two values and two bends.
+        products = (ends @ ends.swapaxes(1, 2))[piece]
+        return np.asarray(np.einsum("...i,...ij,...j", shares, products, shares))
+
     def _locate(self, offsets_ppm: ArrayLike) -> tuple[NDArray[np.intp], Values, Values]:
         wanted = np.asarray(offsets_ppm, dtype=float)
         piece = np.asarray(self.knots[1:-1].searchsorted(wanted, "right"))
@@ -89,6 +97,8 @@ def merge_close_samples(offsets_ppm: Values) -> Values:
     A spline forced through both 3.5 and 3.503 ppm takes their noise for a slope, and overshoots.
     """
     gaps = np.diff(offsets_ppm, prepend=-np.inf, append=np.inf)
+    if gaps.min() > _CLOSE_PPM:
+        return np.eye(len(offsets_ppm))
     rows, first = [], 0
     while first < len(offsets_ppm):
         spans = offsets_ppm[first:] - offsets_ppm[first]

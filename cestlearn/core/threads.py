@@ -24,9 +24,10 @@ def run_tasks(
     work: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None = None
 ) -> list[Result]:
     """Do `work` on each task in plain threads. Numba's own would load a second OpenMP runtime."""
-    if len(tasks) == 1:  # KALE makes many small calls, each quicker than starting a thread.
-        return [work(tasks[0])]
-    with ThreadPoolExecutor(n_threads or torch.get_num_threads()) as threads:
+    n_threads = n_threads or torch.get_num_threads()
+    if min(len(tasks), n_threads) <= 1:  # Many calls are quicker than the start of a thread.
+        return list(map(work, tasks))
+    with ThreadPoolExecutor(n_threads) as threads:
         # Each task gets the caller's context, where its cautions are collected.
         futures = [threads.submit(copy_context().run, work, task) for task in tasks]
         try:
@@ -77,16 +78,23 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tensor:
-    """Apply `work` to batches of `size` rows of the tensors, and join its results row for row.
+def on_single_cores(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Do `work` on each task, and give each one core.
 
-    Each batch gets one core. A matrix product on several rounds differently for each number of
-    them, and the maps would depend on how a study is spread.
+    A matrix product on several rounds differently for each number of them, and results would
+    depend on the computer and on how a study is spread.
     """
+    n_threads = torch.get_num_threads()
+    with one_thread():
+        return run_tasks(work, tasks, n_threads)
+
+
+def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tensor:
+    """Apply `work` to batches of `size` rows, on a core each, and join the results row for row."""
     batches = list(zip(*(rows.split(size) for rows in by_row), strict=True))
     if not by_row[0].is_cpu or any(rows.requires_grad for rows in by_row):
         return torch.cat([work(*batch) for batch in batches])
-    n_threads, joined, lock = torch.get_num_threads(), list[np.ndarray](), Lock()
+    joined, lock = list[np.ndarray](), Lock()
 
     def run(number: int) -> None:
         result = work(*batches[number]).numpy()
@@ -95,8 +103,7 @@ def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tenso
                 joined.append(np.empty((len(by_row[0]), *result.shape[1:]), result.dtype))
         joined[0][number * size :][:size] = result
 
-    with one_thread():
-        run_tasks(run, range(len(batches)), n_threads)
+    on_single_cores(run, range(len(batches)))
     return torch.from_numpy(joined[0])
 
 

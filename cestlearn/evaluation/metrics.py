@@ -123,18 +123,21 @@ def _scores(
     comparison: Comparison, prediction: Prediction, against: str, region: str, voxels: Tensor
 ) -> Iterator[Score]:
     names, trust = comparison.references[against].names, prediction.trust
-    expected = comparison.references[against].values[voxels].double()
-    difference = prediction.maps.select(names).values[voxels] - expected
+    rows = voxels.nonzero()[:, 0]
+    expected = comparison.references[against].values.index_select(0, rows).double()
+    difference = prediction.maps.select(names).values.index_select(0, rows) - expected
     scale = comparison.target_scale
     coverage, flagged = torch.full((len(names),), math.nan), math.nan
     if trust is not None:
-        sd = trust.select(sd_names(names)).values[voxels]
+        own = ParameterMaps(trust.names, trust.values.index_select(0, rows), trust.status[rows])
+        sd = own.select(sd_names(names)).values
         covered = difference.abs() <= INTERVAL_SDS * sd + _ROUNDING * expected.abs()
         coverage = covered.float().masked_fill(sd.isnan(), math.nan).nanmean(dim=0)
-        flagged = float(trust[OUTLIER][voxels].nanmean())
-    for column, target in enumerate(names):
-        error, wanted = difference[:, column], expected[:, column]
-        rmse, variance = float(error.square().mean().sqrt()), float(wanted.var(correction=0))
+        flagged = float(own[OUTLIER].nanmean())
+    means, biases = expected.mean(dim=0), difference.mean(dim=0).tolist()
+    variances = (expected - means).square().mean(dim=0).tolist()
+    errors = difference.square().mean(dim=0).sqrt().tolist()
+    for column, (target, rmse, variance) in enumerate(zip(names, errors, variances, strict=True)):
         yield Score(
             prediction.model,
             prediction.n_inputs,
@@ -143,10 +146,10 @@ def _scores(
             against,
             region,
             rmse=rmse,
-            nrmse=math.nan if is_position(target) else nrmse(rmse, float(wanted.mean())),
-            bias=float(error.mean()),
+            nrmse=math.nan if is_position(target) else nrmse(rmse, float(means[column])),
+            bias=biases[column],
             r_squared=1 - rmse**2 / variance if variance else math.nan,
-            n_voxels=len(wanted),
+            n_voxels=len(rows),
             split=comparison.split,
             standardised=math.nan if scale is None else rmse / float(scale[column]),
             coverage=float(coverage[column]),

@@ -60,7 +60,7 @@ def lorentzian_difference(
     _check_reference_offsets(offsets_ppm[included(offsets_ppm, table)])
     method = replace(method, for_difference=True)
     fit = fit_by_method(z, offsets_ppm, table, method, mask=mask)
-    return LorentzianDifference(fit, fit.fitted - fit.spectra)
+    return LorentzianDifference(fit, fit.fitted.sub_(fit.spectra))
 
 
 def _check_reference_offsets(offsets_ppm: Tensor) -> None:

@@ -48,7 +48,8 @@ def spectrum_with_fit(
         fit = np.full(len(offsets_ppm), np.nan) if fitted is None else fitted.mean(dim=0).numpy()
         curves = smooth = Curves(offsets_ppm.numpy(), fit, {})
     centre = z.mean(axis=0, dtype=float)
-    squares = np.square(z - centre.astype(z.dtype)).sum(axis=0, dtype=float)  # Quicker than std.
+    deviations = z - centre.astype(z.dtype)
+    squares = np.square(deviations, out=deviations).sum(axis=0, dtype=float)  # Quicker than std.
     return RegionSpectrum(centre, np.sqrt(squares / (len(z) - 1 or np.nan)), curves, smooth)
 
 

@@ -22,7 +22,7 @@ from cestlearn.pipeline.orientation import check_orientation
 from cestlearn.pipeline.screening import without_bad_repeats
 from cestlearn.pipeline.user_files import UserFile, read_user_files
 from cestlearn.preprocessing.masking import mask_from_signal
-from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
+from cestlearn.preprocessing.normalisation import counts_as_m0
 from cestlearn.preprocessing.wasabi import map_fields
 from cestlearn.settings.scans import Reading
 
@@ -111,26 +111,21 @@ def read_scan(
         progress.say(f"  {files.subject}: {step}")
     if files.mask is None:
         steps.append("Mask made from the signal")
-    backdrop = _m0_image(*whole[0], first.offsets_ppm, reading.m0_frames, aligned.skipped[0])
-    return replace(scan, provenance=Provenance(steps, aligned.tracks, backdrop))
+    m0_images = _m0_images(*whole[0], first.offsets_ppm, reading.m0_frames)
+    return replace(scan, provenance=Provenance(steps, aligned.tracks, m0_images))
 
 
-def _m0_image(
-    images: Tensor,
-    m0: Tensor | None,
-    offsets_ppm: Tensor,
-    m0_frames: Sequence[int],
-    skipped: Sequence[int],
-) -> Tensor:
-    """Return the mean M0 (x, y, z) or, if the scan has none, the frame farthest from water."""
+def _m0_images(
+    images: Tensor, m0: Tensor | None, offsets_ppm: Tensor, m0_frames: Sequence[int]
+) -> dict[int, Tensor]:
+    """Return the M0 images (x, y, z) by their frame's number, which is 0 for an M0 file.
+
+    In a scan without M0, the frame farthest from water stands in.
+    """
     if m0 is not None:
-        return m0.mean(dim=3)
-    chosen = [
-        index
-        for index, offset in enumerate(offsets_ppm.abs().tolist())
-        if (offset >= M0_MIN_OFFSET_PPM or index + 1 in m0_frames) and index + 1 not in skipped
-    ]
-    return images[..., chosen or [int(offsets_ppm.abs().argmax())]].mean(dim=3)
+        return {0: m0.mean(dim=3)}
+    chosen = counts_as_m0(offsets_ppm, m0_frames).nonzero()[:, 0].tolist()
+    return {n + 1: images[..., n].clone() for n in chosen or [int(offsets_ppm.abs().argmax())]}
 
 
 def _field_series(

@@ -21,7 +21,7 @@ def screen_scan(scan: AnyScan, reading: Reading, fill: bool = False) -> AnyScan:
     With `fill`, such a frame is interpolated from its neighbours. A shortened series has too few
     frames to judge, and a model's outlier map watches over it.
     """
-    screened, steps = [], []
+    screened, steps, m0_images = [], [], scan.provenance.m0_images
     for series in scan.series:
         faults = {}
         if series.short_scan is None:
@@ -37,6 +37,8 @@ def screen_scan(scan: AnyScan, reading: Reading, fill: bool = False) -> AnyScan:
                     series = fill_frames(series, list(faults), reading.m0_frames)
                 elif faults:
                     series = replace(series, skipped=tuple(sorted({*series.skipped, *faults})))
+        if not screened:
+            m0_images = {n: image for n, image in m0_images.items() if n not in faults}
         screened.append(series)
         level = f" of {series.b1_ut:g} µT" if len(scan.series) > 1 else ""
         for number, fault in faults.items():
@@ -44,7 +46,9 @@ def screen_scan(scan: AnyScan, reading: Reading, fill: bool = False) -> AnyScan:
             action = "filled in from its neighbours" if fill else "left out"
             steps.append(f"{frame} {fault}, and is {action}")
             caution(f"{steps[-1]}. To keep it, use `frame_check=False`.")
-    provenance = replace(scan.provenance, steps=[*scan.provenance.steps, *steps])
+    provenance = replace(
+        scan.provenance, steps=[*scan.provenance.steps, *steps], m0_images=m0_images
+    )
     return replace(scan, series=tuple(screened), provenance=provenance)
 
 

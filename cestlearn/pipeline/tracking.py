@@ -18,7 +18,7 @@ from cestlearn.pipeline.levels import SeriesImages
 from cestlearn.preprocessing import motion
 from cestlearn.preprocessing.linking import Anchor
 from cestlearn.preprocessing.masking import smooth_spectra
-from cestlearn.preprocessing.normalisation import M0_MIN_OFFSET_PPM
+from cestlearn.preprocessing.normalisation import counts_as_m0, numbered_frames
 from cestlearn.preprocessing.poses import STILL, pose_of, soft, steps_of
 
 
@@ -112,7 +112,7 @@ def runs_of(
     def split(index: int, level: SeriesImages) -> Iterator[Run]:
         offsets = level.stack.offsets_ppm
         images, m0 = level.every_repeat or (level.stack.images, level.m0)
-        kept, is_m0 = ~_among(skipped, offsets), _is_m0(offsets, m0_frames)
+        kept, is_m0 = ~numbered_frames(offsets, skipped), counts_as_m0(offsets, m0_frames)
         repeats = images.split(len(offsets), dim=3)
         numbers = range(len(repeats)) if every_repeat else level.numbers
         for n in numbers:
@@ -126,19 +126,11 @@ def runs_of(
     return [run for index, level in enumerate(levels) for run in split(index, level)]
 
 
-def _among(numbers: Sequence[int], offsets_ppm: Tensor) -> Tensor:
-    return torch.tensor([number in numbers for number in range(1, len(offsets_ppm) + 1)])
-
-
-def _is_m0(offsets_ppm: Tensor, m0_frames: Sequence[int]) -> Tensor:
-    return _among(m0_frames, offsets_ppm) | (offsets_ppm.abs() >= M0_MIN_OFFSET_PPM)
-
-
 def _is_normalised(level: SeriesImages, m0_frames: Sequence[int]) -> bool:
     """Tell whether the images are Z already: they have no M0, or one without any anatomy."""
     offsets = level.stack.offsets_ppm.abs()
     images, m0 = level.every_repeat or (level.stack.images, level.m0)
-    is_m0 = _is_m0(offsets, m0_frames)
+    is_m0 = counts_as_m0(offsets, m0_frames)
     if m0 is None:
         m0 = images[..., (is_m0 if is_m0.any() else offsets == offsets.max()).nonzero()[:, 0]]
     for image in (m0.mean(dim=3), m0[..., 0], m0[..., -1]):

@@ -132,10 +132,7 @@ def noise_gain(offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
 
     Interpolation smooths noise. That shrinks a fit's residual, but not its parameters' errors.
     """
-    offsets, own = offsets_ppm.numpy(), shift_ppm.cpu().numpy()
-    shifts, step = np.linspace(-MAX_B0_SHIFT_PPM, MAX_B0_SHIFT_PPM, 401, retstep=True)
-    shifts = shifts[np.abs(shifts) <= np.abs(np.nan_to_num(own)).max(initial=0) + 2 * step]
-    weights_at = sample_weights(offsets)
-    weights = (weights_at((offsets + shift).clip(offsets[0], offsets[-1])) for shift in shifts)
-    gains = [np.vdot(own_weights, own_weights) / len(offsets) for own_weights in weights]
-    return torch.from_numpy(np.interp(own, shifts, gains)).to(shift_ppm)
+    offsets, shifts = offsets_ppm.numpy(), np.linspace(-MAX_B0_SHIFT_PPM, MAX_B0_SHIFT_PPM, 401)
+    wanted = (offsets + shifts[:, None]).clip(offsets[0], offsets[-1])
+    gains = sample_weights(offsets).squared_weights(wanted).mean(axis=1)
+    return torch.from_numpy(np.interp(shift_ppm.cpu().numpy(), shifts, gains)).to(shift_ppm)

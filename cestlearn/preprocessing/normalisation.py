@@ -119,13 +119,22 @@ def plan_of(
     return SeriesPlan(b1_ut, frames, m0_file and method == "auto")
 
 
-def find_m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
+def numbered_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
+    """Return which frames (n_frames,) have one of the `numbers`, counted from 1."""
+    return torch.tensor([number in numbers for number in range(1, len(offsets_ppm) + 1)])
+
+
+def counts_as_m0(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
     """Return which frames are M0: those far from water, and the `numbers`, counted from 1."""
-    is_m0 = offsets_ppm.abs() >= M0_MIN_OFFSET_PPM
+    return numbered_frames(offsets_ppm, numbers) | (offsets_ppm.abs() >= M0_MIN_OFFSET_PPM)
+
+
+def find_m0_frames(offsets_ppm: Tensor, numbers: Sequence[int]) -> Tensor:
+    """Return which frames count as M0, and refuse `numbers` that do not suit the series."""
+    is_m0 = counts_as_m0(offsets_ppm, numbers)
     for number in numbers:
         if not 1 <= number <= len(is_m0):
             raise InputError(f"there is no frame {number} for M0. Count from 1 to {len(is_m0)}.")
-        is_m0[number - 1] = True
     if is_m0.all():
         raise InputError("every frame counts as M0. Check that the offsets are in ppm.")
     return is_m0

@@ -109,7 +109,8 @@ def correct(
         with about(scan.series[0].source):
             spectra = resample(spectra, resample_ppm)
         steps.append(f"Spline resampling in steps of {resample_ppm:g} ppm")
-    spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
+    if (spectra.status != Status.OK).any():
+        spectra = replace(spectra, z=blank_failed(spectra.z, spectra.status))
     if pca is None and resample_ppm is None:
         unsmoothed = spectra
     mean_shift = torch.stack(shifts).mean(dim=0) if shifts else None

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from cestlearn.core.threads import one_thread
+from cestlearn.core.threads import on_single_cores, one_thread
 from cestlearn.evaluation.metrics import INTERVAL_LEVEL, INTERVAL_SDS
 from cestlearn.models.base import Model
 from cestlearn.models.trust import Disease, Domain, Trust
@@ -37,7 +38,6 @@ _WithErrors = tuple[_Estimates, Tensor]
 """The estimates of held-out voxels, and their absolute errors (n_voxels, n_targets)."""
 
 
-@one_thread()
 def fit_domain(x: Tensor, splits: Iterable[Pairs]) -> Domain:
     """Describe the standardised training inputs `x` (n_voxels, n_inputs) by clusters.
 
@@ -45,8 +45,12 @@ def fit_domain(x: Tensor, splits: Iterable[Pairs]) -> Domain:
     voxels, because a new subject lies further out than those that made the clusters.
     """
     n_clusters = min(max(len(x) // (_VOXELS_PER_INPUT_AND_CLUSTER * x.shape[1]), 1), _MAX_CLUSTERS)
-    distances = [_clusters(known, n_clusters)(held).amin(dim=1) for known, held in splits]
-    domain = _clusters(x, n_clusters)
+
+    def learn(split: Pairs) -> tuple[Domain, Tensor]:
+        domain = _clusters(split[0], n_clusters)
+        return domain, domain(split[1]).amin(dim=1)
+
+    (domain, *_), distances = zip(*on_single_cores(learn, [(x, x[:0]), *splits]), strict=True)
     domain.limit = torch.cat(distances).quantile(INSIDE_SHARE).clamp_min(1e-3)
     return domain
 
@@ -106,8 +110,7 @@ def calibrate(
     if seen.own_sd is None:
         features = Trust.features(domain(seen.standardised))
         trust.weight = _gamma_regression(features.double(), errors.double() + 1e-20).float()
-        ends = torch.tensor([0.01, 1.0])
-        trust.spread_range = (features @ trust.weight).quantile(ends, dim=0)
+        trust.spread_range = _quantiles(features @ trust.weight, [0.01, 1.0])
 
     if lesions:
         disease = _disease(seen.values, amplitudes)
@@ -117,9 +120,14 @@ def calibrate(
     return trust
 
 
+def _quantiles(rows: Tensor, shares: float | Sequence[float]) -> Tensor:
+    """Return each column's quantiles. torch sorts several times more slowly."""
+    return torch.from_numpy(np.quantile(rows.T.contiguous().numpy(), shares, axis=1)).to(rows)
+
+
 def _needed_scale(errors: Tensor, sd: Tensor) -> Tensor:
     """Return the factor on `sd` at which the intervals hold their share of `errors`."""
-    return (errors / sd).quantile(INTERVAL_LEVEL, dim=0) / INTERVAL_SDS
+    return _quantiles(errors / sd, INTERVAL_LEVEL) / INTERVAL_SDS
 
 
 def _grow(disease: Disease, trust: Trust, tissue: _WithErrors, lesions: _WithErrors) -> None:

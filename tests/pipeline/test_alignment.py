@@ -72,7 +72,7 @@ def test_files_from_different_moments_are_each_moved():
 def test_a_mask_well_inside_the_tissue_is_not_pulled_to_its_edge(drawn):
     mask = binary_erosion(tissues(drawn) > 0, iterations=2)
     scan = cestlearn.load_scan(acquire([START, MOVED]), OFFSETS, mask=mask)
-    lies = scan.provenance.backdrop[..., 0].numpy() > 500
+    lies = next(iter(scan.provenance.m0_images.values()))[..., 0].numpy() > 500
     assert (lies != (tissues(drawn) > 0)).sum() < 10
 
 
