@@ -172,8 +172,8 @@ class Problem:
             m0 = signal.detach()[:, m0_of]
             spectra.append(signal.detach()[:, :count] / m0)
             if derive:
-                ones = torch.ones_like(signal)
-                slopes = torch.autograd.grad(signal, copies, ones, materialize_grads=True)
+                with torch.enable_grad():
+                    slopes = torch.autograd.grad(signal.sum(), copies, materialize_grads=True)
                 stacked = torch.stack(slopes, dim=1) * values.where(self.is_log, 1)[:, :, None]
                 change = stacked[:, :, :count] - spectra[-1][:, None] * stacked[:, :, m0_of]
                 jacobians.append(change / m0[:, None])

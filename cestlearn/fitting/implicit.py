@@ -172,7 +172,7 @@ class _Problem:
         z, offsets, point = (one.detach().requires_grad_() for one in (z, self.offsets_ppm, point))
         cost = sum_of_squares(point, z, offsets, self.table).sum()
         gradient = torch.autograd.grad(cost, point, create_graph=True)[0]
-        return torch.autograd.grad(gradient, (z, offsets, point), -direction)
+        return torch.autograd.grad(-(gradient * direction).sum(), (z, offsets, point))
 
 
 def _substitute(factor: Tensor, vectors: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -87,7 +88,7 @@ def propagated_z(
     `offset_rad_s` the RF's offset from the scanner's frequency.
     """
     groups = [spins.water, *spins.solutes, spins.semisolid or (), (nutation, initial, offset_rad_s)]
-    shape = torch.broadcast_shapes(*(value.shape for group in groups for value in group))
+    shape = np.broadcast_shapes(*(value.shape for group in groups for value in group))
 
     def flat(value: Tensor) -> Tensor:
         return value.expand(shape).reshape(1, 1, -1)

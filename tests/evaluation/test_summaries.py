@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 
 import pytest
 
@@ -41,17 +39,3 @@ def test_the_standardised_error_is_an_rms_over_targets_and_a_mean_over_subjects(
 def test_no_scores_give_no_means():
     assert target_means(score_table([]), ["model"]) == {}
     assert summarise_scores(score_table([]), ["split", "model"]).empty
-
-
-def test_fit_and_predict_do_not_import_pandas(cohort, trained):
-    first = (cohort / "subjects.csv").read_text().splitlines()[:3]
-    table = "\n".join(line.replace(",healthy_1/", f",{cohort}/healthy_1/") for line in first)
-    script = f"""
-import pathlib, sys
-from cestlearn.cli.main import main
-pathlib.Path("one.csv").write_text({table!r})
-assert main(["fit", "--table=one.csv", "--out=fitted"]) == 0
-assert main(["predict", {str(trained)!r}, "--table=one.csv", "--out=predicted"]) == 0
-assert "pandas" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -107,6 +107,12 @@ def test_a_real_drift_keeps_both_m0_frames(offsets, drift):
     assert screen_frames(series(frames, offsets)) == {}
 
 
+def test_a_bad_m0_frame_stays_out_of_the_m0_image():
+    offsets = np.r_[-300, -300, FRAMES]
+    frames = images(offsets, gain=gains(len(offsets), frame_2=0.8))
+    np.testing.assert_allclose(fit(frames, offsets).m0, frames[..., [0, 2]].mean(axis=-1), 1e-6)
+
+
 def test_m0_frames_that_nothing_decides_between_are_refused():
     offsets = np.r_[NARROW, 300, 300]
     with pytest.raises(InputError, match="M0 frames 42 and 43 differ by 9%"):

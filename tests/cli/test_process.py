@@ -1,0 +1,87 @@
+"""The program as a process of its own: what it spares itself changes no result."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from references.scans import contents
+
+PROGRAM = """
+import sys
+from cestlearn.cli.process import run
+try:
+    run()
+finally:
+    print(*sys.modules)
+"""
+SLOW_IMPORTS = {"pandas", "matplotlib", "scipy.optimize", "scipy.interpolate", "sympy"}
+
+
+def python(script, *arguments):
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("command", ["fit", "predict"])
+def test_the_program_writes_what_a_call_writes_without_slow_imports(command, cohort, request, run):
+    first = (cohort / "subjects.csv").read_text().splitlines()[:3]
+    rows = (line.replace(",healthy_1/", f",{cohort}/healthy_1/") for line in first)
+    Path("one.csv").write_text("\n".join(rows))
+    model = [request.getfixturevalue("trained")] if command == "predict" else []
+    done = python(PROGRAM, command, *model, "--table=one.csv", "--out=program")
+    assert done.returncode == 0, done.stderr
+    *printed, modules = done.stdout.splitlines()
+    assert "Medians over the mask" in printed
+    assert SLOW_IMPORTS.isdisjoint(modules.split())
+    run(command, *model, "--table=one.csv", "--out=call")
+    assert contents(Path("program")) == contents(Path("call"))
+
+
+def test_a_refusal_keeps_its_message_and_its_exit_code():
+    done = python(PROGRAM, "fit", "--table=missing.csv", "--out=maps")
+    assert done.returncode == 1 and done.stderr.startswith("error: missing.csv")
+
+
+def test_the_second_process_works_aside_is_no_loss_and_has_no_torch():
+    script = """
+import os, signal, sys
+from cestlearn.core.second_process import aside, second_process
+from cestlearn.preprocessing.nonnegative import get_ready_to_solve
+from cestlearn.report.pictures import get_ready_to_draw
+
+def modules():
+    return set(sys.modules)
+
+with second_process(get_ready_to_solve, get_ready_to_draw):
+    assert aside(modules)() & {"matplotlib.figure", "torch"} == {"matplotlib.figure"}
+    assert (other := aside(os.getpid)()) != os.getpid()
+    if os.fork() == 0:  # As a table's worker is made.
+        os._exit(aside(os.getpid)() != os.getpid())
+    assert os.wait()[1] == 0
+    os.kill(other, signal.SIGKILL)
+    assert aside(os.getpid)() == aside(os.getpid)() == os.getpid()
+    aside(int, "a fault")()
+"""
+    assert python(script).stderr.endswith("'a fault'\n")
+
+
+def test_the_second_process_ends_with_a_killed_command():
+    script = """
+import os, signal
+from cestlearn.core.second_process import aside, second_process
+with second_process():
+    print(aside(os.getpid)(), flush=True)
+    signal.pause()
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as command:
+        other = psutil.Process(int(command.stdout.readline()))
+        command.send_signal(signal.SIGKILL)
+        try:
+            command.communicate(timeout=60)  # The pipe closes with the last process that has it.
+        except subprocess.TimeoutExpired:
+            other.kill()
+            raise
