@@ -1,16 +1,17 @@
 """`fit` and `predict` from files to maps and report, on a subject of the linear CEST paper's size.
 
 Run `python -m benchmarks.command_speed` from the repository's root, on an otherwise idle machine.
+As its argument it takes the checkout of another version, which then runs in turns with this one.
 """
 
 import itertools
 import statistics
+import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
-from benchmarks.timing import Cost, describe_machine, run_command, run_python
+from benchmarks.timing import describe_machine, run_command, run_python
 from cestlearn.io.subjects import read_subjects
 from cestlearn.physics.presets import PRESETS
 from cestlearn.pipeline.conventional import normalise_scan
@@ -40,30 +41,35 @@ def scipy_seconds(table: Path) -> tuple[int, float]:
     return len(level.z), (time.perf_counter() - start) / len(z) * len(level.z)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, checkouts: list[Path]) -> None:
     print(describe_machine("scipy"))
     table, small = simulate(folder / "subject", SHAPE), simulate(folder / "study", (32, 40, 4), 2)
-    run_command("train", "data=study", f"data.table={small}", "cache=null", f"out={folder}/model")
-    scan = ("--table", table, "--out")
+    # The last checkout trains, as a later version opens an earlier one's model.
+    study = ("data=study", f"data.table={small}", "cache=null", f"out={folder}/model")
+    run_command("train", *study, cwd=checkouts[-1])
     # Each turn gets a new folder, since a repeated command would skip the finished subject.
     outs = (folder / f"maps_{number}" for number in itertools.count())
-    jobs = {
-        "import torch": partial(run_python, "-c", "import torch"),
-        "fit": lambda: run_command("fit", *scan, next(outs)),
-        "predict": lambda: run_command("predict", folder / "model", *scan, next(outs)),
-    }
-    turns = [[job() for job in jobs.values()] for _ in range(1 + TURNS)][1:]  # The first compiles.
     n_voxels, peer = scipy_seconds(table)
     print(f"A simulated subject {SHAPE} of {n_voxels:,} voxels. SciPy's fit alone: {peer:.0f} s")
-    for name, costs in zip(jobs, zip(*turns, strict=True), strict=True):
-        seconds, peaks = zip(*costs, strict=True)
-        cost = Cost(statistics.median(seconds), max(peaks))
-        print(
-            f"{name}: {cost.seconds:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}), "
-            f"{cost.peak_gb:.2f} GB, 1/{peer / cost.seconds:.0f} of SciPy's time"
-        )
+    print(f"import torch: {min(run_python('-c', 'import torch').seconds for _ in range(3)):.1f} s")
+    for command in (["fit"], ["predict", folder / "model"]):
+        turns = [
+            [
+                run_command(
+                    *command, "--table", table, "--out", next(outs), cwd=one, weigh=turn == 1
+                )
+                for one in checkouts
+            ]
+            for turn in range(2 + TURNS)  # The first compiles, and the second is weighed.
+        ]
+        for checkout, (_, weighed, *timed) in zip(checkouts, zip(*turns, strict=True), strict=True):
+            seconds = sorted(cost.seconds for cost in timed)
+            print(
+                f"{command[0]} in {checkout}: {statistics.median(seconds):.1f} s ({seconds[0]:.1f} "
+                f"to {seconds[-1]:.1f}), {weighed.peak_gb:.2f} GB in all its processes"
+            )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), [Path(), *map(Path, sys.argv[1:])])

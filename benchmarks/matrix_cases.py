@@ -1,11 +1,14 @@
-"""The calls that `benchmarks.matrix` times. `python -m benchmarks.matrix_cases N` runs number N."""
+"""The calls that `benchmarks.matrix` times. It runs each in a fresh process of this module."""
 
 import json
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -43,7 +46,7 @@ class Inputs:
         self.z = torch.tensor(z, dtype=torch.float32) if tensor else z
         self.parameters = np.tile(typical, (side**2, 1))
         self.images = 1000 * np.concatenate([np.ones((side, side, 1, 1)), z], axis=-1)
-        self.frames = np.r_[-300, self.offsets]
+        self.frames, self.n_voxels = np.r_[-300, self.offsets], side**2
         pools = {name: _pool(*line) for name, line in lines.items()}
         self.pools = {"baseline": {"start": 1, "min": 0.5, "max": 1.05}, "pools": pools}
 
@@ -56,12 +59,53 @@ class Inputs:
         z = torch.as_tensor(self.z).clone().requires_grad_()
         self.fit(z)["noe_amplitude"].nansum().backward()
 
+    @cached_property
+    def fitted(self):
+        return self.fit()
+
+    def plof(self):
+        known = {"b1_ut": 0.8, "t1_s": 1.5, "saturation_s": 2, "frequency_mhz": 300}
+        return cestlearn.fit_spectra(self.z, self.offsets, "plof_brain", **known)
+
+    def saturation(self):
+        fractions = torch.linspace(0.001, 0.003, self.n_voxels)[:, None]
+        tissue = cestlearn.Tissue(
+            1.5, 0.05, {"amide": cestlearn.ExchangingPool(fractions, 50, 30, 3.5)}
+        )
+        return cestlearn.saturate(tissue, torch.tensor(self.offsets).float(), 1.0, 2.0, 300.0)
+
     def scan(self):
         return cestlearn.load_scan(self.images, self.frames, mask=np.ones(self.images.shape[:3]))
 
     def selection(self):
         rows = self.z.reshape(-1, len(self.offsets))
         return dict(cestlearn.selection_path(rows, rows[:, 10:14] ** 2))
+
+
+class Subject:
+    """A simulated subject with two B1 levels, in the folder that `benchmarks.matrix` has filled."""
+
+    def __init__(self, folder: Path, size: str):
+        self.table, self.results = folder / size / "subjects.csv", folder / f"{size}_maps/healthy_1"
+        self.run, self._folder = folder / "model", folder
+
+    @cached_property
+    def scan(self):
+        return next(cestlearn.load_scans(self.table))
+
+    @cached_property
+    def maps(self):
+        return cestlearn.fit_scan(self.scan)
+
+    @property
+    def n_voxels(self):
+        return self.scan.grid.n_voxels
+
+    def out(self):
+        return tempfile.mkdtemp(dir=self._folder)
+
+    def draw(self, figure):
+        getattr(cestlearn.plot, figure)(self.maps).savefig(f"{self.out()}/figure.pdf")
 
 
 def _pool(amplitude: float, width: float, centre: float) -> dict:
@@ -77,11 +121,14 @@ def _pool(amplitude: float, width: float, centre: float) -> dict:
 
 class Case(NamedTuple):
     name: str
-    call: Callable[[Inputs], object]
+    call: Callable[[Any], object]
     aim: float = 1
     """The time that it should stay within, in plain fits of as many voxels."""
-    large: int = 100_000
+    large: int | None = 100_000
+    """The number of voxels of the large `Inputs`, or None for a `Subject`."""
     inputs: dict = {}  # noqa: RUF012
+    given: str = "z"
+    """What the call starts from. It is made before the clock starts."""
 
 
 def _fit_of(**inputs) -> Case:
@@ -91,6 +138,10 @@ def _fit_of(**inputs) -> Case:
     kind = "torch float32" if inputs.get("tensor") else "NumPy float64"
     name = f"fit_spectra, {n_offsets} offsets, {n_pools} pools, {kind}"
     return Case(name, Inputs.fit, aim, inputs=inputs)
+
+
+def _of_subject(name: str, call: Callable[[Subject], object], aim: float, given: str) -> Case:
+    return Case(f"{name}, two levels", call, aim, None, given=given)
 
 
 CASES = (
@@ -103,6 +154,11 @@ CASES = (
     Case("fit_spectra, forward and backward", Inputs.gradient, 10, 5000, {"tensor": True}),
     Case("fit_spectra, kale", lambda x: x.fit(method="kale"), 1, 50_000),
     Case("fit_spectra, robust", lambda x: x.fit(method="robust"), 2.5, 50_000),
+    Case("fit_spectra, kale_groupwise", lambda x: x.fit(method="kale_groupwise"), 1, 50_000),
+    Case("fit_spectra, ideal", lambda x: x.fit(method="ideal"), 2.5, 50_000),
+    Case("fit_spectra, PLOF", Inputs.plof, 10, 10_000),
+    Case("mtr_rex and arex", lambda x: cestlearn.arex(x.fitted, "amide", 1.5), given="fitted"),
+    Case("saturate", Inputs.saturation),
     Case("lorentzian_difference", lambda x: cestlearn.lorentzian_difference(x.z, x.offsets)),
     Case("mtr_asymmetry", lambda x: cestlearn.mtr_asymmetry(x.z, x.offsets)),
     Case("z_spectrum", lambda x: cestlearn.z_spectrum(x.parameters, x.offsets, x.pools)),
@@ -113,21 +169,33 @@ CASES = (
     Case("selection_path", Inputs.selection),
     Case("load_scan", Inputs.scan),
     Case("load_scan and fit_scan", lambda x: cestlearn.fit_scan(x.scan(), pools=x.pools), 3),
+    _of_subject("load_scans", lambda x: next(cestlearn.load_scans(x.table)), 2, "table"),
+    _of_subject("fit_scan", lambda x: cestlearn.fit_scan(x.scan), 3, "scan"),
+    _of_subject("predict_scan", lambda x: cestlearn.predict_scan(x.run, x.scan), 1, "scan"),
+    _of_subject("Maps.save", lambda x: x.maps.save(x.out()), 3, "maps"),
+    _of_subject("Maps.regions", lambda x: x.maps.regions(), 1, "maps"),
+    _of_subject("load_maps", lambda x: cestlearn.load_maps(x.results), 1, "results"),
+    *(
+        _of_subject(f"plot.{name} as PDF", lambda x, name=name: x.draw(name), 2, "maps")
+        for name in cestlearn.plot.__all__
+    ),
 )
 
 
-def measure(case: Case, scale: float) -> dict[str, float]:
+def measure(case: Case, scale: float, folder: Path) -> dict[str, float]:
     """Time a small and then a large input twice each. The very first call loads what it needs."""
     seconds = {}
-    for size, n_voxels in (("small", SMALL), ("large", max(SMALL, int(scale * case.large)))):
-        inputs = Inputs(n_voxels, **case.inputs)
+    for size, n_voxels in (("small", SMALL), ("large", max(SMALL, scale * (case.large or 0)))):
+        inputs = Inputs(n_voxels, **case.inputs) if case.large else Subject(folder, size)
+        getattr(inputs, case.given)
         for turn in ("first", "later"):
             start = time.perf_counter()
             case.call(inputs)
             seconds[f"{size} {turn}"] = time.perf_counter() - start
-    return seconds | {"voxels": len(inputs.parameters)}
+    return seconds | {"voxels": inputs.n_voxels}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cestlearn.CestWarning)
-    print(json.dumps(measure(CASES[int(sys.argv[1])], float(sys.argv[2]))))
+    number, scale, folder = sys.argv[1:]
+    print(json.dumps(measure(CASES[int(number)], float(scale), Path(folder))))

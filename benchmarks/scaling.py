@@ -60,7 +60,12 @@ def whole_fit(folder: Path) -> None:
 def cohorts(folder: Path) -> None:
     few, many = (
         run_command(
-            "train", "model=linear", f"data.n_healthy={n}", "cache=null", f"out={folder}/{n}"
+            "train",
+            "model=linear",
+            f"data.n_healthy={n}",
+            "cache=null",
+            f"out={folder}/{n}",
+            weigh=True,
         )
         for n in (6, 60)
     )

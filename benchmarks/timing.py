@@ -4,21 +4,17 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import psutil
 import torch
 from llvmlite.binding import get_host_cpu_name
-
-# A child's peak starts at its parent's, so a small process stands between this one and the command.
-_LAUNCHER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 class Cost(NamedTuple):
@@ -45,15 +41,26 @@ def median_seconds(jobs: dict[str, Callable[[], object]], turns: int) -> dict[st
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}  # 0 compiles.
 
 
-def run_python(*arguments: object) -> Cost:
-    """A fresh process, from its start to its exit."""
-    command = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    seconds, peak = map(float, done.stdout.split())
-    return Cost(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
+def run_python(*arguments: object, cwd: Path | None = None, weigh: bool = False) -> Cost:
+    """A fresh process, from its start to its exit.
+
+    With `weigh`, the memory of it and of its children is watched, which slows them a little.
+    """
+    command, peak = [sys.executable, *map(str, arguments)], 0
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd)
+        while weigh and process.poll() is None:
+            with suppress(psutil.Error):
+                family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
+                peak = max(peak, sum(one.memory_info().rss for one in family))
+            time.sleep(0.01)
+        failed, seconds = process.wait(), time.perf_counter() - start
+        if failed:
+            log.seek(0)
+            raise RuntimeError(log.read())
+    return Cost(seconds, peak / 1e9)
 
 
-def run_command(*arguments: object) -> Cost:
-    return run_python("-m", "cestlearn", *arguments)
+def run_command(*arguments: object, **how: Any) -> Cost:
+    return run_python("-m", "cestlearn", *arguments, **how)

@@ -5,8 +5,9 @@ takes. The second process imports them while the command imports torch, and draw
 """
 
 import os
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 _pools: dict[int, Executor] = {}
 """By the process that has started them, as a table's forked workers must work for themselves."""
+_seconds_aside: list[float] = []
 
 
 def aside(function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
@@ -27,10 +29,26 @@ def aside(function: Callable[..., Result], *arguments: Any) -> Callable[[], Resu
     here = cache(partial(function, *arguments))
     if pool := _pools.get(os.getpid()):
         with suppress(BrokenExecutor):
-            future = pool.submit(function, *arguments)
+            future = pool.submit(_timed, function, *arguments)
+            future.add_done_callback(_note_time)
             # If that process was killed or the call has failed, it is repeated where errors show.
-            return lambda: here() if future.exception() else future.result()
+            return lambda: here() if future.exception() else future.result()[0]
     return here
+
+
+def cpu_seconds() -> float:
+    """Return the processor time of this process, with that of its calls `aside`."""
+    return time.process_time() + sum(_seconds_aside)
+
+
+def _timed(function: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
+
+
+def _note_time(future: Future[tuple[Any, float]]) -> None:
+    if not future.cancelled() and not future.exception():
+        _seconds_aside.append(future.result()[1])
 
 
 @contextmanager

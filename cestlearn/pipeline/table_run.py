@@ -14,6 +14,7 @@ from pathlib import Path
 from cestlearn.core import progress
 from cestlearn.core.cautions import CestWarning, repeat_cautions
 from cestlearn.core.errors import InputError, OutputError
+from cestlearn.core.second_process import cpu_seconds
 from cestlearn.io.scans import SubjectFiles
 from cestlearn.pipeline.cohort import CohortLevels
 from cestlearn.pipeline.earlier_scans import EarlierScans
@@ -132,10 +133,10 @@ class TableRun:
     def _next(self) -> Iterator[WrittenScan]:
         """Work on the first waiting scan in this process."""
         name, files = next(iter(self._waiting.items()))
-        wall_s, cpu_s = time.perf_counter(), time.process_time()
+        wall_s, cpu_s = time.perf_counter(), cpu_seconds()
         attempt = self._task.attempt(files, self._levels.check if self._levels else len)
         if not attempt.error:
-            self._cost = Cost(time.perf_counter() - wall_s, time.process_time() - cpu_s)
+            self._cost = Cost(time.perf_counter() - wall_s, cpu_seconds() - cpu_s)
         yield from self._take(name, attempt)
 
     def _in_processes(self, count: int) -> Iterator[WrittenScan]:

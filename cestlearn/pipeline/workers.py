@@ -19,8 +19,8 @@ from tqdm import tqdm
 from cestlearn.core.processes import CAN_FORK, process_pool
 from cestlearn.core.threads import usable_cores
 
-_LEAST_GAIN_S = 1.0 if CAN_FORK else 10.0
-"""What processes must promise to save. A fork starts at once, and others import torch anew."""
+_LEAST_GAIN_S = 1.5 if CAN_FORK else 10.0
+"""What processes must promise to save. Each imports matplotlib, and without a fork torch too."""
 _SHARE_OF_MEMORY = 0.5
 _MOST_WITHOUT_KNOWN_MEMORY = 4
 
