@@ -3,11 +3,10 @@
 import os
 import runpy
 
+from cestlearn.cli.process import PLUGINS
 from cestlearn.core.errors import users_code
 from cestlearn.core.paths import user_path
 from cestlearn.io.text import require_file
-
-PLUGINS = "CESTLEARN_PLUGINS"
 
 
 def load_plugins() -> None:

@@ -4,27 +4,31 @@ import atexit
 import gc
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 
-_OF_SCANS = ("fit", "predict")
+PLUGINS = "CESTLEARN_PLUGINS"
+"""The environment variable that lists a user's own code."""
+_WITH_SECOND_PROCESS = {"fit", "predict"}
 
 
 def run() -> None:
     """Run the command line, and end the process."""
     gc.set_threshold(20_000)  # Imports make many objects, and no garbage.
-    # Handlers run last to first, so this one follows those of all libraries that are yet to come.
     codes: list[int] = []
-    atexit.register(_exit_at_once, codes)
-    with _set_up_for_scans() if sys.argv[1:2] and sys.argv[1] in _OF_SCANS else nullcontext():
+    with ExitStack() as stack:
+        # A plugin may change how figures look, and may count on an orderly end.
+        if not os.environ.get(PLUGINS):
+            atexit.register(_exit_at_once, codes)  # As the first handler, it runs last.
+            if _WITH_SECOND_PROCESS.intersection(sys.argv[1:2]):
+                stack.enter_context(_second_process())
         from cestlearn.cli.main import main
 
         codes.append(main())
     sys.exit(codes[0])
 
 
-@contextmanager
-def _set_up_for_scans() -> Iterator[None]:
+def _second_process() -> AbstractContextManager[None]:
+    from cestlearn.core.code import code_version
     from cestlearn.core.second_process import second_process
     from cestlearn.preprocessing.nonnegative import get_ready_to_solve
     from cestlearn.report.pictures import get_ready_to_draw
@@ -32,21 +36,12 @@ def _set_up_for_scans() -> Iterator[None]:
     # Idle threads of torch and NumPy would spin, and take the cores from those that have work.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with second_process(_get_versions, get_ready_to_solve, get_ready_to_draw):
-        yield
-
-
-def _get_versions() -> None:
-    from cestlearn.core.code import code_version
-
-    code_version()
+    return second_process(code_version, get_ready_to_solve, get_ready_to_draw)
 
 
 def _exit_at_once(codes: list[int]) -> None:
     """Skip the taking apart of torch, which lasts longer than the fit of a slice."""
-    from cestlearn.cli.plugins import PLUGINS
-
-    if codes == [0] and not os.environ.get(PLUGINS):  # A plugin may have left a file open.
-        sys.stdout.flush()
-        sys.stderr.flush()
+    if codes == [0]:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
         os._exit(0)

@@ -152,7 +152,10 @@ class Provenance:
     steps: Sequence[str] = ()
     tracks: Sequence[Track] = ()
     m0_images: Mapping[int, Tensor] = field(default_factory=dict)
-    """The first series' whole M0 images (x, y, z), or else its least saturated frame, by number."""
+    """The first series' whole M0 images (x, y, z) by their frame's number, or 0 for an M0 file.
+
+    In a scan without M0, the frame farthest from water stands in.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +236,7 @@ class ParameterMaps:
         columns = [self.names.index(name) for name in names]
         return ParameterMaps(names, self.values[:, columns], self.status)
 
-    def map_by_map(self) -> "ParameterMaps":
+    def column_major(self) -> "ParameterMaps":
         """Return the maps with each one's values side by side in memory, which is quick to read."""
         values = np.empty(self.values.shape, self.values.numpy().dtype, order="F")
         for first in range(0, len(values), _ROWS_IN_CPU_CACHE):

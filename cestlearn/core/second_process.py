@@ -4,61 +4,91 @@ Importing matplotlib or SciPy, and drawing, hold the interpreter for as long as 
 takes. The second process imports them while the command imports torch, and draws while it writes.
 """
 
+import multiprocessing
 import os
+import signal
+import sys
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from cestlearn.core.processes import process_pool
-
 Result = TypeVar("Result")
-
-_pools: dict[int, Executor] = {}
-"""By the process that has started them, as a table's forked workers must work for themselves."""
-_seconds_aside: list[float] = []
+CAN_FORK = sys.platform == "linux"
 
 
-def aside(function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+class _SecondProcess:
+    """A process at the end of a pipe. A process pool would hang if it died while it answered."""
+
+    def __init__(self, get_ready: Sequence[Callable[[], object]]):
+        context: Any = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
+        self._pipe, its_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(its_end, self._pipe, get_ready))
+        self._process.start()
+        its_end.close()
+        self.calls, self.cpu_s = ThreadPoolExecutor(1), 0.0
+
+    def ask(self, call: Callable[[], Result]) -> Result:
+        """Have it make a call. This raises an error if the call fails or the process has died."""
+        self._pipe.send(call)
+        result, seconds = self._pipe.recv()
+        self.cpu_s += seconds
+        return result
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self.calls.shutdown(cancel_futures=True)
+        self._pipe.close()
+
+
+_started: dict[int, _SecondProcess] = {}
+"""By the process that has started it, as a table's forked workers must work for themselves."""
+
+
+def in_second_process(function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
     """Start a call in the second process, and return a function that waits for its result.
 
-    Without that process, the call is made here when its result is first wanted.
+    Without that process, the call is made here when its result is first wanted. So is one that
+    has failed there, which then shows its error.
     """
-    here = cache(partial(function, *arguments))
-    if pool := _pools.get(os.getpid()):
-        with suppress(BrokenExecutor):
-            future = pool.submit(_timed, function, *arguments)
-            future.add_done_callback(_note_time)
-            # If that process was killed or the call has failed, it is repeated where errors show.
-            return lambda: here() if future.exception() else future.result()[0]
-    return here
+    here = cache(call := partial(function, *arguments))
+    if not (second := _started.get(os.getpid())):
+        return here
+    future = second.calls.submit(second.ask, call)
+    return lambda: here() if future.exception() else future.result()
 
 
 def cpu_seconds() -> float:
-    """Return the processor time of this process, with that of its calls `aside`."""
-    return time.process_time() + sum(_seconds_aside)
-
-
-def _timed(function: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
-
-
-def _note_time(future: Future[tuple[Any, float]]) -> None:
-    if not future.cancelled() and not future.exception():
-        _seconds_aside.append(future.result()[1])
+    """Return the processor time of this process, with that of its calls in the second one."""
+    return time.process_time() + sum(second.cpu_s for second in _started.values())
 
 
 @contextmanager
 def second_process(*get_ready: Callable[[], object]) -> Iterator[None]:
-    """Serve `aside` within the block, after the calls `get_ready`. Enter before importing torch."""
-    with process_pool(1, may_fork=True) as pool:
+    """Keep a second process within the block, which first makes the calls `get_ready`.
+
+    Enter the block before torch is imported.
+    """
+    with suppress(OSError):  # The system allows no further process.
+        _started[os.getpid()] = _SecondProcess(get_ready)
+    try:
+        yield
+    finally:
+        if second := _started.pop(os.getpid(), None):
+            second.end()
+
+
+def _serve(pipe: Connection, other_end: Connection, get_ready: Sequence[Callable[[], Any]]) -> None:
+    """Answer calls until the command ends, or until one fails."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command answers Ctrl-C.
+    other_end.close()
+    with suppress(Exception):
         for step in get_ready:
-            pool.submit(step)
-        _pools[os.getpid()] = pool
-        try:
-            yield
-        finally:
-            _pools.clear()
+            step()
+        while True:
+            call, start = pipe.recv(), time.process_time()
+            pipe.send((call(), time.process_time() - start))

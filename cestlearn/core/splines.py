@@ -66,19 +66,20 @@ def along_piece(
 
 
 def sample_weights(
-    offsets_ppm: Values, stiffness: float = 0.0, trust: Values | float = 1.0
+    offsets_ppm: Values, stiffness: float = 0.0, importance: Values | float = 1.0
 ) -> Spline:
     """Return the spline through samples at ascending offsets or, with a `stiffness`, near them.
 
-    It minimises the sum over its knots of trust × error², plus stiffness × the integral of its
+    It minimises the sum over its knots of importance × error², plus stiffness × the integral of its
     squared second derivative.
     """
     to_knots = merge_close_samples(offsets_ppm)
     knots = to_knots @ offsets_ppm
     gaps = np.diff(knots)
+    # From the values to the change of slope at each inner knot. This is Reinsch's Q, transposed.
     kinks = np.diff(np.diff(np.eye(len(knots)), axis=0) / gaps[:, None], axis=0)
     beside = np.diag(gaps[1:], 1)[:-1, :-1] / 6
-    yielding = (stiffness / trust * kinks).T
+    yielding = (stiffness / importance * kinks).T  # How far the bends pull each value aside.
     system = np.diag(gaps[:-1] + gaps[1:]) / 3 + beside + beside.T + kinks @ yielding
     bends = np.linalg.solve(system, kinks @ to_knots)
     return Spline(knots, to_knots - yielding @ bends, np.pad(bends, ((1, 1), (0, 0))))

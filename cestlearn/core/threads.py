@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from cestlearn.core.precision import full_precision
 
@@ -92,7 +93,7 @@ def on_single_cores(work: Callable[[Task], Result], tasks: Sequence[Task]) -> li
 def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tensor:
     """Apply `work` to batches of `size` rows, on a core each, and join the results row for row."""
     batches = list(zip(*(rows.split(size) for rows in by_row), strict=True))
-    if not by_row[0].is_cpu or any(rows.requires_grad for rows in by_row):
+    if not _are_plain_values(by_row):
         return torch.cat([work(*batch) for batch in batches])
     joined, lock = list[np.ndarray](), Lock()
 
@@ -105,6 +106,15 @@ def by_batches(work: Callable[..., Tensor], size: int, *by_row: Tensor) -> Tenso
 
     on_single_cores(run, range(len(batches)))
     return torch.from_numpy(joined[0])
+
+
+def _are_plain_values(tensors: Sequence[Tensor]) -> bool:
+    """Tell whether NumPy can hold the tensors, and torch follows no derivative or trace of them."""
+    is_followed = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    is_followed |= forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return not is_followed and all(
+        one.is_cpu and not one.requires_grad and one.dtype != torch.bfloat16 for one in tensors
+    )
 
 
 @full_precision()

@@ -17,7 +17,7 @@ from cestlearn import __version__
 from cestlearn.core.cautions import CestWarning
 from cestlearn.core.code import library_versions
 from cestlearn.core.errors import CestlearnError, InputError, OutputError
-from cestlearn.core.second_process import aside
+from cestlearn.core.second_process import in_second_process
 from cestlearn.io.privacy import PathFilter, without_files
 from cestlearn.io.publishing import (
     LOCK,
@@ -200,7 +200,7 @@ def _finish(
     manifest = {
         "format_version": FORMAT_VERSION,
         "command": command,
-        "versions": versions | aside(library_versions)(),
+        "versions": versions | in_second_process(library_versions)(),
         "files": names,
         "checksums": {name: checksum(staging / name) for name in names},
         "cautions": [{"text": without_paths(one.text), "subject": one.subject} for one in cautions],

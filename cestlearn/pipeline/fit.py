@@ -113,7 +113,7 @@ def fit_corrected_spectra(
     return Maps(
         scan.subject,
         scan.grid,
-        result.maps.map_by_map(),
+        result.maps.column_major(),
         fit.table,
         goodness=result.quality,
         standard_errors=as_maps(standard_error_maps(result), status),

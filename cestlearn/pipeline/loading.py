@@ -22,7 +22,7 @@ from cestlearn.pipeline.orientation import check_orientation
 from cestlearn.pipeline.screening import without_bad_repeats
 from cestlearn.pipeline.user_files import UserFile, read_user_files
 from cestlearn.preprocessing.masking import mask_from_signal
-from cestlearn.preprocessing.normalisation import counts_as_m0
+from cestlearn.preprocessing.normalisation import counts_as_m0, numbered_frames
 from cestlearn.preprocessing.wasabi import map_fields
 from cestlearn.settings.scans import Reading
 
@@ -111,21 +111,24 @@ def read_scan(
         progress.say(f"  {files.subject}: {step}")
     if files.mask is None:
         steps.append("Mask made from the signal")
-    m0_images = _m0_images(*whole[0], first.offsets_ppm, reading.m0_frames)
+    m0_images = _m0_images(*whole[0], first.offsets_ppm, reading.m0_frames, aligned.skipped[0])
     return replace(scan, provenance=Provenance(steps, aligned.tracks, m0_images))
 
 
 def _m0_images(
-    images: Tensor, m0: Tensor | None, offsets_ppm: Tensor, m0_frames: Sequence[int]
+    images: Tensor,
+    m0: Tensor | None,
+    offsets_ppm: Tensor,
+    m0_frames: Sequence[int],
+    skipped: Sequence[int],
 ) -> dict[int, Tensor]:
-    """Return the M0 images (x, y, z) by their frame's number, which is 0 for an M0 file.
-
-    In a scan without M0, the frame farthest from water stands in.
-    """
+    """Return `Provenance.m0_images`."""
     if m0 is not None:
         return {0: m0.mean(dim=3)}
-    chosen = counts_as_m0(offsets_ppm, m0_frames).nonzero()[:, 0].tolist()
-    return {n + 1: images[..., n].clone() for n in chosen or [int(offsets_ppm.abs().argmax())]}
+    kept = ~numbered_frames(offsets_ppm, skipped)
+    chosen = (counts_as_m0(offsets_ppm, m0_frames) & kept).nonzero()[:, 0].tolist()
+    farthest = int((offsets_ppm.abs() * kept).argmax())
+    return {index + 1: images[..., index].clone() for index in chosen or [farthest]}
 
 
 def _field_series(

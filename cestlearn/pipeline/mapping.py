@@ -11,7 +11,7 @@ from cestlearn.core.cautions import cautions_about, collect_cautions
 from cestlearn.core.code import code_version
 from cestlearn.core.errors import CestlearnError, InputError
 from cestlearn.core.precision import full_precision
-from cestlearn.core.second_process import aside
+from cestlearn.core.second_process import in_second_process
 from cestlearn.core.tensors import content_hash
 from cestlearn.io.formats import FORMATS
 from cestlearn.io.output_folders import MANIFEST, REPORT, Outcome
@@ -101,7 +101,7 @@ class MappingJob:
             "table" in config,
             save_spectra,
             PathFilter(config),
-            aside(code_version)(),
+            in_second_process(code_version)(),
             content_hash([], [self.settings, save_spectra, recipe or secrets.token_hex()]),
         )
         earlier = EarlierScans(task, runs_users_code=recipe is None)

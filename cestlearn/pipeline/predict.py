@@ -71,8 +71,8 @@ def predict_job(given: Any, request: ScanRequest, settings: Predicting) -> Mappi
         return Maps(
             scan.subject,
             scan.grid,
-            predicted.maps.select(names).map_by_map(),
-            trust=predicted.trust and predicted.trust.select(trust_names(names)).map_by_map(),
+            predicted.maps.select(names).column_major(),
+            trust=predicted.trust and predicted.trust.select(trust_names(names)).column_major(),
             labels=scan.labels,
             label_names=scan.label_names,
             quality=assess(scan, levels, reading.m0_frames, predicted.maps),

@@ -52,8 +52,8 @@ def assess(
         "noise": noise_of(levels[0].z, levels[0].offsets_ppm),
         "residual": None if table is None else known.get("residual"),
     }
-    if sound := [m0 for n, m0 in scan.provenance.m0_images.items() if n not in first.skipped]:
-        backdrop = torch.stack(sound).mean(dim=0)
+    if m0_images := list(scan.provenance.m0_images.values()):
+        backdrop = torch.stack(m0_images).mean(dim=0)
     else:
         backdrop = scan.grid.to_volume(first.signal[:, first.offsets_ppm.abs().argmax()], fill=0)
     frames = []

@@ -38,7 +38,7 @@ def screen_scan(scan: AnyScan, reading: Reading, fill: bool = False) -> AnyScan:
                 elif faults:
                     series = replace(series, skipped=tuple(sorted({*series.skipped, *faults})))
         if not screened:
-            m0_images = {n: image for n, image in m0_images.items() if n not in faults}
+            m0_images = {n: image for n, image in m0_images.items() if n not in faults} or m0_images
         screened.append(series)
         level = f" of {series.b1_ut:g} µT" if len(scan.series) > 1 else ""
         for number, fault in faults.items():

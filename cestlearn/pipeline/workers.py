@@ -1,22 +1,24 @@
 """Work on several scans at once, each in a process: reading and drawing hold the interpreter."""
 
 import math
+import multiprocessing
 import os
 import pickle
+import signal
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from tqdm import tqdm
 
-from cestlearn.core.processes import CAN_FORK, process_pool
+from cestlearn.core.second_process import CAN_FORK
 from cestlearn.core.threads import usable_cores
 
 _LEAST_GAIN_S = 1.5 if CAN_FORK else 10.0
@@ -71,12 +73,19 @@ def in_processes(
     threads = max(1, usable_cores() // count) if spreading.jobs else 1
     # After a fork, neither OpenMP's threads nor a GPU can be used.
     forks = CAN_FORK and threads == 1 and not spreading.on_gpu
-    start = partial(_start, _ByValue(work), threads, tuple if forks else spreading.prepare)
-    with process_pool(count, forks, start) as pool:
+    context = multiprocessing.get_context("fork" if forks else "spawn")
+    others = set(multiprocessing.active_children())
+    arguments = (_ByValue(work), threads, tuple if forks else spreading.prepare)
+    pool = ProcessPoolExecutor(count, context, _start, arguments)
+    try:
         with warnings.catch_warnings():  # Our other threads are idle, and hold no lock.
             warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
             futures = [pool.submit(_do, task) for task in tasks]
         yield (future.result() for future in futures)
+    finally:
+        for process in set(multiprocessing.active_children()) - others:
+            process.kill()
+        pool.shutdown()
 
 
 @dataclass
@@ -100,6 +109,11 @@ _work: Callable[[Any], Any]
 def _start(work: Callable[[Any], Any], threads: int, prepare: Callable[[], object]) -> None:
     global _work
     _work = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command answers Ctrl-C for all.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     tqdm.set_lock(threading.RLock())  # A killed worker must not hold the command's lock.
     from threadpoolctl import threadpool_limits
 
@@ -110,6 +124,12 @@ def _start(work: Callable[[Any], Any], threads: int, prepare: Callable[[], objec
 
 def _do(task: Any) -> Any:
     return _work(task)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _room_for_processes() -> int:

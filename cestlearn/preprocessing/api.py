@@ -84,7 +84,7 @@ def _on_finite(function: Callable[..., Tensor], *by_voxel: Tensor) -> Tensor:
 
     Those stay out, or they would turn a shared gradient into NaN.
     """
-    # A sum is finite only if its terms are, and is far quicker to check.
+    # A NaN or an infinity shows in the sum, which is far quicker to check.
     sums = [values.detach()[..., None].flatten(1).sum(dim=1) for values in by_voxel]
     if (finite := torch.stack(sums).isfinite().all(dim=0)).all():
         return function(*by_voxel)

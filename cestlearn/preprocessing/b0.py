@@ -114,7 +114,7 @@ def apply_shift(z: Tensor, offsets_ppm: Tensor, shift_ppm: Tensor) -> Tensor:
 
 
 def _pieces_read(knots: Tensor, offsets: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the pieces (n_patterns, n_offsets) that shifted offsets lie in, and each pattern.
+    """Return patterns (n, n_offsets) of the pieces that offsets lie in, and each shift's pattern.
 
     The pieces change only at the shifts that put an offset on a knot, so most voxels share theirs.
     """

@@ -26,7 +26,7 @@ def pose_of(steps: Tensor) -> Tensor:
 
 
 def steps_of(poses: Tensor) -> Tensor:
-    """Return the shifts and rotation vectors (n, 6) of poses (n, 4, 4)."""
+    """Return the shifts and rotation vectors (n, 6) of poses (n, 4, 4) that turn by under 180°."""
     turn = poses[:, :3, :3]
     sine = (turn - turn.mT)[:, [2, 0, 1], [1, 2, 0]] / 2  # Along the axis.
     angle = torch.atan2(sine.norm(dim=1), (turn.diagonal(dim1=1, dim2=2).sum(dim=1) - 1) / 2)

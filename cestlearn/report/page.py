@@ -2,22 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-
-import jinja2
+from typing import Any
 
 from cestlearn import __version__
 from cestlearn.core.cautions import CestWarning
 from cestlearn.report.pictures import Picture
 from cestlearn.report.tables import Table
-
-_PAGE = jinja2.Environment(
-    loader=jinja2.PackageLoader("cestlearn.report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-).get_template("page.html")
 
 
 @dataclass(frozen=True)
@@ -42,5 +34,20 @@ def write_page(
     path: Path, title: str, cautions: Sequence[CestWarning | str], sections: Sequence[Section]
 ) -> None:
     """Write a report, with its cautions above the sections."""
-    page = _PAGE.render(title=title, cautions=cautions, sections=sections, version=__version__)
+    page = _template().render(
+        title=title, cautions=cautions, sections=sections, version=__version__
+    )
     path.write_text(page, encoding="utf-8")
+
+
+@cache
+def _template() -> Any:
+    import jinja2  # Only now, while a command waits for its pictures anyway.
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("cestlearn.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template("page.html")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from cestlearn.core.second_process import aside
+from cestlearn.core.second_process import in_second_process
 from cestlearn.plot.drawing import Drawing
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _DRAWING_MODULES = ("frames", "grid", "regions", "study")
 def embed(figure: "Figure | Drawing") -> Picture:
     """Turn a figure into a picture for `Section.images`."""
     if isinstance(figure, Drawing):
-        return aside(_in_base64, figure)
+        return in_second_process(_in_base64, figure)
     text = _in_base64(figure)  # A figure takes far more memory than its picture.
     return lambda: text
 

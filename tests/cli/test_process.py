@@ -23,7 +23,7 @@ SLOW_IMPORTS = {"pandas", "matplotlib", "scipy.optimize", "scipy.interpolate", "
 
 def python(script, *arguments):
     command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
 @pytest.mark.parametrize("command", ["fit", "predict"])
@@ -46,25 +46,31 @@ def test_a_refusal_keeps_its_message_and_its_exit_code():
     assert done.returncode == 1 and done.stderr.startswith("error: missing.csv")
 
 
-def test_the_second_process_works_aside_is_no_loss_and_has_no_torch():
+def test_the_second_process_has_no_torch_and_its_death_is_no_loss():
     script = """
-import os, signal, sys
-from cestlearn.core.second_process import aside, second_process
+import os, sys
+from multiprocessing.connection import Connection
+from cestlearn.core.second_process import in_second_process, second_process
 from cestlearn.preprocessing.nonnegative import get_ready_to_solve
 from cestlearn.report.pictures import get_ready_to_draw
 
 def modules():
     return set(sys.modules)
 
+def die_while_answering(command=os.getpid()):
+    if os.getpid() != command:
+        Connection._send = lambda pipe, data: os._exit(os.write(pipe.fileno(), data[:6]))
+    return os.getpid()
+
 with second_process(get_ready_to_solve, get_ready_to_draw):
-    assert aside(modules)() & {"matplotlib.figure", "torch"} == {"matplotlib.figure"}
-    assert (other := aside(os.getpid)()) != os.getpid()
+    assert in_second_process(modules)() & {"matplotlib.figure", "torch"} == {"matplotlib.figure"}
+    assert in_second_process(os.getpid)() != os.getpid()
     if os.fork() == 0:  # As a table's worker is made.
-        os._exit(aside(os.getpid)() != os.getpid())
+        os._exit(in_second_process(os.getpid)() != os.getpid())
     assert os.wait()[1] == 0
-    os.kill(other, signal.SIGKILL)
-    assert aside(os.getpid)() == aside(os.getpid)() == os.getpid()
-    aside(int, "a fault")()
+    assert in_second_process(die_while_answering)() == os.getpid()
+    assert in_second_process(os.getpid)() == in_second_process(os.getpid)() == os.getpid()
+    in_second_process(int, "a fault")()
 """
     assert python(script).stderr.endswith("'a fault'\n")
 
@@ -72,9 +78,9 @@ with second_process(get_ready_to_solve, get_ready_to_draw):
 def test_the_second_process_ends_with_a_killed_command():
     script = """
 import os, signal
-from cestlearn.core.second_process import aside, second_process
+from cestlearn.core.second_process import in_second_process, second_process
 with second_process():
-    print(aside(os.getpid)(), flush=True)
+    print(in_second_process(os.getpid)(), flush=True)
     signal.pause()
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as command:

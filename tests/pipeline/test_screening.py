@@ -113,6 +113,13 @@ def test_a_bad_m0_frame_stays_out_of_the_m0_image():
     np.testing.assert_allclose(fit(frames, offsets).m0, frames[..., [0, 2]].mean(axis=-1), 1e-6)
 
 
+def test_with_its_m0_skipped_a_scan_still_shows_a_whole_image():
+    frames = images(FRAMES)
+    mask = np.arange(frames[..., 0].size).reshape(frames.shape[:3]) % 2
+    m0 = cestlearn.fit_scan(frames, FRAMES, mask=mask, skip_frames=[1], normalisation="baseline").m0
+    np.testing.assert_allclose(m0, frames[..., 1 + np.abs(FRAMES[1:]).argmax()], 1e-6)
+
+
 def test_m0_frames_that_nothing_decides_between_are_refused():
     offsets = np.r_[NARROW, 300, 300]
     with pytest.raises(InputError, match="M0 frames 42 and 43 differ by 9%"):
