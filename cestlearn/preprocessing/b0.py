@@ -20,7 +20,7 @@ _GRID_STEP_PPM = 0.02
 _BROAD_BANDWIDTH_PPM, _BROAD_GRID_POINTS = 0.6, 41
 _BROAD, _NARROW = 0.5, 0.6
 """A dip's curvature per ppm² over its depth. Lorentzians of 4 and 3 ppm have about these."""
-_VOXELS_PER_BATCH, _BYTES_IN_CPU_CACHE = 4096, 2**18
+_VOXELS_PER_BATCH, _BYTES_IN_CPU_CACHE = 4096, 2**19
 
 
 @full_precision()

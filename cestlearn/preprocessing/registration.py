@@ -162,7 +162,9 @@ class _Scale:
         scores = torch.fft.ifftn(spectra[1:] * spectra[0].conj(), dim=axes).real
         scores = scores.sum(dim=thin, keepdim=True) if thin else scores
         best, place = scores.flatten(1).max(dim=1)
-        shifts = torch.from_numpy(np.column_stack(np.unravel_index(place, scores.shape[1:])))
+        shifts = torch.from_numpy(
+            np.column_stack(np.unravel_index(place.numpy(), scores.shape[1:]))
+        )
         shifts = (shifts + self.shape // 2) % self.shape - self.shape // 2
         clear = (best > _MIN_CORRELATION) & (best > scores[:, 0, 0, 0] + 0.02)
         return torch.hstack([shifts * clear[:, None] * self.spacing, torch.zeros(len(frames), 3)])
