@@ -29,8 +29,9 @@ _CLOSE = 0.25
 """Partial fractions lose digits if the squared distance of two poles is under this share of the
 product of their half widths. Such pairs are summed offset by offset. So are pools with a plateau,
 and those wider than the scan, which differ from the baseline only in the last digits."""
-# Each pool has these rows in the work array. Its d and e at every offset follow them.
-_CENTER, _HALF_WIDTH, _BY_WIDTH, _SUM_T, _SUM_T2, _LINE = 0, 1, 2, 3, 5, 7
+# Each pool has these rows in the work array. Its d and E at every offset follow them.
+# E = (offset - centre) d is e in ppm, which saves a product at each offset. G and F are likewise.
+_CENTER, _HALF_WIDTH, _PER_PPM, _BY_WIDTH, _SUM_T, _SUM_T2, _LINE = 0, 1, 2, 3, 4, 6, 8
 
 
 def model_rows(n_pools: int, n_offsets: int) -> int:
@@ -45,7 +46,7 @@ def _first_row(pool: int, n_offsets: int) -> int:
 
 @borrowing
 def _slopes(rows: Floats, first: int, k: int) -> tuple[Lanes, Lanes, Lanes]:
-    """Return d, g and f of the pool whose rows start at `first`, at offset `k`."""
+    """Return d, G and F of the pool whose rows start at `first`, at offset `k`."""
     d, e = load(rows, first + _LINE + 2 * k), load(rows, first + _LINE + 2 * k + 1)
     return d, e * e, e * d
 
@@ -61,62 +62,62 @@ def _store_scaled(
 
 
 @borrowing
-def _distance(offsets: Floats, k: int, line: tuple[Lanes, Lanes, Lanes, bool]) -> Lanes:
-    """Return u at offset `k`, or at the last one. Lengths in `line` are in half widths."""
-    scale, center, half_plateau, has_plateau = line
-    u = offsets[np.uint64(min(k, len(offsets) - 1))] * scale - center
-    return u - larger(smaller(u, half_plateau), 0.0 - half_plateau) if has_plateau else u
+def _draw_point(rows: Floats, first: int, k: int, x: Lanes, line: tuple[Lanes, Lanes]) -> None:
+    """Store d and E at offset `k`, which is `x` ppm from a line, and update the residual there."""
+    amplitude, squared_half_width = line
+    d = squared_half_width / (squared_half_width + x * x)
+    store(rows, first + _LINE + 2 * k, d)
+    store(rows, first + _LINE + 2 * k + 1, x * d)
+    store(rows, k, load(rows, k) - amplitude * d)
 
 
 @borrowing
-def _draw_line(gram: Floats, rows: Floats, point: Floats, pool: int, pools: Pools) -> None:
-    """Take the pool's line from the residual. Store its d and e, and its slopes' own products."""
+def _draw_line(rows: Floats, point: Floats, pool: int, pools: Pools) -> None:
+    """Take the pool's line from the residual, and store its d and E."""
     offsets, half_plateaus, anchors, _ = pools
     first, i = _first_row(pool, len(offsets)), 3 * pool
     amplitude, half_width, center = load(point, i), 0.5 * load(point, i + 1), load(point, i + 2)
     if anchors[pool] >= 0:
         center += load(point, 3 * anchors[pool] + 2)
-    scale = 1.0 / half_width
-    line = scale, center * scale, half_plateaus[pool] * scale, half_plateaus[pool] > 0
-    dd = df = gg = gf = ff = zero_like(center)
-    # A division takes long, so each is begun one offset ahead of its use.
-    u, next_u = _distance(offsets, 0, line), _distance(offsets, 1, line)
-    next_d = 1.0 / (1.0 + u * u)
-    for k in range(len(offsets)):
-        d, e = next_d, u * next_d
-        u, next_u = next_u, _distance(offsets, k + 2, line)
-        next_d = 1.0 / (1.0 + u * u)
-        store(rows, first + _LINE + 2 * k, d)
-        store(rows, first + _LINE + 2 * k + 1, e)
-        store(rows, k, load(rows, k) - amplitude * d)
-        g, f = e * e, e * d
-        dd, df, gg, gf, ff = dd + d * d, df + d * f, gg + g * g, gf + g * f, ff + f * f
-    size, by_width, dg = len(point) + 1, 0.0 - amplitude * scale, gg + ff  # As d = d^2 + e^2.
+    line, flat = (amplitude, half_width * half_width), zero_like(center) + half_plateaus[pool]
+    # The loops stay apart and short, as the compiler would not take the choice out of a joint one.
+    if half_plateaus[pool] > 0:
+        for k in range(len(offsets)):
+            x = offsets[k] - center
+            _draw_point(rows, first, k, x - larger(smaller(x, flat), 0.0 - flat), line)
+    else:
+        for k in range(len(offsets)):
+            _draw_point(rows, first, k, offsets[k] - center, line)
     store(rows, first + _CENTER, center)
     store(rows, first + _HALF_WIDTH, half_width)
-    store(rows, first + _BY_WIDTH, by_width)
-    store(gram, i * size + i, dd)
-    _store_scaled(gram, (i + 1) * size + i, by_width, by_width, dg, gg, gf)
-    _store_scaled(gram, (i + 2) * size + i, 2.0 * by_width, by_width, df, gf, ff)
+    store(rows, first + _PER_PPM, 1.0 / half_width)
+    store(rows, first + _BY_WIDTH, 0.0 - amplitude * load(rows, first + _PER_PPM))
 
 
 @borrowing
 def _own_sums(gram: Floats, rows: Floats, pool: int, n_offsets: int, size: int) -> None:
-    """Store the sums of t and t^2, and the slopes' products with the baseline and the residual."""
+    """Store the sums of t and t^2, and the slopes' products with all but the other pools."""
     first, i = _first_row(pool, n_offsets), 3 * pool
-    by_width, dd = load(rows, first + _BY_WIDTH), load(gram, i * size + i)
-    sum_e = sum_g = sum_f = rd = rg = rf = zero_like(dd)
+    dd = df = gg = gf = ff = rd = rg = rf = sum_e = sum_g = sum_f = zero_like(load(rows, first))
     for k in range(n_offsets):
         (d, g, f), r = _slopes(rows, first, k), load(rows, k)
-        sum_e, sum_g, sum_f = sum_e + load(rows, first + _LINE + 2 * k + 1), sum_g + g, sum_f + f
+        dd, df, gg, gf, ff = dd + d * d, df + d * f, gg + g * g, gf + g * f, ff + f * f
         rd, rg, rf = rd + r * d, rg + r * g, rf + r * f
-    sum_d, one = dd + sum_g, zero_like(dd) + 1.0
-    store(rows, first + _SUM_T, sum_e)
+        sum_e, sum_g, sum_f = sum_e + load(rows, first + _LINE + 2 * k + 1), sum_g + g, sum_f + f
+    by_width, to_f = load(rows, first + _BY_WIDTH), load(rows, first + _PER_PPM)
+    to_g, one = to_f * to_f, zero_like(dd) + 1.0
+    df, gg, gf, ff = df * to_f, gg * to_g * to_g, gf * to_g * to_f, ff * to_g
+    sum_g, sum_f = sum_g * to_g, sum_f * to_f
+    sum_d, dg = dd + sum_g, gg + ff  # As d = d^2 + e^2.
+    store(rows, first + _SUM_T, sum_e * to_f)
     store(rows, first + _SUM_T + 1, sum_d)
     store(rows, first + _SUM_T2, sum_g - dd)
     store(rows, first + _SUM_T2 + 1, sum_f + sum_f)
+    store(gram, i * size + i, dd)
+    _store_scaled(gram, (i + 1) * size + i, by_width, by_width, dg, gg, gf)
+    _store_scaled(gram, (i + 2) * size + i, 2.0 * by_width, by_width, df, gf, ff)
     _store_scaled(gram, (size - 2) * size + i, one, by_width, sum_d, sum_g, sum_f)
-    _store_scaled(gram, (size - 1) * size + i, one, by_width, rd, rg, rf)
+    _store_scaled(gram, (size - 1) * size + i, one, by_width, rd, rg * to_g, rf * to_f)
 
 
 @borrowing
@@ -168,7 +169,9 @@ def _products_by_offset(rows: Floats, p: int, q: int, n_offsets: int) -> tuple[L
         dd, dg, df = dd + d * d2, dg + d * g2, df + d * f2
         gd, gg, gf = gd + g * d2, gg + g * g2, gf + g * f2
         fd, fg, ff = fd + f * d2, fg + f * g2, ff + f * f2
-    return dd, dg, df, gd, gg, gf, fd, fg, ff
+    a, b = load(rows, p + _PER_PPM), load(rows, q + _PER_PPM)
+    dg, gd, gg = dg * b * b, gd * a * a, gg * a * a * b * b
+    return dd, dg, df * b, gd, gg, gf * a * a * b, fd * a, fg * a * b * b, ff * a * b
 
 
 @borrowing
@@ -218,7 +221,7 @@ def fill_gram(gram: Floats, rows: Floats, point: Floats, spectra: Floats, pools:
     for k in range(n_offsets):
         store(rows, k, baseline - load(spectra, k))
     for pool in range(len(anchors)):
-        _draw_line(gram, rows, point, pool, pools)
+        _draw_line(rows, point, pool, pools)
     total = cost = zero_like(baseline)
     for k in range(n_offsets):
         total, cost = total + load(rows, k), cost + load(rows, k) * load(rows, k)
