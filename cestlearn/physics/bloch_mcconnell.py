@@ -14,8 +14,9 @@ saturates it at the rate that its line shape gives.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,7 @@ from cestlearn.physics.line_shapes import BRIDGE_PPM, bridged_super_lorentzian
 
 GAMMA_HZ_PER_UT = 42.577478518
 
+_VALUES_IN_CPU_CACHE = 2**17
 _SHAPES = ("lorentzian", "super_lorentzian")
 
 Value = float | Tensor
@@ -60,6 +62,28 @@ def saturate(
     tissue: Tissue, offsets_ppm: Tensor, b1_ut: Value, duration_s: float, frequency_mhz: float
 ) -> Tensor:
     """Return water's Mz / M0 after saturation from equilibrium. All tensors broadcast together."""
+    values = [offsets_ppm, b1_ut, tissue.t1_s, tissue.t2_s]
+    values += [value for pool in tissue.pools.values() for value in vars(pool).values()]
+    shape = np.broadcast_shapes(*(value.shape for value in values if isinstance(value, Tensor)))
+    if not offsets_ppm.is_cpu or math.prod(shape) <= 2 * _VALUES_IN_CPU_CACHE:
+        return _saturate(tissue, offsets_ppm, b1_ut, duration_s, frequency_mhz)
+    size = 1 + _VALUES_IN_CPU_CACHE // math.prod(shape[1:])
+
+    def of_rows(first: int) -> Tensor:
+        def cut(value: Any) -> Any:
+            varies = isinstance(value, Tensor) and value.ndim == len(shape) and len(value) > 1
+            return value[first : first + size] if varies else value
+
+        pools = {n: ExchangingPool(*map(cut, vars(p).values())) for n, p in tissue.pools.items()}
+        own = Tissue(cut(tissue.t1_s), cut(tissue.t2_s), pools)
+        return _saturate(own, cut(offsets_ppm), cut(b1_ut), duration_s, frequency_mhz)
+
+    return torch.cat(list(map(of_rows, range(0, shape[0], size))))
+
+
+def _saturate(
+    tissue: Tissue, offsets_ppm: Tensor, b1_ut: Value, duration_s: float, frequency_mhz: float
+) -> Tensor:
     to_rad_s = 2 * math.pi * frequency_mhz
     nutation = torch.as_tensor(2 * math.pi * GAMMA_HZ_PER_UT * b1_ut).to(offsets_ppm)
     pools = list(tissue.pools.values())

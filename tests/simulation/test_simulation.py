@@ -1,3 +1,5 @@
+import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -134,3 +136,15 @@ def test_the_rats_scan_matches_bmctool():
     grey = scan.regions["grey_matter"]
     np.testing.assert_allclose(ideal.z[grey].median(dim=0).values, expected, atol=0.02)
     assert scan.t1_map_s[grey].median() == pytest.approx(1.67)
+
+
+@pytest.mark.parametrize("shape", [(7, 1), (2, 3, 1)])
+def test_many_tissues_in_batches_give_what_they_give_at_once(monkeypatch, shape):
+    white, offsets = TISSUES["white_matter"], torch.tensor(OFFSETS)
+    factor = torch.linspace(0.5, 1.5, math.prod(shape)).double().view(shape).requires_grad_()
+    pools = {n: replace(p, fraction=p.fraction * factor) for n, p in white.pools.items()}
+    arguments = (replace(white, pools=pools), offsets, factor, 2.0, 300.0)
+    at_once = saturate(*arguments)
+    monkeypatch.setattr("cestlearn.physics.bloch_mcconnell._VALUES_IN_CPU_CACHE", 100)
+    assert (batched := saturate(*arguments)).requires_grad
+    np.testing.assert_allclose(batched.detach(), at_once.detach(), rtol=1e-12)
