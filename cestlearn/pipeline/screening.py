@@ -21,7 +21,7 @@ def screen_scan(scan: AnyScan, reading: Reading, fill: bool = False) -> AnyScan:
     With `fill`, such a frame is interpolated from its neighbours. A shortened series has too few
     frames to judge, and a model's outlier map watches over it.
     """
-    screened, steps, m0_images = [], [], scan.provenance.m0_images
+    screened, steps, m0_images = list[Series](), [], scan.provenance.m0_images
     for series in scan.series:
         faults = {}
         if series.short_scan is None:

@@ -146,5 +146,6 @@ def test_many_tissues_in_batches_give_what_they_give_at_once(monkeypatch, shape)
     arguments = (replace(white, pools=pools), offsets, factor, 2.0, 300.0)
     at_once = saturate(*arguments)
     monkeypatch.setattr("cestlearn.physics.bloch_mcconnell._VALUES_IN_CPU_CACHE", 100)
-    assert (batched := saturate(*arguments)).requires_grad
+    batched = saturate(*arguments)
+    assert batched.requires_grad
     np.testing.assert_allclose(batched.detach(), at_once.detach(), rtol=1e-12)
