@@ -16,11 +16,11 @@ def run() -> None:
     gc.set_threshold(20_000)  # Imports make many objects, and no garbage.
     codes: list[int] = []
     with ExitStack() as stack:
-        # A plugin may change how figures look, and may count on an orderly end.
-        if not os.environ.get(PLUGINS):
+        # A user's own code may change how figures look, and may count on an orderly end.
+        runs_users_code = os.environ.get(PLUGINS) or any(".py:" in word for word in sys.argv)
+        if _WITH_SECOND_PROCESS.intersection(sys.argv[1:2]) and not runs_users_code:
             atexit.register(_exit_at_once, codes)  # As the first handler, it runs last.
-            if _WITH_SECOND_PROCESS.intersection(sys.argv[1:2]):
-                stack.enter_context(_second_process())
+            stack.enter_context(_second_process())
         from cestlearn.cli.main import main
 
         codes.append(main())

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from references.scans import contents
+from references.scans import contents, raw_images, save, save_offsets
 
 PROGRAM = """
 import sys
@@ -44,6 +44,22 @@ def test_the_program_writes_what_a_call_writes_without_slow_imports(command, coh
 def test_a_refusal_keeps_its_message_and_its_exit_code():
     done = python(PROGRAM, "fit", "--table=missing.csv", "--out=maps")
     assert done.returncode == 1 and done.stderr.startswith("error: missing.csv")
+
+
+def test_a_file_that_a_users_model_leaves_open_is_written_out():
+    Path("own_log.py").write_text("FILE = open('log.txt', 'w')")
+    Path("own.py").write_text("""
+import cestlearn, own_log
+class Dip(cestlearn.SignalModel):
+    parameters = {"depth": cestlearn.Parameter(0.8, 0, 1)}
+    def formula(self, offsets_ppm, p):
+        return 1 - p["depth"] / (1 + offsets_ppm**2)
+own_log.FILE.write("loaded")
+""")
+    scan = (save("scan.nii", raw_images()), "--offsets", save_offsets("offsets.txt"))
+    done = python(PROGRAM, "fit", *scan, "--pools=own.py:Dip", "--out=maps")
+    assert done.returncode == 0, done.stderr
+    assert Path("log.txt").read_text() == "loaded"
 
 
 def test_the_second_process_has_no_torch_and_its_death_is_no_loss():
